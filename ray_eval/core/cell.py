@@ -1,0 +1,74 @@
+"""The matrix: its cells, the items in them, and what becomes of an item."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+
+from ray_eval.core.benchmark import Benchmark
+from ray_eval.core.generation import Generation, Sampling
+from ray_eval.core.method import Method
+from ray_eval.core.metric import Scores
+from ray_eval.core.sample import Answer, Sample
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNPARSED = "unparsed"
+    TRUNCATED = "truncated"
+    TOO_LONG = "too_long"
+    JUDGE_FAILED = "judge_failed"
+    ERROR = "error"
+
+
+# These are our failures, not the model's. They are never scored, and a rerun retries them.
+UNSCORED = frozenset({Status.JUDGE_FAILED, Status.ERROR})
+
+
+@dataclass(frozen=True, slots=True)
+class CellName:
+    model: str
+    benchmark: str
+    method: str
+    context: str = ""
+
+    def __str__(self) -> str:
+        return "/".join(part for part in asdict(self).values() if part)
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: CellName
+    benchmark: Benchmark
+    method: Method
+    sampling: Sampling
+    model_key: str
+    key: str
+    # Reasons not to read the results as the benchmark's own, such as "simulated".
+    marks: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One sample in one cell."""
+
+    cell: CellName
+    sample: Sample
+    key: str
+    score_key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """An item's generation, or the reason why it has none."""
+
+    item: Item
+    generation: Generation | None = None
+    error: str = ""
+    cached: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    status: Status
+    prediction: Answer = None
+    scores: Scores = field(default_factory=dict)
+    error: str = ""

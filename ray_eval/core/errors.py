@@ -1,0 +1,47 @@
+"""Errors whose message is meant for the user, and the exit codes that go with them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+from ray_eval.core.secrets import redact
+
+
+class Exit(IntEnum):
+    """1 is kept for a regression: nothing else may exit with it."""
+
+    DONE = 0
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+    FAILED = 4
+
+
+class RayEvalError(Exception):
+    """A failure that names its cause and its remedy."""
+
+    exit_code = Exit.FAILED
+
+
+class InputError(RayEvalError):
+    """The job, a file or a setting is wrong: trying again will not help."""
+
+    exit_code = Exit.BAD_INPUT
+
+
+class InfrastructureError(RayEvalError):
+    """The cluster, the store or an endpoint failed: trying again may help."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """The sentence for a name that is not among the known ones."""
+    choices = sorted(known)
+    if nearest := get_close_matches(name.lower(), choices, n=1):
+        return f"unknown {kind} {name!r}. Did you mean {nearest[0]!r}?"
+    return f"unknown {kind} {name!r}. Choose from: {', '.join(choices) or '(none)'}."
+
+
+def explain(error: BaseException) -> str:
+    """Any exception as text that is safe to store and to log."""
+    ours = isinstance(error, RayEvalError)
+    text = str(error) if ours else f"{type(error).__name__}: {error}"
+    return redact(text.strip()).encode(errors="replace").decode()

@@ -1,0 +1,70 @@
+"""What goes to a model and what comes back."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+Finish = Literal["stop", "length", "too_long"]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+Prompt = tuple[Message, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    stop: tuple[str, ...] = ()
+    seed: int = 0
+
+    @property
+    def greedy(self) -> bool:
+        return self.temperature == 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    finish: Finish
+    # A thinking model's reasoning block, which is never searched for an answer.
+    reasoning: str = ""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    prompt: Prompt
+    reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """All that a method did for one sample: the unit that is stored, cached and scored."""
+
+    key: str
+    calls: tuple[Call, ...]
+    # Which of the calls hold the answer. None do if a prompt exceeded the window.
+    finals: tuple[int, ...]
+    seconds: float
+    replica: str
+    generated_at: datetime
+
+    @property
+    def final_replies(self) -> list[Reply]:
+        return [self.calls[index].reply for index in self.finals]
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(call.reply.prompt_tokens for call in self.calls)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(call.reply.completion_tokens for call in self.calls)

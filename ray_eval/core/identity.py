@@ -1,0 +1,88 @@
+"""Every key and fingerprint.
+
+A key hashes all that can change a reply and nothing else. Fields at their default are left out,
+so that a release can add one without emptying every cache.
+"""
+
+import ast
+import hashlib
+import inspect
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from ray_eval.core.benchmark import Benchmark
+from ray_eval.core.generation import Prompt, Sampling
+from ray_eval.core.method import Method
+from ray_eval.core.sample import Problem, Sample
+
+# Of how engines turn a prompt into tokens and tokens into a reply.
+RENDERING_VERSION = 1
+
+
+def digest(*values: object) -> str:
+    """128 bits of SHA-256 over JSON values and dataclasses."""
+    text = json.dumps(values, sort_keys=True, separators=(",", ":"), default=_set_fields)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def model_key(engine: str, weights: object, settings: Mapping[str, object]) -> str:
+    """`weights` identifies the checkpoint's content, tokenizer and chat template included."""
+    return digest(RENDERING_VERSION, engine, weights, settings)
+
+
+def cell_key(benchmark: Benchmark, method: Method, sampling: Sampling) -> str:
+    if sampling.greedy:
+        sampling = replace(sampling, top_p=1.0, seed=0)
+    options = method.model_dump(mode="json", exclude_defaults=True)
+    return digest(benchmark.name, method.name, method.version, options, _wording(method), sampling)
+
+
+def request_key(problem: Problem, first_prompt: Prompt) -> str:
+    return digest(problem, first_prompt)
+
+
+def generation_key(model: str, cell: str, request: str) -> str:
+    return digest(model, cell, request)
+
+
+def score_key(generation: str, benchmark: Benchmark, sample: Sample) -> str:
+    return digest(
+        generation, benchmark.version, sample.id, sample.gold, sample.subset, sample.cluster
+    )
+
+
+def data_fingerprint(samples: Iterable[Sample]) -> str:
+    """Of the data alone: rewording a benchmark's instruction leaves it as it is."""
+    bare: dict[str, Any] = {"instruction": "", "answer_format": "", "examples": ()}
+    return digest([replace(sample, problem=replace(sample.problem, **bare)) for sample in samples])
+
+
+def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
+    """A seed of the call's own, so that no reply depends on batching or order."""
+    return int(digest(seed, prompt, repeat), 16) % 2**31
+
+
+def _set_fields(record: Any) -> dict[str, object]:
+    values = ((field, getattr(record, field.name)) for field in fields(record))
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def _wording(method: Method) -> list[str]:
+    """The strings in a method's module, less its docstrings and summary.
+
+    The first prompt does not show the templates of later calls, and a version bump can be
+    forgotten.
+    """
+    tree = ast.parse(inspect.getsource(sys.modules[type(method).__module__]))
+    docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    return [
+        node.value
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant)
+        and isinstance(node.value, str)
+        and node not in docstrings
+        and node.value != method.summary
+    ]

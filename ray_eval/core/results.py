@@ -1,0 +1,43 @@
+"""Metrics as they are stored in `metrics.json` and handed to callers."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ray_eval.core.metric import Unit
+
+# Of run.json, metrics.json and the Parquet files that they describe.
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One metric of one cell, with its 95% interval. None where it is undefined."""
+
+    model: str
+    benchmark: str
+    method: str
+    context: str
+    subset: str
+    metric: str
+    primary: bool
+    unit: Unit
+    value: float | None
+    ci_low: float | None
+    ci_high: float | None
+    n: int
+    counts: dict[str, int]
+    marks: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    """`complete` is false while any sample is unscored; `failures` then says why."""
+
+    complete: bool
+    results: tuple[Result, ...]
+    failures: tuple[str, ...] = field(default=())
+    # The run's address. None for predictions that were made elsewhere.
+    run: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}

@@ -1,0 +1,31 @@
+"""Storage: a folder or S3 behind one interface, and the layout of what is kept there."""
+
+from pathlib import Path
+
+from ray_eval.core.errors import InputError
+from ray_eval.store.base import Store
+from ray_eval.store.folder import Folder
+
+
+def open_store(uri: str) -> Store:
+    scheme, separator, rest = uri.partition("://")
+    if not separator or scheme == "file":
+        return Folder(Path(rest or uri).expanduser().absolute())
+    if scheme != "s3":
+        raise InputError(f"cannot open {uri}. Name a folder or s3://bucket/prefix.")
+    from ray_eval.store.s3 import S3  # boto3 is slow to import
+
+    bucket, _, prefix = rest.partition("/")
+    return S3(bucket, prefix.strip("/"))
+
+
+def fetch_file(uri: str) -> Path | None:
+    """The file at `uri` on this machine, fetched if need be. None if there is no such file."""
+    if "://" not in uri:
+        return open_store(".").local_path(str(Path(uri).expanduser()))
+    folder, _, name = uri.rpartition("/")
+    if not name or folder.endswith(":/"):
+        return None
+    store = open_store(folder)
+    store.check()
+    return store.local_path(name)

@@ -1,0 +1,73 @@
+"""The small interface that a folder and an S3 prefix share."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Requests in flight at once: on S3, latency and not bandwidth is the cost.
+THREADS = 16
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    # Changes whenever the content does.
+    stamp: str
+
+
+class Store(Protocol):
+    """Keys are paths below `uri`, joined by `/`."""
+
+    @property
+    def uri(self) -> str: ...
+
+    def check(self) -> None:
+        """Fail soon, and with the remedy, if the store cannot be used."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, data: bytes) -> None:
+        """Readers see all of `data` or none of it."""
+
+    def delete(self, key: str) -> None: ...
+
+    def files(self, prefix: str) -> list[Entry]:
+        """All files below the folder `prefix`, in the order of their keys."""
+
+    def folders(self, prefix: str) -> list[str]:
+        """The names of the folders directly in the folder `prefix`."""
+
+    def local_path(self, key: str) -> Path | None:
+        """The file on this machine, fetched if need be. None if there is no such file."""
+
+
+def in_parallel(function: Callable[[T], R], values: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(function, values))
+
+
+def local_cache() -> Path:
+    """Where this machine keeps downloads."""
+    if chosen := os.environ.get("RAY_EVAL_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ray_eval"
+
+
+@contextmanager
+def published(path: Path) -> Iterator[Path]:
+    """A hidden draft to write, which becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

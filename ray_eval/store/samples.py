@@ -1,0 +1,104 @@
+"""A run's scored rows: `parts/` while it goes on, `samples/` once it is finalised."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+
+from ray_eval.core.cell import UNSCORED, Attempt, Cell, CellName, Grade, Item, Status
+from ray_eval.core.identity import digest
+from ray_eval.core.sample import Answer
+from ray_eval.store.base import in_parallel
+from ray_eval.store.runs import Run
+from ray_eval.store.tables import SAMPLES, get_table, put_table
+
+
+def to_table(cell: Cell, graded: Sequence[tuple[Attempt, Grade]]) -> pa.Table:
+    return pa.Table.from_pylist([_row(cell, *pair) for pair in graded], SAMPLES)
+
+
+def write_part(run: Run, cell: CellName, table: pa.Table) -> None:
+    # Named by content, so that a retried task overwrites its own part and no other.
+    name = digest(table["score_key"].to_pylist(), table["status"].to_pylist())
+    put_table(run.store, run.key(f"parts/{digest(cell)}/{name}.parquet"), table)
+
+
+def scored_keys(run: Run, cell: CellName) -> set[str]:
+    rows = _read_parts(run, cell, ["score_key", "status"]).to_pylist()
+    return {row["score_key"] for row in rows if row["status"] not in UNSCORED}
+
+
+def collect(run: Run, cell: Cell, items: Sequence[Item], why_missing: str) -> pa.Table:
+    """One row for each item, in order. A score beats an error, and a late error an early one."""
+    missing = Grade(Status.ERROR, error=why_missing)
+    parts = _read_parts(run, cell.name, SAMPLES.names)
+    present = set(parts["score_key"].to_pylist())
+    gaps = [(Attempt(item), missing) for item in items if item.score_key not in present]
+    table = pa.concat_tables([parts, to_table(cell, gaps)])
+
+    rows = table.select(["score_key", "status", "scored_at"]).to_pylist()
+    worst_first = sorted(
+        range(len(rows)), key=lambda i: (rows[i]["status"] not in UNSCORED, rows[i]["scored_at"])
+    )
+    best = {rows[i]["score_key"]: i for i in worst_first}
+    return table.take([best[item.score_key] for item in items])
+
+
+def write_samples(run: Run, cell: CellName, table: pa.Table) -> None:
+    put_table(run.store, run.key(f"samples/{digest(cell)}.parquet"), table)
+
+
+def delete_parts(run: Run) -> None:
+    # One at a time: services disagree on the checksum that a bulk delete needs.
+    for entry in run.store.files(run.key("parts")):
+        run.store.delete(entry.key)
+
+
+def grades(table: pa.Table) -> list[Grade]:
+    """What metrics need of each row."""
+    rows = table.select(["status", "scores", "error"]).to_pylist()
+    return [
+        Grade(Status(row["status"]), scores=dict(row["scores"]), error=row["error"]) for row in rows
+    ]
+
+
+def _read_parts(run: Run, cell: CellName, columns: list[str]) -> pa.Table:
+    entries = run.store.files(run.key(f"parts/{digest(cell)}"))
+    tables = in_parallel(lambda entry: get_table(run.store, entry.key, columns), entries)
+    return pa.concat_tables([SAMPLES.empty_table().select(columns), *tables])
+
+
+def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
+    item, sample = attempt.item, attempt.item.sample
+    row = {
+        **asdict(cell.name),
+        "id": sample.id,
+        "subset": sample.subset,
+        "cluster": sample.cluster,
+        "status": grade.status.value,
+        "question": sample.problem.question,
+        "prediction": _as_text(grade.prediction),
+        "gold": _as_text(sample.gold),
+        "scores": dict(grade.scores),
+        "error": grade.error,
+        "marks": cell.marks,
+        "key": item.key,
+        "cached": attempt.cached,
+        "score_key": item.score_key,
+        "scored_at": datetime.now(UTC),
+    }
+    if generation := attempt.generation:
+        row |= asdict(generation)
+        row["reply"] = next((reply.text for reply in generation.final_replies), None)
+        row["prompt_tokens"] = generation.prompt_tokens
+        row["completion_tokens"] = generation.completion_tokens
+    return row
+
+
+def _as_text(answer: Answer) -> str | None:
+    if answer is None or isinstance(answer, str):
+        return answer
+    return json.dumps(answer, ensure_ascii=False)

@@ -1,0 +1,82 @@
+"""Parquet in a store, and the schemas of what is stored."""
+
+import io
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.results import FORMAT
+from ray_eval.store.base import Store
+
+_TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
+_TIME = pa.timestamp("us", tz="UTC")
+_CELL = dict.fromkeys(("model", "benchmark", "method", "context"), _TEXT)
+_CALL = pa.struct(
+    {
+        "prompt": pa.list_(pa.struct({"role": _TEXT, "content": _TEXT})),
+        "reply": pa.struct(
+            {
+                "text": _TEXT,
+                "finish": _TEXT,
+                "reasoning": _TEXT,
+                "prompt_tokens": _COUNT,
+                "completion_tokens": _COUNT,
+            }
+        ),
+    }
+)
+_GENERATION = {
+    "key": _TEXT,
+    "calls": pa.list_(_CALL),
+    "finals": pa.list_(_COUNT),
+    "seconds": _NUMBER,
+    "replica": _TEXT,
+    "generated_at": _TIME,
+}
+_VERSION = {"ray_eval.format": str(FORMAT)}
+
+REPLIES = pa.schema(_GENERATION, _VERSION)
+SAMPLES = pa.schema(
+    {
+        **_CELL,
+        "id": _TEXT,
+        "subset": _TEXT,
+        "cluster": _TEXT,
+        "status": _TEXT,
+        "question": _TEXT,
+        "reply": _TEXT,
+        "prediction": _TEXT,
+        "gold": _TEXT,
+        "scores": pa.map_(_TEXT, _NUMBER),
+        "error": _TEXT,
+        "marks": pa.list_(_TEXT),
+        "prompt_tokens": _COUNT,
+        "completion_tokens": _COUNT,
+        **_GENERATION,
+        "cached": pa.bool_(),
+        "score_key": _TEXT,
+        "scored_at": _TIME,
+    },
+    _VERSION,
+)
+
+
+def put_table(store: Store, key: str, table: pa.Table) -> None:
+    # Built in memory and put at once: a streamed upload can publish half a file.
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, compression="zstd")
+    store.put(key, buffer.getvalue())
+
+
+def get_table(store: Store, key: str, columns: Sequence[str] | None = None) -> pa.Table:
+    data = store.get(key)
+    if data is None:
+        raise InfrastructureError(f"{store.uri}/{key} has been deleted. Run the job again.")
+    try:
+        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise InfrastructureError(
+            f"{store.uri}/{key} is damaged ({error}). Delete it and run the job again."
+        ) from error
