@@ -1,0 +1,61 @@
+"""A cell's results: every metric, overall and by subset, with the status counts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from math import isfinite
+
+from ray_eval.analysis.intervals import estimate
+from ray_eval.core.cell import UNSCORED, CellName, Grade, Status
+from ray_eval.core.metric import Metric
+from ray_eval.core.results import Result
+from ray_eval.core.sample import Sample
+
+Graded = Sequence[tuple[Sample, Grade]]
+
+_SCALES = {"percent": 100, "fraction": 1}
+_CAUSES_SHOWN = 3
+
+
+def summarise(
+    cell: CellName, metrics: Sequence[Metric], marks: tuple[str, ...], graded: Graded
+) -> Iterator[Result]:
+    for subset, members in _subsets(graded):
+        counts = Counter(grade.status for _, grade in members)
+        scored = [(sample, grade) for sample, grade in members if grade.status not in UNSCORED]
+        scores = [grade.scores for _, grade in scored]
+        clusters = [sample.cluster for sample, _ in scored]
+        for metric in metrics:
+            value, low, high = (
+                figure * _SCALES[metric.unit] if isfinite(figure) else None
+                for figure in estimate(metric, scores, clusters)
+            )
+            yield Result(
+                **asdict(cell),
+                subset=subset,
+                metric=metric.name,
+                primary=metric.primary,
+                unit=metric.unit,
+                value=value,
+                ci_low=low,
+                ci_high=high,
+                n=len(scored),
+                counts={status.value: counts[status] for status in Status},
+                marks=marks,
+            )
+
+
+def failures(cell: CellName, graded: Graded) -> Iterator[str]:
+    """A line for each of the commonest reasons why samples of the cell are unscored."""
+    ids = defaultdict(list)
+    for sample, grade in graded:
+        if grade.status in UNSCORED:
+            ids[grade.error].append(sample.id)
+    for cause in sorted(ids, key=lambda cause: -len(ids[cause]))[:_CAUSES_SHOWN]:
+        yield f"{cell}: {len(ids[cause]):,} unscored, first id {ids[cause][0]}: {cause}"
+
+
+def _subsets(graded: Graded) -> Iterator[tuple[str, Graded]]:
+    yield "all", graded
+    for subset in sorted({sample.subset for sample, _ in graded} - {""}):
+        yield subset, [pair for pair in graded if pair[0].subset == subset]

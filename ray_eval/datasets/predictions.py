@@ -1,0 +1,67 @@
+"""Outputs that were made elsewhere, matched to a data set's samples."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from ray_eval.core.benchmark import Dataset
+from ray_eval.core.errors import InputError, unknown
+from ray_eval.datasets.rows import Row, column_name, read_rows
+
+# `answer` is not among them: in many files it is the gold.
+_COLUMNS = ("output", "prediction")
+
+
+def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, str]:
+    """Each sample's text, by its id."""
+    wanted = [column_name(column)] if column else _COLUMNS
+    rows = read_rows(path, wanted)
+    present = {name for row in rows for name in row.cells}
+    chosen = next((name for name in wanted if name in present), None)
+    if chosen is None and column:
+        raise InputError(f"{path}: {unknown('column', column, present)}")
+    if chosen is None:
+        raise InputError(
+            f"{path} has no `output` or `prediction`; it has {', '.join(sorted(present))}. "
+            "Name the one that holds the replies with --column."
+        )
+    by_id = _by_id(rows, dataset) if "id" in present else _in_order(rows, dataset, path)
+    _check_questions(by_id, dataset)
+    return {name: row.text(chosen) for name, row in by_id.items()}
+
+
+def _by_id(rows: Sequence[Row], dataset: Dataset) -> dict[str, Row]:
+    known = {sample.id for sample in dataset.samples}
+    found: dict[str, Row] = {}
+    for row in rows:
+        name = row.filled("id")
+        if name not in known:
+            raise row.error(
+                f"{dataset.label} has no sample with the id {name!r}. Its ids run from "
+                f"{dataset.samples[0].id!r} to {dataset.samples[-1].id!r}."
+            )
+        if found.setdefault(name, row) is not row:
+            raise row.error(f"the id {name!r} is also at {found[name].where}. Keep one row.")
+    return found
+
+
+def _in_order(rows: Sequence[Row], dataset: Dataset, path: Path) -> dict[str, Row]:
+    if len(rows) != len(dataset.samples):
+        raise InputError(
+            f"{path} has {len(rows):,} rows and no ids, but {dataset.label} has "
+            f"{len(dataset.samples):,} samples. Add an `id` to each row."
+        )
+    return {sample.id: row for sample, row in zip(dataset.samples, rows, strict=True)}
+
+
+def _check_questions(rows: dict[str, Row], dataset: Dataset) -> None:
+    """A shuffled file would otherwise score near zero without a word."""
+    questions = {sample.id: sample.problem.question for sample in dataset.samples}
+    ids = {question: name for name, question in questions.items()}
+    for name, row in rows.items():
+        asked = unicodedata.normalize("NFC", str(row.cells.get("question", "")).strip())
+        if asked != questions[name] and asked in ids:
+            raise row.error(
+                f"this row would be scored as sample {name}, but its question is that of "
+                f"sample {ids[asked]}. Give each row its right `id`."
+            )

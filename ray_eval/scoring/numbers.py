@@ -1,0 +1,94 @@
+"""Numbers in text, each given one spelling: `$1,240.00` is `1240`, `\\frac14` is `0.25`."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal, localcontext
+from fractions import Fraction
+
+# Longer numbers are no answers, and converting them takes quadratic time.
+_MAX_DIGITS = 100
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+
+# Each repetition is bounded or cannot overlap what follows, so matching takes linear time.
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"[−–‒]", "-"),
+        (r"⁄", "/"),
+        (r"\{,\}|,\\!", ","),
+        (r"(?<=\d)\\[,; ](?=\d{3}(?!\d))", ","),
+        (r"\\[dt]?frac ?\{ ?(-?[\d.,]{1,40}) ?\} ?\{ ?([\d.,]{1,40}) ?\}", r" \1/\2"),
+        (r"\\[dt]?frac ?(\d)(\d)", r" \1/\2"),
+        (r"(?<![\w)] )(?<![\w)])- (?=\d{1,40}/)", "-"),
+        (r"\^\{?\\circ\}?", "°"),
+        (r"\\(?:text|textbf|mathbf|mathrm|mbox)\b|\\[,;! ]", " "),
+        (r"\\(?=[$%])", ""),
+    )
+]
+_RAISED = re.compile(r"[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+_VULGAR = re.compile(r"[¼-¾⅐-⅞]")
+_THIN_SPACE = re.compile(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))")
+
+# A run of digits with all that is glued to it, so that `3:30` or `1.2.3` is not read in part.
+_TOKEN = re.compile(
+    r"""
+    (?P<minus> (?<![\w)]) - [$€£¥₹]? )?
+    (?P<digits> (?:(?<![\w.])\.)? \d+ (?: [.,:/]\d+ | e[-+]?\d+ | [ ]\d{3}(?![\d/]) )* )
+    (?: [ ]{1,2} (?P<part> \d{1,9}/\d{1,9} ) )?
+    (?: [ ]? (?P<scale> thousand|million|billion ) \b )?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_DECIMAL = re.compile(
+    r"(?:\d+|[1-9]\d{0,2}(?:[, ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|(?=\.))(?:\.\d+)?(?:e[-+]?\d\d?)?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    # None for digits that make no number, such as a time of day.
+    value: str | None
+    start: int
+    end: int
+
+
+def plain(text: str) -> str:
+    """`text` with the LaTeX and Unicode spellings of numbers rewritten in ASCII."""
+    # NFKC would glue these to their neighbours: 2³ is not 23, nor 1½ 11/2.
+    text = _VULGAR.sub(r" \g<0>", _RAISED.sub(r"^\g<0>", _THIN_SPACE.sub(",", text)))
+    # In Chinese, a full-width comma ends a clause: it never groups digits.
+    text = unicodedata.normalize("NFKC", text.replace("，", ", "))
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def numbers(text: str) -> list[Number]:
+    """The numbers in `plain` text. A unit's exponent, as in `cm^2`, is not one."""
+    return [
+        Number(_spell(match), *match.span())
+        for match in _TOKEN.finditer(text)
+        if not text[max(0, match.start() - 2) : match.start()].endswith(("^", "^{"))
+    ]
+
+
+def _spell(match: re.Match[str]) -> str | None:
+    value = _value(match["digits"])
+    part = _value(match["part"] or "0")
+    if value is None or part is None:
+        return None
+    value = (value + part) * _SCALES.get((match["scale"] or "").casefold(), 1)
+    value = -value if match["minus"] else value
+    with localcontext(prec=4 * _MAX_DIGITS):
+        decimal = Decimal(value.numerator) / value.denominator
+        return format(decimal, "f") if decimal == value else str(value)
+
+
+def _value(digits: str) -> Fraction | None:
+    terms = digits.split("/")
+    if len(digits) > _MAX_DIGITS or len(terms) > 2 or not all(map(_DECIMAL.fullmatch, terms)):
+        return None
+    top, bottom = (Fraction(Decimal(re.sub("[, ]", "", term))) for term in [*terms, "1"][:2])
+    return top / bottom if bottom else None
