@@ -1,0 +1,123 @@
+"""Each engine's `engine_args`: which exist, and which of them can change a reply."""
+
+import ast
+from collections.abc import Collection, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ray_eval.core.errors import InputError, unknown
+from ray_eval.engines.base import EngineName
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class TransformersArguments(Arguments):
+    """Named as in vLLM, so that one job file serves both engines."""
+
+    dtype: str = Field(default="auto", pattern="^(auto|float32|float16|bfloat16)$")
+    max_model_len: int | None = Field(default=None, gt=0)
+    max_num_seqs: int = Field(default=16, gt=0)
+    tokenizer: str | None = None
+    trust_remote_code: bool = False
+
+
+class OpenAIArguments(Arguments):
+    timeout: float = Field(default=600, gt=0)
+    max_retries: int = Field(default=8, ge=0)
+    extra_body: dict[str, Any] = {}
+
+
+class SimulatedArguments(Arguments):
+    max_num_seqs: int = Field(default=64, gt=0)
+    max_model_len: int = Field(default=8192, gt=0)
+    tensor_parallel_size: int = Field(default=1, gt=0)
+    median_tokens: int = Field(default=150, gt=0)
+    seconds_per_token: float = Field(default=0.0005, ge=0)
+    start_seconds: float = Field(default=0, ge=0)
+    reply: str | None = None
+    fail_on: str | None = None
+    die_after: int | None = Field(default=None, ge=0)
+
+
+_SCHEMAS: dict[EngineName, type[Arguments]] = {
+    "transformers": TransformersArguments,
+    "openai": OpenAIArguments,
+    "simulated": SimulatedArguments,
+}
+
+# These change how fast a reply comes. Any argument not listed is assumed to change the reply.
+_INERT = {
+    *("max_num_seqs", "max_num_batched_tokens", "gpu_memory_utilization", "kv_cache_memory_bytes"),
+    *("enable_prefix_caching", "download_dir", "hf_token", "disable_log_stats"),
+    *("timeout", "max_retries", "seconds_per_token", "start_seconds", "fail_on", "die_after"),
+    # Its content is in the key, and its address is not.
+    "tokenizer",
+}
+
+_NOT_FOR_VLLM = {
+    "model": "Set `model` on the model itself.",
+    "revision": "Set `revision` on the model itself.",
+    "data_parallel_size": "Set `replicas` on the model instead.",
+    "distributed_executor_backend": "A replica's GPUs are on one node, in local processes.",
+}
+
+
+def check_arguments(engine: EngineName, args: Mapping[str, Any]) -> None:
+    if engine == "vllm":
+        _check_vllm(args)
+        return
+    schema = _SCHEMAS[engine]
+    _check_names(engine, args, schema.model_fields)
+    try:
+        schema.model_validate(args)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"engine_args.{first['loc'][0]}: {first['msg']}.") from None
+
+
+def reply_settings(args: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in args.items() if name not in _INERT}
+
+
+def parallel_size(args: Mapping[str, Any]) -> int:
+    """The number of devices that one replica spans."""
+    size = 1
+    for name in ("tensor_parallel_size", "pipeline_parallel_size"):
+        value = args.get(name, 1)
+        if type(value) is not int or value < 1:
+            raise InputError(f"engine_args.{name} is {value!r}. Write a whole number from 1.")
+        size *= value
+    return size
+
+
+def _check_vllm(args: Mapping[str, Any]) -> None:
+    for name in args.keys() & _NOT_FOR_VLLM.keys():
+        raise InputError(f"engine_args.{name} cannot be set. {_NOT_FOR_VLLM[name]}")
+    if known := _vllm_names():
+        _check_names("vllm", args, known)
+
+
+def _check_names(engine: EngineName, args: Mapping[str, Any], known: Collection[str]) -> None:
+    for name in args:
+        if name not in known:
+            raise InputError(f"engine_args: {unknown(f'{engine} argument', name, known)}")
+
+
+def _vllm_names() -> list[str]:
+    """Read from vLLM's source, since importing it takes many seconds. Empty if it is not here."""
+    spec = find_spec("vllm")
+    source = Path(spec.origin).parent / "engine/arg_utils.py" if spec and spec.origin else None
+    if source is None or not source.is_file():
+        return []
+    return [
+        ast.unparse(field.target)
+        for node in ast.parse(source.read_bytes()).body
+        if isinstance(node, ast.ClassDef) and node.name in ("EngineArgs", "AsyncEngineArgs")
+        for field in node.body
+        if isinstance(field, ast.AnnAssign)
+    ]

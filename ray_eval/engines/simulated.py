@@ -1,0 +1,67 @@
+"""A stand-in for a model, with slots and heavy-tailed latency. Its answers are guesses.
+
+A word counts as a token, and a reply depends only on the model's name, the prompt and the seed.
+"""
+
+import asyncio
+import math
+import random
+import re
+import time
+
+from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.identity import digest
+from ray_eval.engines.arguments import SimulatedArguments
+from ray_eval.engines.base import EngineConfig, EngineDiedError
+from ray_eval.engines.replies import make_reply
+
+# Lengths are log-normal, but for a few replies that run on to the limit.
+_SIGMA = 0.6
+_RUNAWAY_SHARE = 0.01
+
+
+class Simulated:
+    def __init__(self, model: str, args: SimulatedArguments) -> None:
+        self._model = model
+        self._args = args
+        self.slots = args.max_num_seqs
+        self._busy = asyncio.Semaphore(self.slots)
+        self._answered = 0
+
+    async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        args = self._args
+        prompt_tokens = sum(len(message.content.split()) for message in prompt)
+        room = min(sampling.max_tokens, args.max_model_len - prompt_tokens)
+        if room < 1:
+            return Reply("", "too_long", prompt_tokens=prompt_tokens)
+        if args.fail_on and args.fail_on in prompt[-1].content:
+            raise RuntimeError(f"simulated failure on {args.fail_on!r}")
+
+        words = re.findall(r"\s*\S+", args.reply or self._invent(prompt, sampling))
+        kept = words[:room]
+        async with self._busy:
+            await asyncio.sleep(len(kept) * args.seconds_per_token)
+        if self._answered == args.die_after:
+            raise EngineDiedError(f"simulated death after {args.die_after} replies")
+        self._answered += 1
+        cut_off = len(kept) < len(words)
+        return make_reply(
+            "".join(kept), "length" if cut_off else "stop", sampling.stop, prompt_tokens, len(kept)
+        )
+
+    async def close(self) -> None:
+        """There is no process to end."""
+
+    def _invent(self, prompt: Prompt, sampling: Sampling) -> str:
+        chance = random.Random(digest(self._model, prompt, sampling.seed))
+        length = round(chance.lognormvariate(math.log(self._args.median_tokens), _SIGMA))
+        if chance.random() < _RUNAWAY_SHARE:
+            length = sampling.max_tokens
+        guess = chance.choice(re.findall(r"\d+", prompt[-1].content) or ["0"])
+        return "simulated " * max(length - 3, 0) + f"\nFinal Answer: {guess}"
+
+
+def start(config: EngineConfig) -> Simulated:
+    args = SimulatedArguments.model_validate(config.args)
+    time.sleep(args.start_seconds)
+    return Simulated(config.model, args)

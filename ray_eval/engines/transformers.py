@@ -1,0 +1,162 @@
+"""A transformers model in this process, decoding requests in batches. For machines without vLLM.
+
+The decoding loop is its own: `generate` would apply the checkpoint's sampling defaults, share one
+seed and one length across the batch, and keep computing rows that have finished.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, TopPLogitsWarper
+
+from ray_eval.core.errors import InputError
+from ray_eval.core.generation import Finish, Prompt, Reply, Sampling
+from ray_eval.engines.arguments import TransformersArguments
+from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.checkpoints import fetch
+from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
+
+# Requests arrive one by one. A batch begins once none has come for this long.
+_QUIET_SECONDS = 0.1
+
+
+@dataclass
+class _Request:
+    completion: Completion
+    reply: asyncio.Future[Reply]
+
+
+class Transformers:
+    def __init__(self, model: Any, tokenizer: Tokenizer, window: int, slots: int) -> None:
+        self._model = model
+        self._tokenizer = tokenizer
+        self._window = window
+        self.slots = slots
+        listed = model.generation_config.eos_token_id
+        self._eos = {tokenizer.eos, *(listed if isinstance(listed, list) else [listed])}
+        self._waiting: list[_Request] = []
+        self._worker: asyncio.Task[None] | None = None
+
+    async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        completion = Completion.begin(self._tokenizer, prompt, sampling, self._window)
+        if completion.too_long:
+            return completion.reply("too_long")
+        request = _Request(completion, asyncio.get_running_loop().create_future())
+        self._waiting.append(request)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await request.reply
+
+    async def close(self) -> None:
+        if self._worker:
+            self._worker.cancel()
+
+    async def _work(self) -> None:
+        while self._waiting:
+            seen = 0
+            while seen < len(self._waiting) < self.slots:
+                seen = len(self._waiting)
+                await asyncio.sleep(_QUIET_SECONDS)
+            batch, self._waiting = self._waiting[: self.slots], self._waiting[self.slots :]
+            await self._answer(batch)
+
+    async def _answer(self, batch: list[_Request]) -> None:
+        loop = asyncio.get_running_loop()
+
+        def deliver(request: _Request, reply: Reply) -> None:
+            if not request.reply.done():
+                request.reply.set_result(reply)
+
+        try:
+            await asyncio.to_thread(
+                self._decode, batch, lambda *done: loop.call_soon_threadsafe(deliver, *done)
+            )
+        except Exception as error:
+            # One bad request, or a batch too big for memory, must not fail the others.
+            for request in (request for request in batch if not request.reply.done()):
+                if len(batch) == 1:
+                    request.reply.set_exception(error)
+                else:
+                    request.completion.tokens.clear()
+                    await self._answer([request])
+
+    def _decode(self, batch: list[_Request], done: Callable[[_Request, Reply], object]) -> None:
+        device = self._model.device
+        prompts = [request.completion.prompt for request in batch]
+        width = max(map(len, prompts))
+        ids = torch.tensor([[0] * (width - len(row)) + row for row in prompts], device=device)
+        mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in prompts])
+        mask = mask.to(device)
+        rows = [(request, _sampler(request.completion.sampling)) for request in batch]
+        cache = None
+        while rows:
+            with torch.inference_mode():
+                output = self._model(
+                    input_ids=ids,
+                    attention_mask=mask,
+                    position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
+                    past_key_values=cache,
+                    use_cache=True,
+                    logits_to_keep=1,
+                )
+            cache, going, tokens = output.past_key_values, [], []
+            for index, (request, sample) in enumerate(rows):
+                token = sample(output.logits[index, -1])
+                if finish := self._advance(request.completion, token):
+                    done(request, request.completion.reply(finish))
+                else:
+                    going.append(index)
+                    tokens.append([token])
+            if going and len(going) < len(rows):
+                cache.reorder_cache(torch.tensor(going, device=device))
+            rows, ids = [rows[index] for index in going], torch.tensor(tokens, device=device)
+            mask = torch.nn.functional.pad(mask[going], (0, 1), value=1)
+
+    def _advance(self, completion: Completion, token: int) -> Finish | None:
+        if completion.extend([token]) or token in self._eos:
+            return "stop"
+        return "length" if len(completion.tokens) == completion.room else None
+
+
+def _sampler(sampling: Sampling) -> Callable[[Any], int]:
+    if sampling.greedy:
+        return lambda logits: int(logits.argmax())
+    generator = torch.Generator().manual_seed(sampling.seed)
+    nucleus = TopPLogitsWarper(sampling.top_p)
+
+    def sample(logits: Any) -> int:
+        scores = nucleus(None, logits[None].float().cpu() / sampling.temperature)
+        return int(torch.multinomial(scores.softmax(-1), 1, generator=generator))
+
+    return sample
+
+
+def start(config: EngineConfig) -> Transformers:
+    assert config.weights
+    args = TransformersArguments.model_validate(config.args)
+    # Most CPUs only emulate half precision.
+    dtype = "float32" if args.dtype == "auto" and not config.gpus else args.dtype
+    model, report = AutoModelForCausalLM.from_pretrained(
+        fetch(config.weights),
+        revision=config.weights.revision,
+        dtype=dtype,
+        trust_remote_code=args.trust_remote_code,
+        output_loading_info=True,
+    )
+    # transformers fills the gaps with random numbers, and only warns.
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"{config.model} lacks {len(missing)} weights, such as {missing[0]}. Save it again."
+        )
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    window = args.max_model_len or limit
+    if window is None or window > (limit or window):
+        raise InputError(
+            f"{config.model} states a window of {limit} tokens. "
+            "Set engine_args.max_model_len to a length that it supports."
+        )
+    model.to("cuda" if config.gpus else "cpu")
+    return Transformers(model, load_tokenizer(config), window, args.max_num_seqs)
