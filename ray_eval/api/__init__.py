@@ -1,0 +1,1 @@
+"""The functions behind the commands. `ray_eval` exports them."""

@@ -1,0 +1,34 @@
+"""`list`: what a job can name."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.methods import METHODS
+
+_ENGINES = {
+    "vllm": "vLLM inside Ray actors; the default where there is a GPU",
+    "transformers": "A model in the worker's own process; the default without a GPU",
+    "openai": "Any endpoint that speaks OpenAI's chat completions",
+    "simulated": "No model: made-up replies, for tests and measurements",
+}
+
+
+@dataclass(frozen=True)
+class CatalogEntry:
+    kind: Literal["benchmark", "method", "engine"]
+    name: str
+    summary: str
+    metrics: tuple[str, ...] = ()
+
+
+def catalog() -> list[CatalogEntry]:
+    """The benchmarks, methods and engines of this release."""
+    return [
+        *(
+            CatalogEntry("benchmark", name, it.summary, tuple(metric.name for metric in it.metrics))
+            for name, it in BENCHMARKS.items()
+        ),
+        *(CatalogEntry("method", name, method.summary) for name, method in METHODS.items()),
+        *(CatalogEntry("engine", name, summary) for name, summary in _ENGINES.items()),
+    ]

@@ -1,0 +1,144 @@
+"""`run`: check, plan, generate and score, finalise."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ray_eval.analysis.summary import failures, summarise
+from ray_eval.core.errors import InputError, RayEvalError
+from ray_eval.core.progress import Watcher
+from ray_eval.core.results import Result, Results
+from ray_eval.datasets.load import data_address
+from ray_eval.job.backlog import Backlog, subtract_stored
+from ray_eval.job.models import check_endpoint, locate, place
+from ray_eval.job.placement import Capacity
+from ray_eval.job.plan import ModelPlan, load_tasks, plan_model
+from ray_eval.job.record import choose_run, new_record, now
+from ray_eval.job.schema import read_job
+from ray_eval.report.progress import watching
+from ray_eval.store import open_store, runs, samples
+from ray_eval.store.base import Store
+from ray_eval.store.runs import Record, Run
+
+Address = str | os.PathLike[str]
+
+
+def run(
+    job: Address | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    *,
+    store: Address | None = None,
+    data: Address | None = None,
+    run_id: str | None = None,
+    limit: int | None = None,
+    cache: bool = True,
+    quiet: bool = False,
+) -> Results:
+    """Evaluate a job, given as a file or as a mapping with the same keys.
+
+    An unfinished run of the same job is resumed. Samples that fail make the results incomplete,
+    and raise nothing unless every model failed before it gave an answer. An exception raised
+    after the run has begun has the run's address as its last note.
+    """
+    # The checks come in the order of their cost, so that a mistake shows within seconds.
+    spec = read_job(job, overrides, os.fspath(store) if store else None)
+    _check_options(run_id, limit)
+    target = _open(spec.store)
+    tasks = load_tasks(spec, data_address(data), limit)
+    located = [locate(model) for model in spec.models]
+
+    from ray_eval.pipeline import cluster  # Ray is slow to import
+
+    with cluster.connected(), watching(quiet=quiet) as watcher:
+        capacity, software = cluster.survey(target)
+        plans = [plan_model(spec, place(model, capacity, software), tasks) for model in located]
+        record = new_record(spec, tasks, plans, limit, cache)
+        this, earlier = choose_run(target, run_id, record)
+        if earlier and earlier["state"] == "complete":
+            watcher.say(f"{this.uri} is already complete")
+            return runs.read_results(this)
+        backlogs = [subtract_stored(plan, this, use_cache=cache) for plan in plans]
+        for backlog in backlogs:
+            if backlog.to_generate:
+                check_endpoint(backlog.model)
+
+        record["started_at"] = (earlier or record)["started_at"]
+        runs.write_record(this, record)
+        watcher.say(f"{'resuming' if earlier else 'starting'} {this.uri}: {_workload(backlogs)}")
+        try:
+            return _carry_out(this, record, plans, backlogs, capacity, watcher)
+        except BaseException as error:
+            error.add_note(this.uri)
+            raise
+
+
+def _check_options(run_id: str | None, limit: int | None) -> None:
+    if run_id is not None:
+        runs.check_run_id(run_id)
+    if limit is not None and limit < 1:
+        raise InputError(f"the limit is {limit}. Give 1 or more, or none for all samples.")
+
+
+def _open(uri: str) -> Store:
+    store = open_store(uri)
+    if "/runtime_resources/working_dir_files/" in store.uri:
+        raise InputError(
+            f"the store {uri!r} is inside the job's working directory, which Ray deletes "
+            "afterwards. Name s3://bucket/prefix, or an absolute path on the head node."
+        )
+    store.check()
+    return store
+
+
+def _workload(backlogs: Sequence[Backlog]) -> str:
+    total = sum(backlog.total for backlog in backlogs)
+    stored = total - sum(len(backlog.to_generate) for backlog in backlogs)
+    cells = sum(len(backlog.cells) for backlog in backlogs)
+    return f"{total:,} samples in {cells} cell(s), {stored:,} already answered"
+
+
+def _carry_out(
+    run: Run,
+    record: Record,
+    plans: Sequence[ModelPlan],
+    backlogs: Sequence[Backlog],
+    capacity: Capacity,
+    watcher: Watcher,
+) -> Results:
+    from ray_eval.pipeline.fleet import run_models
+
+    outcomes = run_models(run, backlogs, capacity, watcher)
+    for name, outcome in outcomes.items():
+        record["models"][name]["versions"] = outcome.versions
+    stopped = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
+    results = _finalise(run, record, plans, stopped)
+    if len(stopped) == len(plans) and not any(result.n for result in results.results):
+        name, failure = next(iter(stopped.items()))
+        raise type(failure)(f"model {name}: {failure}")
+    return results
+
+
+def _finalise(
+    run: Run, record: Record, plans: Sequence[ModelPlan], stopped: Mapping[str, RayEvalError]
+) -> Results:
+    """Samples, then metrics, then the state: a run that says it is complete has all its files."""
+    rows: list[Result] = []
+    causes: list[str] = []
+    for plan in plans:
+        why_missing = str(stopped.get(plan.model.name, "no result reached the store"))
+        for cell, items in plan.cells:
+            table = samples.collect(run, cell, items, why_missing)
+            # Another driver on this run may have finished it, and deleted the parts.
+            if (runs.read_record(run) or record)["state"] == "complete":
+                return runs.read_results(run)
+            samples.write_samples(run, cell.name, table)
+            graded = list(zip((item.sample for item in items), samples.grades(table), strict=True))
+            rows += summarise(cell.name, cell.benchmark.metrics, cell.marks, graded)
+            causes += failures(cell.name, graded)
+    results = Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
+    runs.write_results(run, results)
+    state = "complete" if results.complete else "incomplete"
+    runs.write_record(run, {**record, "state": state, "finished_at": now()})
+    if results.complete:
+        samples.delete_parts(run)
+    return results

@@ -1,0 +1,161 @@
+"""The commands. Each is a thin call of a public function."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import ray_eval
+from ray_eval.cli.endings import end_with, print_json, reported
+from ray_eval.core.errors import Exit, InputError
+
+_PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
+app = typer.Typer(
+    help="Distributed batch evaluation of language models on Ray.",
+    epilog="Exit codes: 0 done, 2 bad input, 3 incomplete, 4 infrastructure or program failure.",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    **_PLAIN,
+)
+data_app = typer.Typer(help="Download and check benchmark data.", **_PLAIN)
+app.add_typer(data_app, name="data")
+
+Json = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
+Data = Annotated[
+    str | None,
+    Option(metavar="URI", help="A data mirror, or one benchmark's file. Default: RAY_EVAL_DATA."),
+]
+Benchmarks = Annotated[list[str] | None, Argument(help="Default: all.", show_default=False)]
+
+
+@app.command()
+def run(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[JOB.yaml] [KEY=VALUE]...", help="Such as sampling.max_tokens=512."),
+    ] = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="M", help="Without a file: a model. May be repeated.")
+    ] = None,
+    benchmarks: Annotated[
+        str | None, Option(metavar="A,B", help="Without a file: the benchmarks.")
+    ] = None,
+    methods: Annotated[
+        str | None, Option(metavar="X,Y", help="Without a file: the methods.")
+    ] = None,
+    engine: Annotated[str | None, Option(metavar="E", help="Without a file: the engine.")] = None,
+    store: Annotated[
+        str | None, Option(metavar="URI", help="A folder or s3://bucket/prefix.")
+    ] = None,
+    data: Data = None,
+    run_id: Annotated[str | None, Option(metavar="ID", help="Name or resume a run.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Samples per benchmark.")] = None,
+    no_cache: Annotated[bool, Option("--no-cache", help="Ignore other runs' replies.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Evaluate models on benchmarks, or finish an unfinished run."""
+    with reported(is_run=True):
+        job, overrides = _job(words or [], model, benchmarks, methods, engine)
+        results = ray_eval.run(
+            job, overrides, store=store, data=data, run_id=run_id, limit=limit, cache=not no_cache
+        )
+    end_with(results, as_json=as_json)
+
+
+@app.command()
+def show(
+    run: Annotated[
+        str, Argument(help="<store>/runs/<run-id> or <store>/latest, and perhaps @model.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Show a stored run's results."""
+    with reported():
+        results = ray_eval.show(run)
+    end_with(results, as_json=as_json)
+
+
+@app.command()
+def score(
+    benchmark: str,
+    predictions: Annotated[str, Argument(help="A JSON Lines, CSV or Parquet file.")],
+    data: Data = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Default: the test split.")] = None,
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="Where the replies are. Default: output.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Score outputs that were made elsewhere."""
+    with reported():
+        results = ray_eval.score(benchmark, predictions, data=data, split=split, column=column)
+    end_with(results, as_json=as_json)
+
+
+@app.command("list")
+def list_(as_json: Json = False) -> None:
+    """List the benchmarks, methods and engines."""
+    _print_records([asdict(entry) for entry in ray_eval.catalog()], as_json=as_json)
+
+
+@data_app.command()
+def pull(
+    benchmarks: Benchmarks = None,
+    to: Annotated[str | None, Option(metavar="URI", help="Also fill this mirror.")] = None,
+) -> None:
+    """Download pinned data files and check their hashes."""
+    with reported():
+        addresses = ray_eval.pull_data(_names(*benchmarks or []), to=to)
+    for address in addresses:
+        print(address)
+
+
+@data_app.command()
+def check(benchmarks: Benchmarks = None, data: Data = None, as_json: Json = False) -> None:
+    """Load the data, and say whether it is the reference copy."""
+    with reported():
+        statuses = ray_eval.check_data(_names(*benchmarks or []), data=data)
+    _print_records([asdict(status) for status in statuses], as_json=as_json)
+    if any(status.state == "unusable" for status in statuses):
+        sys.exit(Exit.BAD_INPUT)
+
+
+def _job(
+    words: list[str],
+    models: list[str] | None,
+    benchmarks: str | None,
+    methods: str | None,
+    engine: str | None,
+) -> tuple[str | dict[str, Any], list[str]]:
+    """The job and its overrides, from a file or from flags."""
+    if words and not (models or benchmarks or methods or engine):
+        return words[0], words[1:]
+    if not (models and benchmarks) or not all("=" in word for word in words):
+        raise InputError(
+            "give either a job file, or --model and --benchmarks. "
+            "To change a file's keys, add overrides such as models.0.engine=simulated."
+        )
+    task = {"benchmarks": _names(benchmarks), "methods": _names(methods or "")}
+    return {
+        "models": [{"model": name, "engine": engine} for name in models],
+        "tasks": [task],
+    }, words
+
+
+def _names(*lists: str) -> list[str]:
+    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+
+
+def _print_records(records: list[dict[str, Any]], *, as_json: bool) -> None:
+    from ray_eval.report.tables import print_table
+
+    def shown(value: object) -> str:
+        return ", ".join(value) if isinstance(value, tuple) else str(value or "")
+
+    if as_json:
+        print_json(records)
+    else:
+        print_table([{name: shown(value) for name, value in row.items()} for row in records])

@@ -1,0 +1,59 @@
+"""How a command ends: its output, its last line and its exit code."""
+
+import json
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, NoReturn
+
+from ray_eval.core.errors import Exit, RayEvalError, explain
+from ray_eval.core.secrets import redact
+
+if TYPE_CHECKING:
+    from ray_eval.core.results import Results
+
+
+@contextmanager
+def reported(*, is_run: bool = False) -> Iterator[None]:
+    """Ends the command with one message if the block fails. Libraries' prints go to stderr."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+        return
+    except RayEvalError as error:
+        print(f"error: {explain(error)}", file=sys.stderr)
+        ending, code, notes = "failed", error.exit_code, getattr(error, "__notes__", [])
+    except (KeyboardInterrupt, SystemExit) as error:
+        # Ray turns SIGTERM into SystemExit.
+        ending, code, notes = "interrupted", Exit.INCOMPLETE, getattr(error, "__notes__", [])
+    except Exception as error:
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        ending, code, notes = "failed", Exit.FAILED, getattr(error, "__notes__", [])
+    if is_run:
+        run = next((note for note in reversed(notes) if "/runs/" in note), None)
+        print(_last_line(run, ending if run else "not started", code), file=sys.stderr)
+    sys.exit(code)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def end_with(results: "Results", *, as_json: bool) -> NoReturn:
+    from ray_eval.report.tables import print_results
+
+    if as_json:
+        print_json(results.to_dict())
+    else:
+        print_results(results)
+    ending, code = ("complete", Exit.DONE) if results.complete else ("incomplete", Exit.INCOMPLETE)
+    if results.run:
+        print(_last_line(results.run, ending, code), file=sys.stderr if as_json else sys.stdout)
+    sys.exit(code)
+
+
+def _last_line(run: str | None, ending: str, code: Exit) -> str:
+    """For logs and schedulers, since `ray job submit` passes on only 0 or 1."""
+    advice = "; run the same job again to finish it" if run and code == Exit.INCOMPLETE else ""
+    return f"ray-eval: run {f'{run} ' if run else ''}{ending} (exit {code.value}){advice}"

@@ -1,0 +1,38 @@
+"""What is left of a model's plan, once everything in the store is subtracted."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ray_eval.core.cell import Cell, CellName, Item
+from ray_eval.job.models import Model
+from ray_eval.job.plan import ModelPlan
+from ray_eval.store import cache, samples
+from ray_eval.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Backlog:
+    model: Model
+    cells: Mapping[CellName, Cell]
+    total: int
+    to_generate: Sequence[Item]
+    # Items that have a stored reply and no score, by the part that holds the reply.
+    to_score: Mapping[str, Sequence[Item]]
+
+
+def subtract_stored(plan: ModelPlan, run: Run, *, use_cache: bool) -> Backlog:
+    to_generate, to_score = [], defaultdict(list)
+    for cell, items in plan.cells:
+        scored = samples.scored_keys(run, cell.name)
+        stored = cache.index(run.store, run.id, cell, other_runs=use_cache and plan.model.is_pinned)
+        for item in items:
+            if item.score_key in scored:
+                continue
+            if item.key in stored:
+                to_score[stored[item.key]].append(item)
+            else:
+                to_generate.append(item)
+    cells = {cell.name: cell for cell, _ in plan.cells}
+    total = sum(len(items) for _, items in plan.cells)
+    return Backlog(plan.model, cells, total, to_generate, dict(to_score))

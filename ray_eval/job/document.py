@@ -1,0 +1,133 @@
+"""A job as plain data: YAML, `KEY=VALUE` overrides and `${VAR}`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ray_eval.core.errors import InputError, unknown
+from ray_eval.datasets.text import decode, read_bytes
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+class Unquoted(str):
+    """A scalar written without quotes, whose type is left to the key that it is under.
+
+    YAML's own guesses would turn a model named `007` into 7, revision `1.10` into 1.1 and the
+    learning-rate style `1e-5` into text.
+    """
+
+    def typed(self) -> Any:
+        if _NUMBER.fullmatch(self):
+            return int(self) if self.lstrip("+-").isdigit() else float(self)
+        return _WORDS.get(self.lower(), str(self))
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {"<": [(_MERGE, re.compile("^<<$"))]}  # noqa: RUF012
+
+    def construct_text(self, node: yaml.ScalarNode) -> str | None:
+        if node.style:
+            return str(node.value)
+        text = Unquoted(node.value)
+        return None if text.typed() is None else text
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Refuses a repeated key, where YAML would silently keep the last."""
+        node = super().compose_mapping_node(anchor)
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.tag != _MERGE and key.value in names[:index]:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                )
+        return node
+
+
+_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    document = _parse(decode(read_bytes(path), path), str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} is not a job. It needs the keys `models` and `tasks`.")
+    return document
+
+
+def override(document: dict[str, Any], assignment: str) -> dict[str, Any]:
+    """With `a.b=value` applied. An entry of a list is picked by its index or its `name`."""
+    path, equals, text = assignment.partition("=")
+    if not equals or not all(keys := path.strip().split(".")):
+        raise InputError(f"{assignment!r} is not an override. Write it as sampling.max_tokens=512.")
+    changed: dict[str, Any] = _assigned(document, keys, _parse(text, assignment), path)
+    return changed
+
+
+def expand(value: Any) -> Any:
+    """With each `${VAR}` replaced. The variable's value is never read as YAML."""
+    if isinstance(value, dict):
+        return {str(name): expand(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [expand(inner) for inner in value]
+    if isinstance(value, str) and _VARIABLE.search(value):
+        return type(value)(_VARIABLE.sub(_variable, value))
+    return value
+
+
+def typed(value: Any) -> Any:
+    """For settings that have no schema here: numbers and booleans wherever they look like them."""
+    if isinstance(value, dict):
+        return {name: typed(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [typed(inner) for inner in value]
+    return value.typed() if isinstance(value, Unquoted) else value
+
+
+def _parse(text: str, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "Quote any value that holds ': ' or a ${VAR} in brackets, and indent with spaces."
+        raise InputError(f"{source}, line {line}: {error.problem}. {hint}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{source} is not YAML: {error}") from None
+
+
+def _assigned(inside: Any, keys: list[str], value: Any, path: str) -> Any:
+    """A copy along the path, since a YAML alias may share the original with another model."""
+    if not keys:
+        return value
+    if isinstance(inside, list):
+        index, rest = _entry(inside, keys, path)
+        return [*inside[:index], _assigned(inside[index], rest, value, path), *inside[index + 1 :]]
+    if not isinstance(inside := inside or {}, dict):
+        raise InputError(f"{path}: {inside!r} has no key {keys[0]!r}. Assign the whole value.")
+    return {**inside, keys[0]: _assigned(inside.get(keys[0]), keys[1:], value, path)}
+
+
+def _entry(entries: list[Any], keys: list[str], path: str) -> tuple[int, list[str]]:
+    places = {str(index): index for index in range(len(entries))}
+    for index, entry in enumerate(entries):
+        if isinstance(entry, dict) and "name" in entry:
+            places.setdefault(str(entry["name"]), index)
+    # A name may hold dots itself, as in `qwen2.5`.
+    for length in range(len(keys), 0, -1):
+        if (name := ".".join(keys[:length])) in places:
+            return places[name], keys[length:]
+    raise InputError(f"{path}: {unknown('entry', keys[0], places)}")
+
+
+def _variable(match: re.Match[str]) -> str:
+    if not (value := os.environ.get(match[1])):
+        raise InputError(
+            f"the job uses {match[0]}, which is not set. Set it where the driver runs: "
+            "`ray job submit` does not pass on your shell's variables."
+        )
+    return value

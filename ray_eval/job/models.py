@@ -1,0 +1,117 @@
+"""Resolves a job's models, and refuses any that could not run, before one is loaded."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ray_eval.core.errors import InputError, RayEvalError
+from ray_eval.core.identity import model_key
+from ray_eval.engines import checkpoints
+from ray_eval.engines.arguments import check_arguments, reply_settings
+from ray_eval.engines.base import Endpoint, EngineConfig
+from ray_eval.engines.checkpoints import Checkpoint
+from ray_eval.engines.requirements import Software, missing_extra
+from ray_eval.job.placement import Capacity, choose_engine, choose_gpus
+from ray_eval.job.schema import ModelSpec
+
+# The client insists on a key, though a local server may want none.
+_NO_KEY = "no-api-key-set"
+
+
+@dataclass(frozen=True)
+class Located:
+    """A model that is known to exist."""
+
+    spec: ModelSpec
+    weights: Checkpoint | None = None
+    tokenizer: Checkpoint | None = None
+    endpoint: Endpoint | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model with its engine and its place on the cluster chosen."""
+
+    spec: ModelSpec
+    config: EngineConfig
+    key: str
+
+    @property
+    def name(self) -> str:
+        return self.spec.label
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether its key means the same model tomorrow. An endpoint's name alone does not."""
+        return self.config.endpoint is None or self.spec.revision is not None
+
+
+def locate(spec: ModelSpec) -> Located:
+    """The checks that need no cluster."""
+    with _about(spec):
+        if spec.engine != "auto":
+            check_arguments(spec.engine, spec.engine_args)
+        if spec.engine == "simulated":
+            return Located(spec)
+        if spec.engine == "openai":
+            return Located(spec, endpoint=_endpoint(spec))
+        tokenizer = spec.engine_args.get("tokenizer")
+        if tokenizer:
+            revision = spec.engine_args.get("tokenizer_revision")
+            tokenizer = checkpoints.find(str(tokenizer), revision, needs="tokenizer_config.json")
+        return Located(spec, checkpoints.find(spec.model, spec.revision), tokenizer)
+
+
+def place(found: Located, capacity: Capacity, software: Software | None) -> Model:
+    """`software` is that of a node that engines run on. None if no such node is up yet."""
+    spec = found.spec
+    with _about(spec):
+        engine = choose_engine(spec, capacity)
+        if spec.engine == "auto":
+            check_arguments(engine, spec.engine_args)
+        if software and engine != "openai" and engine in software.missing:
+            raise InputError(software.missing[engine])
+        gpus = choose_gpus(spec, engine, capacity, software)
+    config = EngineConfig(
+        engine, spec.model, spec.engine_args, gpus, found.weights, found.tokenizer, found.endpoint
+    )
+    return Model(spec, config, _key(spec, config))
+
+
+def check_endpoint(model: Model) -> None:
+    if model.config.endpoint:
+        from ray_eval.engines.openai import check  # an extra
+
+        with _about(model.spec):
+            check(model.config)
+
+
+def _key(spec: ModelSpec, config: EngineConfig) -> str:
+    settings = reply_settings(config.args)
+    if config.weights is None:
+        return model_key(config.engine, (spec.model, spec.revision), settings)
+    files = [source.fingerprint for source in (config.weights, config.tokenizer) if source]
+    return model_key(config.engine, files, {**settings, "on_gpu": config.gpus > 0})
+
+
+def _endpoint(spec: ModelSpec) -> Endpoint:
+    # The driver's node is where this engine runs.
+    if problem := missing_extra("openai"):
+        raise InputError(problem)
+    # OpenAI's key goes to another address only if the job says so.
+    variable = spec.api_key_env or (None if spec.base_url else "OPENAI_API_KEY")
+    key = os.environ.get(variable, "").strip() if variable else _NO_KEY
+    if not key:
+        # What stands in `api_key_env` may be the key itself.
+        name = variable if variable and variable.isupper() else "the variable in `api_key_env`"
+        raise InputError(f"{name} is not set. Set it to the API key where the driver runs.")
+    return Endpoint(spec.base_url, key, spec.concurrency)
+
+
+@contextmanager
+def _about(spec: ModelSpec) -> Iterator[None]:
+    try:
+        yield
+    except RayEvalError as error:
+        raise type(error)(f"model {spec.label}: {error}") from error

@@ -1,0 +1,95 @@
+"""How many GPUs a replica takes, whether they exist, and how many replicas are worth starting."""
+
+import math
+from dataclasses import dataclass
+
+from ray_eval.core.errors import InputError
+from ray_eval.engines.arguments import parallel_size
+from ray_eval.engines.base import EngineName
+from ray_eval.engines.requirements import Software
+from ray_eval.job.schema import ModelSpec
+
+# On a GPU, starting vLLM takes about as long as generating this many tokens.
+_TOKENS_PER_START = 1_000_000
+# A guess at a reply's length, until the model's own pace has been measured.
+TYPICAL_REPLY = 400
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The cluster at its largest."""
+
+    # GPUs on each node that has any, be it up or one that the autoscaler may add.
+    nodes: tuple[float, ...]
+    # An autoscaler is at work whose limits cannot be read.
+    open_ended: bool = False
+
+    @property
+    def gpus(self) -> float:
+        return math.inf if self.open_ended else sum(self.nodes)
+
+    def replicas(self, gpus: float) -> float:
+        """How many replicas of that size fit. A fraction of a GPU cannot span two."""
+        if self.open_ended:
+            return math.inf
+        if gpus < 1:
+            return sum(self.nodes) * math.floor(round(1 / gpus, 6))
+        return sum(node // gpus for node in self.nodes)
+
+
+def choose_engine(model: ModelSpec, capacity: Capacity) -> EngineName:
+    if model.engine != "auto":
+        return model.engine
+    return "vllm" if capacity.gpus and model.gpus != 0 else "transformers"
+
+
+def choose_gpus(
+    model: ModelSpec, engine: EngineName, capacity: Capacity, software: Software | None
+) -> float:
+    """For each replica. Refuses what would otherwise wait for ever."""
+    size = parallel_size(model.engine_args)
+    gpus = model.gpus
+    if gpus is None:
+        cpus_will_do = engine != "vllm" or bool(software and software.vllm_runs_on_cpus)
+        on_cpus = engine == "openai" or (cpus_will_do and size == 1 and not capacity.gpus)
+        gpus = 0 if on_cpus else size
+    if (gpus and math.ceil(gpus) != size) or (gpus > 1 and gpus != size):
+        raise InputError(
+            f"`gpus` is {gpus:g}, but a replica spans {size}. Remove `gpus` and set "
+            "engine_args.tensor_parallel_size; below 1, `gpus` shares one GPU."
+        )
+    if gpus:
+        _check_fit(gpus, model.replicas or 1, capacity)
+    return gpus
+
+
+def starts_in(tokens: int) -> float:
+    """That much generation, as a multiple of one engine start."""
+    return tokens / _TOKENS_PER_START
+
+
+def worthwhile_replicas(starts: float, samples: int, slots: int) -> int:
+    """As many as can each fill their slots, and generate for as long as they took to start.
+
+    `starts` is the remaining work on one replica, as a multiple of one start.
+    """
+    return max(1, min(math.floor(starts), samples // slots))
+
+
+def _check_fit(gpus: float, replicas: int, capacity: Capacity) -> None:
+    fit = capacity.replicas(gpus)
+    if not capacity.gpus:
+        raise InputError(
+            f"a replica needs {gpus:g} GPU(s), and the cluster has none and cannot add any. "
+            "Submit the job to a cluster with GPUs, or use `engine: transformers`."
+        )
+    if not fit:
+        raise InputError(
+            f"a replica needs {gpus:g} GPUs on one node, and the cluster's largest has "
+            f"{max(capacity.nodes):g}. Lower tensor_parallel_size, or use larger nodes."
+        )
+    if fit < replicas:
+        raise InputError(
+            f"{replicas} replicas of {gpus:g} GPU(s) each do not fit: the cluster has at most "
+            f"{capacity.gpus:g} GPUs, which hold {fit:g}. Lower `replicas`, or add GPUs."
+        )

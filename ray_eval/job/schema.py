@@ -1,0 +1,191 @@
+"""The job file's keys."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.core.errors import InputError, unknown
+from ray_eval.core.method import Method
+from ray_eval.job.document import expand, override, read_document, typed
+from ray_eval.methods import METHODS
+
+T = TypeVar("T")
+
+_ENGINES = ("auto", "vllm", "transformers", "openai", "simulated")
+_ENDPOINT_KEYS = ("base_url", "api_key_env", "concurrency")
+
+
+def _among(kind: str, known: Sequence[str] | Mapping[str, object]) -> BeforeValidator:
+    def check(name: Any) -> str:
+        if str(name) not in known:
+            raise ValueError(unknown(kind, str(name), known))
+        return str(name)
+
+    return BeforeValidator(check)
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def _refuse_unknown(keys: Any, known: Mapping[str, object], kind: str = "key") -> None:
+    for key in keys if isinstance(keys, dict) else ():
+        if key not in known:
+            raise ValueError(unknown(kind, key, known))
+
+
+def _method(value: Any) -> Method:
+    options = dict(value) if isinstance(value, dict) else {"name": value}
+    name = str(options.pop("name", ""))
+    if name not in METHODS:
+        raise ValueError(unknown("method", name, METHODS))
+    _refuse_unknown(options, METHODS[name].model_fields, f"{name} option")
+    return METHODS[name].model_validate(options)
+
+
+def _http(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("write it as http://host:port/v1.")
+    return url
+
+
+Text = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(gt=0)]
+OneOrMore = Annotated[
+    tuple[T, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        _refuse_unknown(given, cls.model_fields)
+        if not isinstance(given, dict):
+            raise ValueError(f"expected keys such as {next(iter(cls.model_fields))!r}.")
+        # A key with nothing after it is as good as absent.
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class SamplingSpec(Section):
+    max_tokens: Count | None = None
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    stop: OneOrMore[Text] | None = None
+    seed: int | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+
+class ModelSpec(Section):
+    model: Text
+    name: str = ""
+    engine: Annotated[
+        Literal["auto", "vllm", "transformers", "openai", "simulated"], _among("engine", _ENGINES)
+    ] = "auto"
+    revision: Text | None = None
+    replicas: Count | None = None
+    gpus: Annotated[float, Field(ge=0)] | None = None
+    engine_args: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
+    sampling: SamplingSpec = SamplingSpec()
+    base_url: Annotated[str, AfterValidator(_http)] | None = None
+    api_key_env: Text | None = None
+    concurrency: Count = 64
+
+    @property
+    def label(self) -> str:
+        return self.name or self.model.rstrip("/").rpartition("/")[2]
+
+    @model_validator(mode="after")
+    def _keys_suit_engine(self) -> Self:
+        given = self.model_fields_set
+        if self.engine != "openai" and (keys := given.intersection(_ENDPOINT_KEYS)):
+            raise ValueError(f"`{min(keys)}` is for an endpoint. Add `engine: openai`.")
+        if self.engine == "openai" and (keys := given.intersection(("replicas", "gpus"))):
+            raise ValueError(f"an endpoint has no `{min(keys)}`. Set `concurrency` instead.")
+        return self
+
+
+class BenchmarkSpec(Section):
+    name: Annotated[str, _among("benchmark", BENCHMARKS)]
+    split: Text | None = None
+    path: Text | None = None
+
+
+class TaskSpec(Section):
+    benchmarks: OneOrMore[Annotated[BenchmarkSpec, _short_for("name")]]
+    # By default, each benchmark's own.
+    methods: OneOrMore[Annotated[Method, BeforeValidator(_method)]] = ()
+
+
+class Job(Section):
+    name: Text = "run"
+    store: Text = "results"
+    models: OneOrMore[Annotated[ModelSpec, _short_for("model")]]
+    sampling: SamplingSpec = SamplingSpec()
+    tasks: OneOrMore[TaskSpec]
+
+    @model_validator(mode="after")
+    def _is_a_matrix(self) -> Self:
+        if not (self.models and self.tasks and all(task.benchmarks for task in self.tasks)):
+            raise ValueError("a job needs a model and a task, and each task a benchmark.")
+        labels = [model.label for model in self.models]
+        if twins := [label for label in labels if labels.count(label) > 1]:
+            raise ValueError(f"two models are named {twins[0]!r}. Give each its own `name`.")
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """The job as it could be written in a file."""
+        written = self.model_dump(mode="json", exclude_unset=True)
+        for task, entry in zip(self.tasks, written["tasks"], strict=True):
+            entry["methods"] = [
+                {"name": method.name, **method.model_dump(mode="json")} for method in task.methods
+            ]
+        return written
+
+
+def read_job(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    store: str | None = None,
+) -> Job:
+    if isinstance(source, Mapping):
+        document, where = dict(source), "the job"
+    else:
+        document, where = {"name": Path(source).stem, **read_document(Path(source))}, str(source)
+    for assignment in overrides:
+        document = override(document, assignment)
+    if store:
+        document["store"] = store
+    try:
+        return Job.model_validate(expand(document))
+    except ValidationError as error:
+        raise InputError(f"{where}: {_first_problem(error)}") from None
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{place} is missing. Add it."
+    if problem["type"] == "value_error":
+        message = str(problem["ctx"]["error"])
+    else:
+        message = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r}."
+    return f"{place}: {message}" if place else message

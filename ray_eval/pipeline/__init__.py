@@ -1,0 +1,7 @@
+"""Runs a plan on Ray: engine actors, and one Ray Data stream for each model."""
+
+import os
+
+# Under `uv run`, Ray would upload the current folder and start every worker through uv.
+# It reads this setting when it is imported.
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")

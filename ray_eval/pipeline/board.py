@@ -1,0 +1,45 @@
+"""Where the driver and the generate stages meet.
+
+Ray Data keeps its actors to itself, so the driver posts each model's replicas here, and each
+stage posts its progress.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Server:
+    """A replica that is ready."""
+
+    name: str
+    actor: Any
+    slots: int
+
+
+@dataclass(frozen=True)
+class Roster:
+    servers: tuple[Server, ...] = ()
+    # Why there will be no more replicas, once that is so.
+    given_up: str = ""
+
+
+@dataclass
+class Tally:
+    generated: int = 0
+    failed: int = 0
+    tokens: int = 0
+
+
+class Board:
+    def __init__(self) -> None:
+        self._rosters: dict[str, Roster] = {}
+        self._tallies: dict[str, Tally] = {}
+
+    def post_rosters(self, rosters: dict[str, Roster]) -> dict[str, Tally]:
+        self._rosters = rosters
+        return self._tallies
+
+    def post_tally(self, model: str, tally: Tally) -> Roster:
+        self._tallies[model] = tally
+        return self._rosters.get(model, Roster())

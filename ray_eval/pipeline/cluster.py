@@ -1,0 +1,102 @@
+"""Joins a Ray cluster, or starts one here, and finds out what it has."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import ray
+
+from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
+from ray_eval.engines.requirements import Software, software
+from ray_eval.job.placement import Capacity
+from ray_eval.pipeline.autoscaler import autoscaler_limits
+from ray_eval.store import open_store
+from ray_eval.store.base import Store
+from ray_eval.store.folder import Folder
+
+T = TypeVar("T")
+Node = dict[str, Any]
+
+_NODE_ID = "ray.io/node-id"
+_HEAD = "node:__internal_head__"
+_PROBE_SECONDS = 120
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    """A connection that the caller has made is used as it is, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # Workers' output, vLLM's included, stays in Ray's log files.
+            ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        raise InfrastructureError(
+            f"cannot start or join Ray: {explain(error)} Check RAY_ADDRESS and the auth token."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def on_driver_node() -> dict[str, str]:
+    """A label selector. That node lasts as long as the job, which a spot worker may not."""
+    return {_NODE_ID: ray.get_runtime_context().get_node_id()}
+
+
+def survey(store: Store) -> tuple[Capacity, Software | None]:
+    """The cluster at its largest, and the software where engines run if such a node is up."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    head = next(node for node in nodes if _HEAD in node["Resources"])
+    with_gpus = [node for node in nodes if node["Resources"].get("GPU")]
+    present = tuple(node["Resources"]["GPU"] for node in with_gpus)
+    limits = _call_on(head, autoscaler_limits, ray.get_runtime_context().gcs_address)
+    capacity = limits if limits and limits.gpus >= sum(present) else Capacity(present)
+
+    # One worker stands for all. Scorers write from there, with that node's credentials.
+    worker = next(iter(with_gpus or [node for node in nodes if node is not head] or [head]))
+    if not isinstance(store, Folder):
+        _call_on(worker, _check_store, store.uri)
+    return capacity, None if capacity.gpus and not with_gpus else _call_on(worker, software)
+
+
+def _check_store(uri: str) -> None:
+    open_store(uri).check()
+
+
+def _call_on(node: Node, function: Callable[..., T], *args: object) -> T:
+    selector = {_NODE_ID: node["NodeID"]}
+    if selector == on_driver_node():
+        return function(*args)
+    task = ray.remote(function).options(num_cpus=0, label_selector=selector)
+    where = f"on the node {node['NodeManagerAddress']}"
+    try:
+        result: T = ray.get(task.remote(*args), timeout=_PROBE_SECONDS)
+    except RayEvalError as error:
+        cause = unwrap(error)
+        raise type(cause)(f"{where}: {cause}") from None
+    except ray.exceptions.RayError as error:
+        kind = InputError if "ModuleNotFoundError" in str(error) else InfrastructureError
+        raise kind(
+            f"ray_eval cannot run {where}: {explain(error).splitlines()[-1]}. "
+            "Install it, with its dependencies, on every node."
+        ) from error
+    return result
+
+
+def unwrap(error: BaseException) -> BaseException:
+    """The exception that a task or an actor raised, without Ray's traceback around it."""
+    return error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
+
+
+def node_cpus() -> int:
+    """Of the node that this process is on."""
+    here = ray.get_runtime_context().get_node_id()
+    node = next(node for node in ray.nodes() if node["NodeID"] == here)  # type: ignore[no-untyped-call]
+    return int(node["Resources"].get("CPU") or os.cpu_count() or 1)

@@ -1,0 +1,100 @@
+"""One Ray Data stream for a model, holding all of its cells with no barrier between them."""
+
+import logging
+import math
+import threading
+import warnings
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import ray
+import ray.data
+
+from ray_eval.job.backlog import Backlog
+from ray_eval.pipeline.blocks import pack
+from ray_eval.pipeline.cluster import on_driver_node
+from ray_eval.pipeline.generate import Generate
+from ray_eval.pipeline.score import score
+from ray_eval.store.folder import Folder
+from ray_eval.store.runs import Run
+
+# A slow sample holds back its whole block, so many blocks must be open to keep engines full.
+# Each costs Ray Data some milliseconds, so blocks grow with the job.
+_OPEN_BLOCKS = 512
+_BLOCK_ROWS = (8, 128)
+_SCORER_ROWS = 64
+_SCORERS = 8
+_SCORER_RETRIES = 3
+
+
+def configure() -> None:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    # Waiting for a GPU, or for a very long reply, is no stall.
+    context.execution_no_progress_timeout_s = -1
+    # Ray Data's log file still gets everything.
+    for handler in logging.getLogger("ray.data").handlers:
+        if handler.name == "console":
+            handler.setLevel(logging.CRITICAL)
+    # The only way to bound a task's retries, which the pinned range of Ray still has.
+    warnings.filterwarnings("ignore", message=".*ray_remote_args")
+
+
+def start_stream(run: Run, backlog: Backlog, board: Any) -> Future[None]:
+    outcome: Future[None] = Future()
+
+    def drain() -> None:
+        try:
+            for _ in _dataset(run, backlog, board).iter_internal_ref_bundles():
+                pass
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    # A daemon, so that an interrupted driver can exit.
+    threading.Thread(target=drain, daemon=True).start()
+    return outcome
+
+
+def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
+    blocks = _blocks(backlog)
+    open_blocks = min(len(blocks), _OPEN_BLOCKS)
+    generate: Any = Generate
+    # One actor, which only waits on others: it alone then knows every replica's load.
+    generated = ray.data.from_arrow(blocks).map_batches(
+        generate,
+        fn_constructor_args=(run, backlog.model.name, backlog.cells, board),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(
+            size=1,
+            max_concurrent_calls_per_actor=open_blocks,
+            max_tasks_in_flight_per_actor=open_blocks,
+        ),
+        num_cpus=0,
+        label_selector=on_driver_node(),
+    )
+    # A folder may exist on the driver's node alone, and that node may offer no CPUs.
+    in_folder = isinstance(run.store, Folder)
+    return generated.map_batches(
+        partial(score, run=run, cells=backlog.cells),
+        batch_size=_SCORER_ROWS,
+        batch_format="pyarrow",
+        compute=ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS),
+        num_cpus=0 if in_folder else 1,
+        label_selector=on_driver_node() if in_folder else None,
+        max_retries=_SCORER_RETRIES,
+    )
+
+
+def _blocks(backlog: Backlog) -> list[pa.Table]:
+    fewest, most = _BLOCK_ROWS
+    items = backlog.to_generate
+    size = min(max(math.ceil(len(items) / _OPEN_BLOCKS), fewest), most)
+    fresh = [[(item, None) for item in items[at : at + size]] for at in range(0, len(items), size)]
+    stored = [[(item, part) for item in held] for part, held in backlog.to_score.items()]
+    return [*map(pack, fresh), *map(pack, stored)]

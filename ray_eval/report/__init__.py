@@ -1,0 +1,1 @@
+"""What people see. Names and messages are always printed as text, never as markup."""
