@@ -13,10 +13,10 @@ DEMO = replace(
     splits={
         "test": Split(
             Path(__file__).with_name("demo.jsonl"),
-            rows=8,
-            fingerprint="da9d537fc99ca1719af9686d3bc01fd6",
+            rows=6,
+            fingerprint="683b3706d8bd82a7eac00515695d93ea",
         )
     },
-    max_tokens=96,
+    max_tokens=64,
     marks=("demo",),
 )

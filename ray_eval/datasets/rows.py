@@ -134,7 +134,7 @@ def _delimited(text: str, path: Path, any_of: Collection[str]) -> Iterator[tuple
         for cells in reader:
             # A lone `""` is an empty value. Any other line without text is padding.
             if cells == [""] == [""] * len(header) or any(cell.strip() for cell in cells):
-                if len(cells) < len(_trimmed(header)) or len(_trimmed(cells)) > len(header):
+                if not len(_trimmed(cells)) <= len(header) <= len(cells):
                     raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
                 yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
             place = f"line {above + reader.line_num + 1}"
@@ -151,7 +151,7 @@ def _header(lines: list[str], path: Path, any_of: Collection[str]) -> tuple[int,
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
             names = [column_name(cell) for cell in cells]
             if any(name in any_of for name in names):
-                return number, delimiter, names
+                return number, delimiter, _trimmed(names)
     raise InputError(
         f"{path} has no column named {' or '.join(map(repr, any_of))}; "
         f"its first line is {lines[0].strip()[:80]!r}. Add or mend the header."

@@ -2,12 +2,15 @@
 
 import logging
 import os
-import warnings
+import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
+from ray._private.utils import read_ray_address
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.engines.requirements import Software, software
@@ -22,6 +25,7 @@ Node = dict[str, Any]
 
 _NODE_ID = "ray.io/node-id"
 _HEAD = "node:__internal_head__"
+_CONNECT_SECONDS = 10
 _PROBE_SECONDS = 120
 
 
@@ -31,8 +35,11 @@ def connected() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    _check_address()
+    # Ray's core reports every restartable Ray Data actor as an error, though restarts work.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _silenced():
             # Workers' output, vLLM's included, stays in Ray's log files.
             ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
@@ -43,6 +50,43 @@ def connected() -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _check_address() -> None:
+    """Ray would try a dead address for many minutes."""
+    address = os.environ.get("RAY_ADDRESS") or read_ray_address()
+    if not address or address in ("auto", "local"):
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdigit():
+        raise InputError(
+            f"RAY_ADDRESS is {address}, but the driver must run on the cluster. "
+            "Use `ray job submit` or jobs/submit.py, or set RAY_ADDRESS=local to run here."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InfrastructureError(
+            f"no Ray cluster answers at {address} ({error}). "
+            "Start it, or set RAY_ADDRESS=local to run on this machine."
+        ) from error
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Ray's core writes straight to the file descriptors. What matters, it also raises."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with Path(os.devnull).open("w") as nowhere:
+        for descriptor in saved:
+            os.dup2(nowhere.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)
 
 
 def on_driver_node() -> dict[str, str]:

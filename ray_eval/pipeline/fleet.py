@@ -18,7 +18,7 @@ from ray_eval.pipeline.cluster import on_driver_node, unwrap
 from ray_eval.pipeline.pool import Pool
 from ray_eval.store.runs import Run
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.25
 # However quick the engine, a replica needs a new process.
 _SHORTEST_START = 5.0
 # Each stream has an actor and threads of its own. This bounds those that need no replica.

@@ -24,7 +24,7 @@ from ray_eval.store.runs import Run
 
 # A sample that has been on this many replicas when they died may be what kills them.
 MAX_DEATHS = 3
-_POST_SECONDS = 0.2
+_POST_SECONDS = 0.25
 
 
 class Generate:

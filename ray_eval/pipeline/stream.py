@@ -21,26 +21,30 @@ from ray_eval.store.folder import Folder
 from ray_eval.store.runs import Run
 
 # A slow sample holds back its whole block, so many blocks must be open to keep engines full.
-# Each costs Ray Data some milliseconds, so blocks grow with the job.
 _OPEN_BLOCKS = 512
+# Each block costs Ray Data some milliseconds, so blocks grow with the job.
+_BLOCKS_AIMED_AT = 128
 _BLOCK_ROWS = (8, 128)
 _SCORER_ROWS = 64
-_SCORERS = 8
-_SCORER_RETRIES = 3
+_SCORERS = 4
+_RETRIES = 3
 
 
 def configure() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    # Otherwise each open block has a thread that polls the process's memory.
+    context.memory_usage_poll_interval_s = None
     # Waiting for a GPU, or for a very long reply, is no stall.
     context.execution_no_progress_timeout_s = -1
     # Ray Data's log file still gets everything.
     for handler in logging.getLogger("ray.data").handlers:
         if handler.name == "console":
             handler.setLevel(logging.CRITICAL)
-    # The only way to bound a task's retries, which the pinned range of Ray still has.
+    # The only way to bound retries. Ray 2.64 drops it, hence the bound on Ray's version.
     warnings.filterwarnings("ignore", message=".*ray_remote_args")
+    warnings.filterwarnings("ignore", message="The maximum number of concurrent tasks")
 
 
 def start_stream(run: Run, backlog: Backlog, board: Any) -> Future[None]:
@@ -77,6 +81,8 @@ def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
         ),
         num_cpus=0,
         label_selector=on_driver_node(),
+        max_restarts=_RETRIES,
+        max_task_retries=_RETRIES,
     )
     # A folder may exist on the driver's node alone, and that node may offer no CPUs.
     in_folder = isinstance(run.store, Folder)
@@ -87,14 +93,14 @@ def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
         compute=ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS),
         num_cpus=0 if in_folder else 1,
         label_selector=on_driver_node() if in_folder else None,
-        max_retries=_SCORER_RETRIES,
+        max_retries=_RETRIES,
     )
 
 
 def _blocks(backlog: Backlog) -> list[pa.Table]:
     fewest, most = _BLOCK_ROWS
     items = backlog.to_generate
-    size = min(max(math.ceil(len(items) / _OPEN_BLOCKS), fewest), most)
+    size = min(max(math.ceil(len(items) / _BLOCKS_AIMED_AT), fewest), most)
     fresh = [[(item, None) for item in items[at : at + size]] for at in range(0, len(items), size)]
     stored = [[(item, part) for item in held] for part, held in backlog.to_score.items()]
     return [*map(pack, fresh), *map(pack, stored)]

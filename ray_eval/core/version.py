@@ -1,0 +1,3 @@
+"""In the source, since code that `ray job submit` uploads has no package metadata."""
+
+VERSION = "0.1.0"

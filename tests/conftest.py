@@ -1,0 +1,120 @@
+"""Keeps the tests on this machine, away from the developer's settings, and shares fixtures."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import servers
+
+HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Short, since Ray's socket paths must fit in 107 bytes.
+    home = Path(tempfile.mkdtemp(prefix="re", dir="/tmp"))
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    # With this file present, Ray does not probe for a cloud's metadata service.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "OPENAI_", "RAY_")) and not name.startswith("RAY_EVAL_TEST"):
+            del os.environ[name]
+    os.environ.update(
+        HOME=str(home),
+        RAY_TMPDIR=str(home),
+        RAY_EVAL_CACHE=str(home / "cache"),
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="disabled",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=uuid.uuid4().hex,
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_ACCESS_KEY_ID="test-key",
+        AWS_SECRET_ACCESS_KEY="test-secret-value",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{servers.free_port()}",
+        VLLM_CPU_KVCACHE_SPACE="1",
+        VLLM_CPU_OMP_THREADS_BIND="nobind",
+        VLLM_HOST_IP="127.0.0.1",
+        VLLM_NO_USAGE_STATS="1",
+        VLLM_WORKER_MULTIPROC_METHOD="spawn",
+        GLOO_SOCKET_IFNAME="lo",
+        DO_NOT_TRACK="1",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("RAY_EVAL_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"RAY_EVAL_TEST_NO_SKIPS forbids this skip: {report.longrepr[2]}"
+    return report
+
+
+def _folder_named_by(variable, contents):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to a folder of {contents}")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return _folder_named_by("RAY_EVAL_TEST_DATA", "benchmark data, as `data pull --to` writes it")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return _folder_named_by("RAY_EVAL_TEST_REFERENCE", "published model outputs")
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    from huggingface_hub import snapshot_download
+
+    try:
+        snapshot_download(HUB_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    except OSError as error:
+        pytest.skip(f"cannot download {HUB_MODEL}: {error}")
+    return HUB_MODEL
+
+
+@pytest.fixture(scope="session")
+def vllm_args():
+    from ray_eval.engines.requirements import software
+
+    if "vllm" in software().missing or not software().vllm_runs_on_cpus:
+        pytest.skip("needs a CPU build of vLLM")
+    return {
+        "dtype": "float32",
+        "enforce_eager": True,
+        "max_num_seqs": 16,
+        "max_num_batched_tokens": 1024,
+    }
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as client:
+        yield client
+
+
+@pytest.fixture
+def bucket(s3):
+    """An empty prefix of a bucket that exists."""
+    return f"s3://{servers.BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def checks_credentials(s3):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed` on the PATH: moto accepts any credentials")

@@ -1,0 +1,58 @@
+"""Small jobs, and ways to run them and read what they stored."""
+
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from ray_eval.store import open_store
+
+ROOT = Path(__file__).parents[2]
+
+
+def simulated(name="sim", *, args=None, **keys):
+    quick = {"median_tokens": 10, "seconds_per_token": 0}
+    return {"model": name, "engine": "simulated", "engine_args": quick | (args or {}), **keys}
+
+
+def job(*models, benchmarks=("demo",), methods=("cot",), **keys):
+    task = {"benchmarks": list(benchmarks), "methods": list(methods)}
+    return {"models": list(models or [simulated()]), "tasks": [task], **keys}
+
+
+def write_json_lines(path, rows):
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
+def sums(path, count):
+    """A file in GSM8K's format, whose question i has the answer i + 1."""
+    rows = ({"question": f"What is {i} plus 1?", "answer": f"#### {i + 1}"} for i in range(count))
+    return write_json_lines(path, rows)
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "ray_eval", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )
+
+
+def stored_samples(run):
+    store = open_store(run)
+    files = [io.BytesIO(store.get(entry.key)) for entry in store.files("samples")]
+    return pd.concat(map(pd.read_parquet, files), ignore_index=True)
+
+
+def stored_json(run, name):
+    return json.loads(open_store(run).get(name))
+
+
+def counts(result):
+    return {status: count for status, count in result.counts.items() if count}

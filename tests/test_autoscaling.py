@@ -1,0 +1,32 @@
+import pytest
+
+import ray_eval
+from tests.support.jobs import job, simulated, stored_json
+from tests.support.servers import ray_cluster
+
+# Ray's own autoscaler, with the provider that starts "nodes" as local processes.
+CONFIG = {
+    "cluster_name": "test",
+    "max_workers": 1,
+    "provider": {
+        "type": "fake_multinode",
+        "use_node_id_as_ip": True,
+        "disable_node_updaters": True,
+        "disable_launch_config_check": True,
+    },
+    "head_node_type": "ray.head.default",
+    "available_node_types": {
+        "ray.head.default": {"resources": {"CPU": 2}, "node_config": {}, "max_workers": 0},
+        "gpu": {"resources": {"CPU": 1, "GPU": 2}, "node_config": {}, "max_workers": 1},
+    },
+    "auth": {},
+}
+
+
+def test_a_cluster_with_no_gpu_yet_grows_for_a_job(tmp_path):
+    with ray_cluster(autoscaling=CONFIG):
+        with pytest.raises(ray_eval.InputError, match="the cluster has at most 2 GPUs"):
+            ray_eval.run(job(simulated(replicas=3)), store=tmp_path)
+        results = ray_eval.run(job(simulated(args={"tensor_parallel_size": 2})), store=tmp_path)
+    assert results.complete
+    assert stored_json(results.run, "run.json")["models"]["sim"]["gpus"] == 2

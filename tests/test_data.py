@@ -1,0 +1,120 @@
+import hashlib
+import json
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+import ray_eval
+from ray_eval import InfrastructureError, InputError
+from ray_eval.benchmarks import BENCHMARKS, DEMO, GSM8K
+from ray_eval.core.benchmark import Download
+from ray_eval.core.sample import Problem, Sample
+from ray_eval.datasets.load import first, load
+from tests.support.jobs import command, write_json_lines
+from tests.support.servers import http_server
+
+CONTENT = DEMO.splits["test"].source.read_bytes()
+
+
+@pytest.fixture
+def upstream(monkeypatch, tmp_path):
+    """Pins gsm8k to a server here. It gives the responses in this list, then the right file."""
+    responses = []
+    monkeypatch.setenv("RAY_EVAL_CACHE", str(tmp_path / "cache"))
+    with http_server(lambda _: responses.pop(0) if responses else (200, CONTENT)) as url:
+        source = Download("gsm8k/test.jsonl", f"{url}/test", hashlib.sha256(CONTENT).hexdigest())
+        splits = {"test": replace(DEMO.splits["test"], source=source)}
+        monkeypatch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, splits=splits))
+        yield responses
+
+
+def states(**options):
+    return [status.state for status in ray_eval.check_data(["gsm8k"], **options)]
+
+
+def test_a_file_is_downloaded_once(upstream):
+    assert states() == ["unusable"]
+    ray_eval.pull_data()
+    upstream.append((404, b""))
+    assert load(BENCHMARKS["gsm8k"], None, None).is_reference
+    assert (states(), len(upstream)) == (["reference"], 1)
+
+
+def test_a_download_outlasts_passing_faults(upstream):
+    upstream += [(503, b""), (200, CONTENT[:50], {"Content-Length": len(CONTENT)})]
+    ray_eval.pull_data()
+    assert states() == ["reference"]
+
+
+@pytest.mark.parametrize(
+    ("response", "message"), [((200, b"<html>"), "not the pinned"), ((404, b""), "pass --data")]
+)
+def test_a_failed_download_leaves_nothing(upstream, tmp_path, response, message):
+    upstream.append(response)
+    with pytest.raises(InfrastructureError, match=message):
+        ray_eval.pull_data()
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_damaged_cache_is_downloaded_again(upstream, tmp_path):
+    ray_eval.pull_data()
+    (tmp_path / "cache/data/gsm8k/test.jsonl").write_bytes(CONTENT[:100])
+    assert load(BENCHMARKS["gsm8k"], None, None).is_reference
+
+
+def test_pull_fills_a_mirror_on_s3(upstream, bucket, monkeypatch):
+    assert states(data=bucket) == ["unusable"]
+    assert ray_eval.pull_data(to=bucket) == [f"{bucket}/gsm8k/test.jsonl"]
+    assert states(data=bucket) == ["reference"]
+
+
+def test_pull_leaves_a_users_own_file(upstream, tmp_path):
+    (tmp_path / "gsm8k").mkdir()
+    own = write_json_lines(tmp_path / "gsm8k/test.jsonl", [{"question": "Mine?", "answer": 1}])
+    with pytest.raises(InputError, match="left as it is"):
+        ray_eval.pull_data(to=tmp_path)
+    assert "Mine?" in own.read_text()
+    assert states(data=tmp_path) == ["custom"]
+
+
+def test_real_gsm8k(real_data):
+    done = command("data", "check", "--data", real_data, "--json")
+    found = {row["benchmark"]: (row["state"], row["rows"]) for row in json.loads(done.stdout)}
+    assert found == {"gsm8k": ("reference", 1319), "demo": ("reference", 6)}
+    golds = [sample.gold for sample in load(GSM8K, None, str(real_data)).samples]
+    assert (golds[0], golds[146], golds[489]) == ("18", "2125", "-10")
+    for split in GSM8K.splits.values():
+        content = (real_data / split.source.path).read_bytes()
+        assert hashlib.sha256(content).hexdigest() == split.source.sha256
+
+
+def test_the_same_data_saved_otherwise_is_still_the_reference(real_data, tmp_path):
+    table = pd.read_json(real_data / "gsm8k/test.jsonl", lines=True)
+    table.to_parquet(tmp_path / "copy.parquet")
+    table.to_csv(tmp_path / "copy.csv", sep=";", encoding="utf-8-sig")
+    table[:-1].to_parquet(tmp_path / "short.parquet")
+    names = ("copy.parquet", "copy.csv", "short.parquet")
+    assert [states(data=tmp_path / name)[0] for name in names] == ["reference"] * 2 + ["custom"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"question": "a", "answer": ""}], "line 1: 'answer' is empty"),
+        ([{"question": "a", "answer": "2 + 2 = 4"}], "is not one number"),
+        ([{"id": "x", "question": "a", "answer": 1}] * 2, "several rows have the id 'x'"),
+    ],
+)
+def test_bad_data_is_named(tmp_path, rows, message):
+    with pytest.raises(InputError, match=message):
+        load(GSM8K, None, str(write_json_lines(tmp_path / "data.jsonl", rows)))
+
+
+def test_a_limit_is_nested_stratified_and_not_the_head_of_the_file():
+    samples = [Sample(str(i), Problem("", "", ""), 0, "ab"[i >= 90]) for i in range(120)]
+    few, more = first(samples, 20), first(samples, 40)
+    assert set(few) < set(more)
+    assert [sample.subset for sample in more].count("b") == 10
+    assert few[:5] != samples[:5]
+    assert first(samples, 500) == samples

@@ -1,0 +1,129 @@
+"""One contract for the simulated, transformers and vLLM engines; the last two on a real model."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from ray_eval import InputError
+from ray_eval.core.generation import Message, Sampling
+from ray_eval.engines import checkpoints, start_engine
+from ray_eval.engines.base import EngineConfig
+
+WINDOW = 256
+COUNT = "Count from 1 to 50, with commas."
+
+
+def user(text):
+    return (Message("user", text),)
+
+
+@pytest.fixture(scope="module", params=["simulated", "transformers", "vllm"])
+def ask(request):
+    args, weights = {"max_model_len": WINDOW}, None
+    if request.param == "simulated":
+        args["reply"] = ", ".join(map(str, range(1, 500)))
+    else:
+        args |= request.getfixturevalue("vllm_args") if request.param == "vllm" else {}
+        weights = checkpoints.find(request.getfixturevalue("hub_model"))
+    engine = start_engine(EngineConfig(request.param, "model", args, weights=weights))
+
+    async def together(requests):
+        return await asyncio.gather(*(engine.generate(user(text), how) for text, how in requests))
+
+    with asyncio.Runner() as runner:
+        yield lambda *requests: runner.run(together(requests))
+        runner.run(engine.close())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_only_the_long_prompt_is_too_long(ask, order):
+    short, long = ask(*[(COUNT, Sampling(4)), ("word " * 300, Sampling(4))][::order])[::order]
+    assert (short.finish, short.completion_tokens) == ("length", 4)
+    assert (long.finish, long.text) == ("too_long", "")
+    assert long.prompt_tokens >= 300
+
+
+def test_a_prompt_that_nearly_fills_the_window_gets_what_is_left(ask):
+    [probe] = ask((f"word {COUNT}", Sampling(1)))
+    [reply] = ask(("word " * (WINDOW - 1 - probe.prompt_tokens) + COUNT, Sampling(50)))
+    assert (reply.prompt_tokens, reply.completion_tokens, reply.finish) == (WINDOW - 2, 2, "length")
+
+
+def test_a_stop_string_cuts_the_reply(ask):
+    [whole] = ask((COUNT, Sampling(16)))
+    stop = whole.text[12:16]
+    [cut] = ask((COUNT, Sampling(16, stop=("never said", stop))))
+    assert (cut.text, cut.finish) == (whole.text.partition(stop)[0], "stop")
+
+
+def test_a_reply_does_not_depend_on_its_batch(ask):
+    warm = Sampling(8, temperature=1.5, top_p=0.95, seed=1)
+    requests = [("Hi", Sampling(3)), (COUNT, Sampling(10)), ("Tell a story.", warm)]
+    assert ask(*requests) == [ask(request)[0] for request in requests]
+
+
+@pytest.fixture(scope="module")
+def tiny_model(hub_model, tmp_path_factory):
+    """Random weights, with learned positions that end at 64."""
+    import torch
+    from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("tiny")
+    tokenizer = AutoTokenizer.from_pretrained(hub_model)
+    shape = {"n_positions": 64, "n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 1.0}
+    config = GPT2Config(vocab_size=len(tokenizer), bos_token_id=1, eos_token_id=2, **shape)
+    GPT2LMHeadModel(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def start_transformers(folder):
+    return start_engine(EngineConfig("transformers", "tiny", weights=checkpoints.find(str(folder))))
+
+
+def test_transformers_batches_and_agrees_with_the_librarys_own_decoding(tiny_model):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    engine, batches = start_transformers(tiny_model), []
+    engine._model.register_forward_hook(lambda _, __, output: batches.append(len(output.logits)))
+    texts = ["Hi", "word " * 28, "Why is that so?"]
+
+    async def together():
+        return await asyncio.gather(*(engine.generate(user(text), Sampling(12)) for text in texts))
+
+    replies = asyncio.run(together())
+    assert (batches[0], batches[-1], len(batches)) == (3, 2, 12)
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model)
+    for text, reply in zip(texts, replies, strict=True):
+        chat = [{"role": "user", "content": text}]
+        inputs = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt"
+        )
+        ids = model.generate(**inputs, do_sample=False, max_new_tokens=reply.completion_tokens)
+        assert reply.text == tokenizer.decode(
+            ids[0, reply.prompt_tokens :], skip_special_tokens=True
+        )
+
+
+def test_transformers_seeds_each_request_and_fails_a_bad_one_alone(tiny_model):
+    engine, warm = start_transformers(tiny_model), Sampling(5, temperature=5)
+    samplings = [warm, replace(warm, top_p=-1), replace(warm, seed=1), warm]
+
+    async def together():
+        replies = (engine.generate(user("Hi"), sampling) for sampling in samplings)
+        return await asyncio.gather(*replies, return_exceptions=True)
+
+    first, bad, other, again = asyncio.run(together())
+    assert isinstance(bad, ValueError)
+    assert first.text == again.text != other.text
+
+
+def test_transformers_refuses_a_checkpoint_with_weights_missing(tiny_model, tmp_path):
+    for path in tiny_model.iterdir():
+        content = path.read_bytes().replace(b'"n_layer": 1', b'"n_layer": 2')
+        (tmp_path / path.name).write_bytes(content)
+    with pytest.raises(InputError, match="lacks 12 weights"):
+        start_transformers(tmp_path)

@@ -1,0 +1,118 @@
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ray_eval.benchmarks import GSM8K
+from ray_eval.core.generation import Reply
+from ray_eval.core.sample import Problem, Sample
+from ray_eval.engines.replies import make_reply
+from ray_eval.scoring.extraction import final_number
+from ray_eval.scoring.grading import grade
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("She pays $1,240.00.", "1240"),
+        ("It is 18, so, in all, we are done.", "18"),
+        ("Final Answer: 18.5", "18.5"),
+        ("**Final Answer:**\n\n\\boxed{2{,}125}", "2125"),
+        ("#### 7\n\nQuestion: 2+9?\n#### 11", "7"),
+        ("It is 7.\n\nQuestion: 2+9?\nIt is 11.", "7"),
+        ("Given: 3 and 4.\nQuestion: their sum?\nFinal Answer: 7", "7"),
+        ("Question: What is 3 + 4?\nFinal Answer: 7", "7"),
+        ("Let us read it.\nProblem: What is 3 + 4?\nFinal Answer: 7", "7"),
+        ("The answer is −8", "-8"),
+        ("Final Answer: -$8", "-8"),
+        ("Final Answer: $-8", "-8"),
+        ("She has 10-8 = 2", "2"),
+        ("Final Answer: 5\nWait, no.\nFinal Answer: 6", "6"),
+        ("Final Answer: 5. I hope the final answer is correct, all 3 steps.", "5"),
+        ("Final Answer: 5\nThe answer is based on 3 steps.", "5"),
+        ("#### 1. Add them\n3 + 4 = 7", "7"),
+        ("### Final Answer\nShe makes **$18** in 2 days.", "18"),
+        ("Final Answer: 18 eggs in 3 days", "18"),
+        ("Final Answer: After 3 days she has 18 eggs.", "18"),
+        ("Final Answer: Mr. Lee has 18 (from 3 boxes).", "18"),
+        ("Final Answer: 250 x 6 = 1500 eggs.", "1500"),
+        ("Final Answer: 24 cm^2", "24"),
+        ("The area is 24 m²", "24"),
+        ("Final Answer: 25%", "25"),
+        ("Final Answer: .5", "0.5"),
+        ("Final Answer: 007", "7"),
+        ("Final Answer: 1 450 000", "1450000"),
+        ("Final Answer: $1.2 million", "1200000"),
+        ("Final Answer: 1e3", "1000"),
+        ("Final Answer: 1½", "1.5"),
+        ("Final Answer: 2/6", "1/3"),
+        ("\\boxed{\\frac14}", "0.25"),
+        ("\\boxed{-\\dfrac{1}{2}}", "-0.5"),
+        ("\\boxed{\\$10,\\!000}", "10000"),
+        ("\\boxed{18 \\text{ dollars}}", "18"),
+        ("答案：１８", "18"),
+        ("Cannot tell.", None),
+        ("", None),
+        ("3 + 4 = 7\nFinal Answer: I do not know", None),
+        ("Final Answer: 18 or 19", None),
+        ("Final Answer: 18, 19", None),
+        ("Final Answer: 3:30", None),
+        ("Final Answer: 1,5", None),
+        ("Final Answer: 1/0", None),
+        ("Final Answer: 2^3", None),
+        ("Final Answer: 2³", None),
+        ("\\boxed{3\\sqrt{2}}", None),
+        ("\\boxed{\\frac{2}{\\sqrt{7}}}", None),
+        ("Final Answer: " + "9" * 5000, None),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_finished_reply(text, number):
+    assert final_number(Reply(text, "stop")) == number
+
+
+@pytest.mark.parametrize(
+    ("text", "finish", "status", "right"),
+    [
+        ("Final Answer: 4", "stop", "ok", 1),
+        ("Final Answer: 4.5", "stop", "ok", 0),
+        ("Hmm.", "stop", "unparsed", 0),
+        ("2 + 2 = 4 and then", "length", "truncated", 0),
+        ("Final Answer: 4", "length", "truncated", 0),
+        ("Final Answer: 4\nThat is because", "length", "ok", 1),
+        ("<think>maybe \\boxed{4}", "length", "truncated", 0),
+        ("Final Answer: 4?</think>I give up.", "stop", "unparsed", 0),
+    ],
+)
+def test_status(text, finish, status, right):
+    result = grade(GSM8K, SAMPLE, [make_reply(text, finish, (), 0, 0)])
+    assert (result.status, result.scores) == (status, {"exact_match": right})
+
+
+SAMPLE = Sample("0", Problem("2 + 2?", "", ""), "4")
+
+
+def test_several_final_replies_are_put_to_a_vote():
+    texts = ["It is 5", "Hmm", "It is 4.0", "Hmm", "Hmm", "It is $4"]
+    assert grade(GSM8K, SAMPLE, [Reply(text, "stop") for text in texts]).prediction == "4"
+
+
+def test_a_prompt_that_was_too_long_is_scored_as_wrong():
+    result = grade(GSM8K, SAMPLE, [])
+    assert (result.status, result.scores) == ("too_long", {"exact_match": 0})
+
+
+PIECES = ["Final Answer:", "\\boxed{", "}", "####", "\n", "1", "0", ",", ".", "/", "-", "e", " "]
+PIECES += ["**", "=", "(", ")", "\\frac", "½", "²", "٣", "million", "Question:", "answer is"]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)), st.sampled_from(["stop", "length"]))
+def test_any_text_gives_a_number_or_none(pieces, finish):
+    number = final_number(Reply("".join(pieces), finish))
+    assert number is None or isinstance(Fraction(number), Fraction)
+
+
+@given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "{:,}", "${:,}.00", "**{}**."]))
+def test_every_spelling_of_an_integer_gives_the_same(value, spelling):
+    assert final_number(Reply(f"Final Answer: {spelling.format(value)}", "stop")) == str(value)

@@ -1,0 +1,245 @@
+"""Whole runs on a cluster of a CPU head and two nodes with two logical GPUs each."""
+
+import json
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import ray_eval
+from ray_eval import InputError
+from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
+from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with ray_cluster(workers=[2, 2]):
+        yield
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs models on `rows` sums, into one store."""
+
+    def run(*models, rows=20, sampling=None, **options):
+        spec = job(*models, benchmarks=["gsm8k"], sampling=sampling)
+        data = sums(tmp_path / "sums.jsonl", rows)
+        return ray_eval.run(spec, store=tmp_path / "store", data=data, **options)
+
+    return run
+
+
+def periods(samples):
+    """When each model was generating."""
+    return samples.groupby("model").generated_at.agg(["min", "max"]).sort_values("min")
+
+
+def test_all_of_gsm8k_on_two_methods_and_two_models(real_data, bucket):
+    slow = {"max_num_seqs": 32, "median_tokens": 150, "seconds_per_token": 0.003}
+    models = [simulated(name, args=slow, replicas=2) for name in "ab"]
+    spec = job(
+        *models, benchmarks=["gsm8k"], methods=["direct", "cot"], sampling={"max_tokens": 600}
+    )
+    results = ray_eval.run(spec, store=bucket, data=real_data)
+
+    samples = stored_samples(results.run)
+    assert results.complete
+    assert len(samples) == len(samples.groupby(["model", "method", "id"])) == 1319 * 2 * 2
+    shares = samples.groupby(["model", "replica"]).size()
+    assert len(shares) == 4
+    assert shares.min() > 200
+    assert periods(samples)["min"].max() < periods(samples)["max"].min()
+    early = samples.scored_at < samples.groupby("model").generated_at.transform("max")
+    assert early.mean() > 0.5
+    print(f"by replica: {shares.to_dict()}; scored during generation: {early.mean():.1%}")
+
+    for result in results.results:
+        cell = samples[(samples.model == result.model) & (samples.method == result.method)]
+        assert result.value == pytest.approx(100 * (cell.prediction == cell.gold).mean())
+        assert (result.n, result.marks) == (1319, ("simulated",))
+        assert counts(result) == cell.status.value_counts().to_dict()
+    assert ray_eval.show(f"{bucket}/latest") == results
+
+
+def test_what_a_run_stores_and_prints(tmp_path):
+    flags = ["--model", "x", "--model", "y", "--engine", "simulated", "--benchmarks", "demo"]
+    reply = 'models.0.engine_args.reply="Final Answer: 12"'
+    done = command("run", *flags, reply, "--run-id", "first", "--json", cwd=tmp_path)
+    folder = tmp_path / "results/runs/first"
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.splitlines()[-1] == f"ray-eval: run {folder} complete (exit 0)"
+    assert len(done.stderr.splitlines()) < 10
+
+    metrics = json.loads(done.stdout)
+    assert metrics == stored_json(str(folder), "metrics.json")
+    assert metrics["results"][0] == {
+        "model": "x", "benchmark": "demo", "method": "cot", "context": "", "subset": "all",
+        "metric": "exact_match", "primary": True, "unit": "percent", "n": 6,
+        "value": pytest.approx(100 / 3),
+        "ci_low": pytest.approx(9.68, abs=0.01),
+        "ci_high": pytest.approx(70.0, abs=0.01),
+        "counts": {
+            "ok": 6,
+            "unparsed": 0,
+            "truncated": 0,
+            "too_long": 0,
+            "judge_failed": 0,
+            "error": 0,
+        },
+        "marks": ["simulated", "demo"],
+    }
+    assert {path.name for path in folder.iterdir()} == {
+        "run.json",
+        "metrics.json",
+        "metrics.parquet",
+        "samples",
+    }
+    assert list(pd.read_parquet(folder / "metrics.parquet").model) == ["x", "y"]
+    row = pd.read_parquet(folder / "samples").set_index(["model", "id"]).loc["x", "0"]
+    assert (row.reply, row.prediction, row.gold) == ("Final Answer: 12", "12", "12")
+    assert dict(row.scores) == {"exact_match": 1}
+    assert row.question in row.calls[0]["prompt"][-1]["content"]
+
+    shown = command("show", "results/latest@x", cwd=tmp_path).stdout
+    assert "33.3  [9.7, 70.0]" in shown
+    assert "made up by the simulated engine" in shown
+    assert "\ny " not in shown
+
+
+def test_models_share_a_gpu_or_wait_for_one(run):
+    slow = {"reply": "It is 1", "seconds_per_token": 0.1, "max_num_seqs": 1}
+    wide = simulated("wide", args=slow | {"tensor_parallel_size": 2})
+    halves = [simulated(f"half{i}", args=slow, gpus=0.5, replicas=2) for i in range(2)]
+    results = run(
+        wide, *halves, simulated("late", args=slow | {"tensor_parallel_size": 2}), rows=30
+    )
+    assert results.complete
+    record, times = stored_json(results.run, "run.json"), periods(stored_samples(results.run))
+    assert [model["gpus"] for model in record["models"].values()] == [2, 0.5, 0.5, 2]
+    # The four ask for six GPUs, so they cannot all have run at once.
+    assert times["min"].max() > times["max"].min()
+    assert times["min"].iloc[1] < times["max"].iloc[0]
+
+
+def test_a_slow_model_is_given_idle_gpus(run):
+    slow = {"reply": "It is 1", "seconds_per_token": 0.15, "max_num_seqs": 2}
+    assert 1 < stored_samples(run(simulated(args=slow), rows=120).run).replica.nunique() <= 4
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (simulated(replicas=5), "the cluster has at most 4 GPUs"),
+        (simulated(args={"tensor_parallel_size": 4}), "the cluster's largest has 2"),
+    ],
+)
+def test_more_gpus_than_there_are(run, tmp_path, model, message):
+    with pytest.raises(InputError, match=message):
+        run(model)
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_bad_row_ends_nothing_and_is_all_that_a_rerun_generates(run):
+    first = run(simulated(args={"reply": "It is 1", "fail_on": "is 7 plus"}))
+    [result] = first.results
+    assert (first.complete, result.n, counts(result)) == (False, 19, {"ok": 19, "error": 1})
+    assert "first id 7: RuntimeError: simulated failure" in first.failures[0]
+    before = stored_samples(first.run)
+
+    second = run(simulated(args={"reply": "It is 1"}))
+    after = stored_samples(second.run)
+    assert (second.run, second.complete, second.results[0].value) == (first.run, True, 5)
+    assert list(after.id[after.generated_at != before.generated_at]) == ["7"]
+
+    assert run(simulated(args={"reply": "It is 1"}), run_id=Path(first.run).name) == second
+    with pytest.raises(InputError, match="sim/gsm8k/cot differs in its sampling"):
+        run(
+            simulated(args={"reply": "It is 1"}),
+            sampling={"max_tokens": 9},
+            run_id=Path(first.run).name,
+        )
+
+
+def test_a_scorer_that_raises_loses_no_reply(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        broken = replace(GSM8K, score=lambda _, sample: {"exact_match": 0 / int(sample.id)})
+        patch.setitem(BENCHMARKS, "gsm8k", broken)
+        first = run(run_id="broken", limit=20)
+    assert "1 unscored, first id 0: scoring failed: ZeroDivisionError" in first.failures[0]
+
+    mended = run(run_id="mended")
+    assert mended.complete
+    assert stored_samples(mended.run).cached.all()
+    assert stored_json(mended.run, "run.json")["models"]["sim"]["versions"] == {}
+    assert not stored_samples(run(cache=False).run).cached.any()
+
+
+def test_an_engine_that_dies_is_replaced(run):
+    results = run(simulated(args={"die_after": 40, "max_num_seqs": 4}, replicas=1), rows=100)
+    samples = stored_samples(results.run)
+    assert results.complete
+    assert (samples.id.nunique(), samples.replica.nunique()) == (100, 3)
+
+
+def test_a_model_that_cannot_load_stops_no_other(run, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    broken = {"name": "broken", "model": str(tmp_path), "engine": "transformers", "gpus": 0}
+    results = run(broken, simulated("dying", args={"die_after": 0}), simulated(), rows=200)
+    assert [result.n for result in results.results] == [0, 0, 200]
+    assert "broken/gsm8k/cot: 200 unscored, first id 0: cannot load" in results.failures[0]
+    assert "simulated death" in results.failures[1]
+
+
+def test_a_job_whose_only_model_fails_raises(run):
+    def respond(request):
+        return (200, {"data": [{"id": "m"}]}) if request.command == "GET" else (401, {})
+
+    with http_server(respond) as url, pytest.raises(InputError, match="API key was refused"):
+        run({"model": "m", "engine": "openai", "base_url": url})
+
+
+def test_an_endpoint(run, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("MY_CREDENTIAL", "planted-secret")
+    asked = []
+
+    def respond(request):
+        if request.command == "GET":
+            return 200, {"data": [{"id": "m"}]}
+        asked.append(request.headers["Authorization"])
+        number = int(json.loads(request.body)["messages"][-1]["content"].split()[3])
+        return (400, {"error": asked[-1]}) if number == 3 else completion(f"It is {number + 1}")
+
+    with http_server(respond) as url:
+        model = {"model": "m", "engine": "openai", "base_url": url, "api_key_env": "MY_CREDENTIAL"}
+        results = run(model)
+        # With no `revision`, the same name may be another model by now.
+        run(model, run_id="again")
+    assert (results.results[0].value, counts(results.results[0])) == (100, {"ok": 19, "error": 1})
+    assert asked == ["Bearer planted-secret"] * 40
+    shown = [results, stored_json(results.run, "run.json"), *stored_samples(results.run).error]
+    assert "planted-secret" not in str([shown, capfd.readouterr()])
+
+
+def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path):
+    slow = {"reply": "It is 1", "seconds_per_token": 0.1, "max_num_seqs": 2}
+    spec = job(
+        simulated(args=slow, replicas=1), benchmarks=["gsm8k"], store=str(tmp_path / "store")
+    )
+    (tmp_path / "job.yaml").write_text(json.dumps(spec))
+    arguments = ["run", tmp_path / "job.yaml", "--data", sums(tmp_path / "sums.jsonl", 80)]
+    with process([sys.executable, "-m", "ray_eval", *arguments], tmp_path / "log") as driver:
+        wait_until(lambda: list(tmp_path.glob("store/cache/*/*/*.parquet")), "a stored reply")
+        driver.send_signal(signal.SIGTERM)
+        assert driver.wait(60) == 3
+    [folder] = (tmp_path / "store/runs").iterdir()
+    assert f"{folder} interrupted" in (tmp_path / "log").read_text().splitlines()[-1]
+
+    assert command(*arguments, "models.0.engine_args.seconds_per_token=0").returncode == 0
+    samples = stored_samples(str(folder))
+    assert samples.id.nunique() == len(pd.read_parquet(tmp_path / "store/cache")) == 80
+    assert 0 < samples.cached.sum() < 80

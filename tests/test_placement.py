@@ -1,0 +1,48 @@
+import pytest
+
+from ray_eval import InputError
+from ray_eval.engines.requirements import Software
+from ray_eval.job.models import Located, place
+from ray_eval.job.placement import Capacity, worthwhile_replicas
+from ray_eval.job.schema import ModelSpec
+
+CUDA = Software({}, vllm_runs_on_cpus=False)
+LAPTOP, UNKNOWN = Capacity(()), Capacity((), open_ended=True)
+
+
+def placed(capacity, software=CUDA, size=None, **keys):
+    args = {"tensor_parallel_size": size} if size else {}
+    config = place(
+        Located(ModelSpec(model="m", engine_args=args, **keys)), capacity, software
+    ).config
+    return config.engine, config.gpus
+
+
+def test_defaults_follow_the_cluster():
+    assert placed(LAPTOP) == ("transformers", 0)
+    assert placed(Capacity((1,))) == ("vllm", 1)
+    assert placed(UNKNOWN, None, size=8) == ("vllm", 8)
+    assert placed(Capacity((1,)), gpus=0.1, replicas=10) == ("vllm", 0.1)
+    assert placed(LAPTOP, Software({}, vllm_runs_on_cpus=True), engine="vllm") == ("vllm", 0)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "keys", "message"),
+    [
+        ((), {"engine": "vllm"}, "the cluster has none and cannot add any"),
+        ((1, 1), {"size": 2}, "needs 2 GPUs on one node, and the cluster's largest has 1"),
+        ((3, 3), {"size": 2, "replicas": 3}, "at most 6 GPUs, which hold 2"),
+        ((2,), {"gpus": 0.6, "replicas": 3}, "which hold 2"),
+        ((4,), {"gpus": 2}, "set engine_args.tensor_parallel_size"),
+        ((4,), {"gpus": 1.5, "size": 2}, "a replica spans 2"),
+    ],
+)
+def test_what_cannot_fit_is_refused(nodes, keys, message):
+    with pytest.raises(InputError, match=f"model m: .*{message}"):
+        placed(Capacity(nodes), **keys)
+
+
+def test_another_replica_must_outweigh_its_start_and_fill_its_slots():
+    assert worthwhile_replicas(starts=0.1, samples=5000, slots=256) == 1
+    assert worthwhile_replicas(starts=4.5, samples=5000, slots=256) == 4
+    assert worthwhile_replicas(starts=40, samples=600, slots=256) == 2

@@ -1,0 +1,98 @@
+"""Templates, BOS, reasoning blocks and stop strings, on a real tokenizer of single bytes."""
+
+import pytest
+from tokenizers import Tokenizer as Backend
+from tokenizers import decoders, models, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+
+from ray_eval.core.generation import Message, Sampling
+from ray_eval.engines.replies import make_reply
+from ray_eval.engines.tokens import Completion, Tokenizer
+
+BOS = 0
+TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+PROMPT = (Message("system", "Be brief."), Message("user", "Why?"))
+
+
+def tokenizer(template=None, *, adds_bos=False):
+    specials = ["<s>", "</s>", "<think>", "</think>"]
+    symbols = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    backend = Backend(models.BPE({symbol: id_ for id_, symbol in enumerate(symbols)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(specials)
+    if adds_bos:
+        backend.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", BOS)])
+    return Tokenizer(
+        PreTrainedTokenizerFast(
+            tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("template", "adds_bos", "count"),
+    [
+        ("{{ bos_token }}" + TURNS, True, 1),
+        ("{{ bos_token }}" + TURNS, False, 1),
+        (TURNS, True, 1),
+        (None, True, 1),
+        (TURNS, False, 0),
+    ],
+)
+def test_bos_is_sent_once_to_a_model_that_uses_it(template, adds_bos, count):
+    ids = Completion.begin(tokenizer(template, adds_bos=adds_bos), PROMPT, Sampling(9), 99).prompt
+    assert ids.count(BOS) == ids[:1].count(BOS) == count
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        (TURNS, "[system]Be brief.[user]Why?"),
+        (
+            "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS,
+            "[user]Be brief.\n\nWhy?",
+        ),
+        (TURNS.replace("messages", "messages if m.role != 'system'"), "[user]Be brief.\n\nWhy?"),
+        (None, "Be brief.\n\nWhy?\n"),
+        ("{{ strftime_now('%d %b %Y') }}" + TURNS, "26 Jul 2024[system]Be brief.[user]Why?"),
+    ],
+)
+def test_rendering(template, text):
+    assert tokenizer(template).render(PROMPT) == text
+
+
+@pytest.mark.parametrize(
+    ("template", "output"),
+    [
+        (TURNS, "\n\n<think>a\n\nb</think>\n\nHuế\n\n"),
+        (TURNS + "<think>\n", "a\n\nb</think>\n\nHuế\n\n"),
+    ],
+)
+def test_a_stop_string_waits_for_the_end_of_reasoning(template, output):
+    codec = tokenizer(template)
+    completion = Completion.begin(codec, PROMPT, Sampling(99, stop=("\n\n",)), 999)
+    stops = [completion.extend([token]) for token in codec.encode(output)]
+    assert stops.index(True) == len(stops) - 1
+    reply = completion.reply("length")
+    assert (reply.reasoning, reply.text, reply.finish) == ("a\n\nb", "Huế", "stop")
+
+
+def test_reasoning_that_the_template_opened_and_the_limit_cut_is_no_answer():
+    codec = tokenizer(TURNS + "<think>")
+    completion = Completion.begin(codec, PROMPT, Sampling(99), 999)
+    completion.extend(codec.encode("Final Answer: 4, or"))
+    assert completion.reply("length").text == ""
+
+
+@pytest.mark.parametrize(
+    ("raw", "text"),
+    [
+        ("Hanoi? No.</think>Hue", "Hue"),
+        ("[THINK]Hanoi?[/THINK]Hue", "Hue"),
+        ("St. Paul, Minnesota", "St. Paul, Minnesota"),
+        ("Hue, I <think>", "Hue, I <think>"),
+    ],
+)
+def test_the_answer_is_what_follows_reasoning(raw, text):
+    assert make_reply(raw, "stop", (), 0, 0).text == text
