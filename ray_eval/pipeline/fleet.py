@@ -94,8 +94,7 @@ class _Lane:
     def failure(self) -> RayEvalError | None:
         if self.pool.failure or not self.stream or not (error := self.stream.exception()):
             return self.pool.failure
-        # Ray Data wraps a task's exception in several of its own, each with a traceback.
-        return InfrastructureError(f"the stream failed: {explain(unwrap(error)).splitlines()[-1]}")
+        return InfrastructureError(f"the stream failed: {explain(unwrap(error)).splitlines()[0]}")
 
     def _state(self) -> str:
         if self.ended:

@@ -34,6 +34,7 @@ def configure() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    context.raise_original_map_exception = True
     # Otherwise each open block has a thread that polls the process's memory.
     context.memory_usage_poll_interval_s = None
     # Waiting for a GPU, or for a very long reply, is no stall.

@@ -98,6 +98,10 @@ class S3:
                     self._client.download_file(**self._object(key), Filename=str(draft))
             return path
 
+    def __reduce__(self) -> tuple[type["S3"], tuple[str, str]]:
+        """Without the client: each process makes its own, from its own node's credentials."""
+        return S3, (self.bucket, self.prefix)
+
     @cached_property
     def _client(self) -> "S3Client":
         return _connect(_PATIENT)

@@ -99,6 +99,8 @@ def ray_cluster(*, workers=(), dashboard=False, autoscaling=None):
     address = f"127.0.0.1:{port}"
     head = ["--head", f"--port={port}", f"--temp-dir={folder}", "--num-cpus=2", "--num-gpus=0"]
     head += [f"--include-dashboard={dashboard}", f"--dashboard-port={dashboard_port}"]
+    head += [f"--dashboard-agent-listen-port={free_port()}", "--object-store-memory=300000000"]
+    head += [f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
     environment = {}
     if autoscaling:
         autoscaling["provider"]["gcs_address"] = address
@@ -108,20 +110,18 @@ def ray_cluster(*, workers=(), dashboard=False, autoscaling=None):
 
     with ExitStack() as stack:
 
-        def start(name, options):
+        def start(name, command):
             log = folder / f"{name}.log"
-            command = [*RAY, "start", "--block", "--object-store-memory=300000000", *options]
-            command += ["--min-worker-port=0", "--max-worker-port=0"]
-            command += [f"--dashboard-agent-listen-port={free_port()}"]
             node = stack.enter_context(process(command, log, **environment))
             wait_until(
                 lambda: "Ray runtime started" in log.read_text() or node.poll() is not None, name
             )
             assert node.poll() is None, log.read_text()
 
-        start("head", [*head, f"--ray-client-server-port={free_port()}"])
+        start("head", [*RAY, "start", "--block", *head])
         for number, gpus in enumerate(workers):
-            start(f"worker{number}", [f"--address={address}", "--num-cpus=1", f"--num-gpus={gpus}"])
+            script = Path(__file__).with_name("worker_node.py")
+            start(f"worker{number}", [sys.executable, script, address, gpus])
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("RAY_ADDRESS", address)
         yield f"http://127.0.0.1:{dashboard_port}"
 
