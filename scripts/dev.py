@@ -60,7 +60,9 @@ def install_cpu_torch() -> None:
 
 
 def pip(*arguments: str, errors: int | None = None) -> int:
-    return run("pip", "install", "--quiet", "-c", str(CONSTRAINTS), *arguments, errors=errors)
+    # Most of what is installed is never imported, and compiling it all takes minutes.
+    options = ("--quiet", "--no-compile", "--constraint", str(CONSTRAINTS))
+    return run("pip", "install", *options, *arguments, errors=errors)
 
 
 def run(program: str, *arguments: str, errors: int | None = None) -> int:

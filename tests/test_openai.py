@@ -48,8 +48,13 @@ def test_the_request():
 
     reply = ask(respond, Sampling(50, 0.7, 0.9, ("END",), 3), extra_body={"top_k": 20})
     assert json.loads(reply.text) == {
-        "model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 50,
-        "temperature": 0.7, "top_p": 0.9, "seed": 3, "top_k": 20,
+        "model": "m",
+        "messages": [{"role": "user", "content": "Hi"}],
+        "max_tokens": 50,
+        "temperature": 0.7,
+        "top_p": 0.9,
+        "seed": 3,
+        "top_k": 20,
     }
     assert (reply.prompt_tokens, reply.completion_tokens) == (7, 3)
 

@@ -40,7 +40,8 @@ def periods(samples):
 
 
 def test_all_of_gsm8k_on_two_methods_and_two_models(real_data, bucket):
-    slow = {"max_num_seqs": 32, "median_tokens": 150, "seconds_per_token": 0.003}
+    # Slow enough that the engines set the pace, as GPUs do, and not the test machine's two cores.
+    slow = {"max_num_seqs": 32, "median_tokens": 150, "seconds_per_token": 0.008}
     models = [simulated(name, args=slow, replicas=2) for name in "ab"]
     spec = job(
         *models, benchmarks=["gsm8k"], methods=["direct", "cot"], sampling={"max_tokens": 600}
@@ -78,8 +79,15 @@ def test_what_a_run_stores_and_prints(tmp_path):
     metrics = json.loads(done.stdout)
     assert metrics == stored_json(str(folder), "metrics.json")
     assert metrics["results"][0] == {
-        "model": "x", "benchmark": "demo", "method": "cot", "context": "", "subset": "all",
-        "metric": "exact_match", "primary": True, "unit": "percent", "n": 6,
+        "model": "x",
+        "benchmark": "demo",
+        "method": "cot",
+        "context": "",
+        "subset": "all",
+        "metric": "exact_match",
+        "primary": True,
+        "unit": "percent",
+        "n": 6,
         "value": pytest.approx(100 / 3),
         "ci_low": pytest.approx(9.68, abs=0.01),
         "ci_high": pytest.approx(70.0, abs=0.01),

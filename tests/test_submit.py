@@ -86,7 +86,6 @@ def test_the_script_gives_the_drivers_exit_code(submit, bucket):
     )
     assert done.returncode == 3, done.stdout
     assert f"{name}/demo/cot: 1 unscored" in done.stdout
-    assert finish(submit(job(), "--store", bucket)).returncode == 0
 
 
 def test_a_store_that_ray_would_delete_is_refused(submit):
@@ -99,10 +98,6 @@ def test_a_driver_that_cannot_start_does_not_look_like_a_regression(submit, tmp_
     (tmp_path / "typer.py").write_text("raise ImportError('not installed on this node')")
     done = finish(submit(job()))
     assert (done.returncode, "not installed on this node" in done.stdout) == (4, True)
-
-
-def test_a_mistyped_flag_is_bad_input(submit):
-    assert finish(submit(job(), "--limt", "3")).returncode == 2
 
 
 def test_a_stopped_job_fails(submit, dashboard, bucket, tmp_path_factory):

@@ -34,6 +34,8 @@ def configure() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    # Spread out, scorers would start a process on every node, and keep idle GPU nodes up.
+    context.scheduling_strategy = "DEFAULT"
     context.raise_original_map_exception = True
     # Otherwise each open block has a thread that polls the process's memory.
     context.memory_usage_poll_interval_s = None

@@ -3,25 +3,23 @@
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
 import pyarrow as pa
 
 from ray_eval.core.cell import Cell
-from ray_eval.core.generation import Call, Generation, Message, Reply
+from ray_eval.core.generation import Generation
 from ray_eval.store.base import Store, in_parallel
-from ray_eval.store.tables import REPLIES, get_table, put_table
+from ray_eval.store.tables import REPLIES, generation_row, get_table, put_table, row_generation
 
 
 def write_part(store: Store, run_id: str, cell: Cell, generations: Sequence[Generation]) -> None:
     name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.{run_id}.parquet"
-    rows = [asdict(generation) for generation in generations]
+    rows = [generation_row(generation) for generation in generations]
     put_table(store, f"{_folder(cell)}/{name}", pa.Table.from_pylist(rows, REPLIES))
 
 
 def read_part(store: Store, part: str) -> dict[str, Generation]:
-    return {row["key"]: _generation(row) for row in get_table(store, part).to_pylist()}
+    return {row["key"]: row_generation(row) for row in get_table(store, part).to_pylist()}
 
 
 def index(store: Store, run_id: str, cell: Cell, *, other_runs: bool) -> dict[str, str]:
@@ -47,11 +45,3 @@ def _folder(cell: Cell) -> str:
 
 def _writer(part: str) -> str:
     return part.rpartition("/")[2].removesuffix(".parquet").partition(".")[2]
-
-
-def _generation(row: dict[str, Any]) -> Generation:
-    calls = tuple(
-        Call(tuple(Message(**message) for message in call["prompt"]), Reply(**call["reply"]))
-        for call in row["calls"]
-    )
-    return Generation(**{**row, "calls": calls, "finals": tuple(row["finals"])})

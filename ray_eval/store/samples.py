@@ -13,7 +13,7 @@ from ray_eval.core.identity import digest
 from ray_eval.core.sample import Answer
 from ray_eval.store.base import in_parallel
 from ray_eval.store.runs import Run
-from ray_eval.store.tables import SAMPLES, get_table, put_table
+from ray_eval.store.tables import SAMPLES, generation_row, get_table, put_table
 
 
 def to_table(cell: Cell, graded: Sequence[tuple[Attempt, Grade]]) -> pa.Table:
@@ -91,7 +91,7 @@ def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
         "scored_at": datetime.now(UTC),
     }
     if generation := attempt.generation:
-        row |= asdict(generation)
+        row |= generation_row(generation)
         row["reply"] = next((reply.text for reply in generation.final_replies), None)
         row["prompt_tokens"] = generation.prompt_tokens
         row["completion_tokens"] = generation.completion_tokens

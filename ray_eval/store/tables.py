@@ -2,11 +2,13 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.generation import Call, Generation, Message, Reply
 from ray_eval.core.results import FORMAT
 from ray_eval.store.base import Store
 
@@ -61,6 +63,27 @@ SAMPLES = pa.schema(
     },
     _VERSION,
 )
+
+
+def generation_row(generation: Generation) -> dict[str, Any]:
+    # Not `dataclasses.asdict`, whose deep copies cost more than scoring the sample does.
+    calls = [
+        {"prompt": [_fields(message) for message in call.prompt], "reply": _fields(call.reply)}
+        for call in generation.calls
+    ]
+    return {**_fields(generation), "calls": calls}
+
+
+def row_generation(row: dict[str, Any]) -> Generation:
+    calls = tuple(
+        Call(tuple(Message(**message) for message in call["prompt"]), Reply(**call["reply"]))
+        for call in row["calls"]
+    )
+    return Generation(**{**row, "calls": calls, "finals": tuple(row["finals"])})
+
+
+def _fields(record: Generation | Message | Reply) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}
 
 
 def put_table(store: Store, key: str, table: pa.Table) -> None:

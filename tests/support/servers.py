@@ -100,7 +100,11 @@ def ray_cluster(*, workers=(), dashboard=False, autoscaling=None):
     head = ["--head", f"--port={port}", f"--temp-dir={folder}", "--num-cpus=2", "--num-gpus=0"]
     head += [f"--include-dashboard={dashboard}", f"--dashboard-port={dashboard_port}"]
     head += [f"--dashboard-agent-listen-port={free_port()}", "--object-store-memory=300000000"]
-    head += [f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
+    head += [
+        f"--ray-client-server-port={free_port()}",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+    ]
     environment = {}
     if autoscaling:
         autoscaling["provider"]["gcs_address"] = address
