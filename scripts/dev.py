@@ -22,7 +22,10 @@ def main(command: str = "", *arguments: str) -> int:
         return fail("ray_eval needs Python 3.11 or newer. Try: make PYTHON=python3.11 ...")
     if command not in ("demo", "test", "lint", "install"):
         return fail(__doc__)
-    if not install("cpu" if command == "demo" else "cpu,openai,dev"):
+    # Compiling every installed module takes minutes. The tests compile the few that they import.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    wanted = ("cpu",) if command == "demo" else ("cpu,openai,dev", "--no-compile")
+    if not install(*wanted):
         return fail("The install failed: see pip's message above.")
     if command == "demo":
         return run("ray-eval", "run", "jobs/demo.yaml", *arguments)
@@ -34,7 +37,7 @@ def main(command: str = "", *arguments: str) -> int:
     return 0
 
 
-def install(extras: str) -> bool:
+def install(extras: str, *options: str) -> bool:
     recipe = (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes() + extras.encode()
     stamp = VENV / f"installed-{hashlib.sha256(recipe).hexdigest()[:16]}"
     if stamp.exists():
@@ -43,26 +46,24 @@ def install(extras: str) -> bool:
     if not (VENV / "bin/pip").exists():
         venv.create(VENV, with_pip=True, symlinks=True)
     if sys.platform == "linux" and not shutil.which("nvidia-smi"):
-        install_cpu_torch()
-    if pip("--editable", f".[{extras}]"):
+        install_cpu_torch(*options)
+    if pip(*options, "--editable", f".[{extras}]"):
         return False
     stamp.touch()
     return True
 
 
-def install_cpu_torch() -> None:
+def install_cpu_torch(*options: str) -> None:
     """On Linux, PyPI's torch brings gigabytes of CUDA libraries that only a GPU can use."""
     pin = next(line for line in CONSTRAINTS.read_text().splitlines() if line.startswith("torch=="))
     for source in ([], ["--index-url", TORCH_CPU_INDEX, "--retries", "1", "--timeout", "15"]):
-        if pip("--no-deps", *source, f"{pin}+cpu", errors=subprocess.DEVNULL) == 0:
+        if pip(*options, "--no-deps", *source, f"{pin}+cpu", errors=subprocess.DEVNULL) == 0:
             return
     print("No CPU build of torch can be reached. Taking the default, which is larger.", flush=True)
 
 
 def pip(*arguments: str, errors: int | None = None) -> int:
-    # Most of what is installed is never imported, and compiling it all takes minutes.
-    options = ("--quiet", "--no-compile", "--constraint", str(CONSTRAINTS))
-    return run("pip", "install", *options, *arguments, errors=errors)
+    return run("pip", "install", "--quiet", "-c", str(CONSTRAINTS), *arguments, errors=errors)
 
 
 def run(program: str, *arguments: str, errors: int | None = None) -> int:

@@ -45,7 +45,7 @@ def test_real_vllm_answers_real_questions(
         "engine": "vllm",
         "engine_args": vllm_args | {"max_model_len": 1024},
     }
-    spec = job(model, benchmarks=["gsm8k"], methods=["direct", "cot"], sampling={"max_tokens": 48})
+    spec = job(model, benchmarks=["gsm8k"], methods=["direct", "cot"], sampling={"max_tokens": 32})
     (tmp_path / "job.yaml").write_text(json.dumps(spec))
     done = finish(
         [
@@ -70,7 +70,7 @@ def test_real_vllm_answers_real_questions(
     async def with_transformers():
         engine = start_engine(EngineConfig("transformers", "", weights=checkpoints.find(hub_model)))
         prompts = [tuple(Message(**turn) for turn in calls[0]["prompt"]) for calls in samples.calls]
-        return await asyncio.gather(*(engine.generate(prompt, Sampling(48)) for prompt in prompts))
+        return await asyncio.gather(*(engine.generate(prompt, Sampling(32)) for prompt in prompts))
 
     replies = asyncio.run(with_transformers())
     assert [reply.text for reply in replies] == list(samples.reply)

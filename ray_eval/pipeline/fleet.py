@@ -126,7 +126,8 @@ def run_models(
             tallies = ray.get(board.post_rosters.remote(rosters))
             seconds, last = time.monotonic() - last, time.monotonic()
             for lane in lanes:
-                lane.observe(tallies.get(lane.model.name, lane.tally), seconds)
+                if lane.model.name in tallies:
+                    lane.observe(tallies[lane.model.name], seconds)
             watcher.update([lane.progress() for lane in lanes])
             time.sleep(_TICK_SECONDS)
     finally:

@@ -34,8 +34,6 @@ def configure() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
-    # Spread out, scorers would start a process on every node, and keep idle GPU nodes up.
-    context.scheduling_strategy = "DEFAULT"
     context.raise_original_map_exception = True
     # Otherwise each open block has a thread that polls the process's memory.
     context.memory_usage_poll_interval_s = None
@@ -96,6 +94,8 @@ def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
         compute=ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS),
         num_cpus=0 if in_folder else 1,
         label_selector=on_driver_node() if in_folder else None,
+        # Spread out, scorers would start a process on every node, and keep idle GPU nodes up.
+        scheduling_strategy="DEFAULT",
         max_retries=_RETRIES,
     )
 
