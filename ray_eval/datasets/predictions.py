@@ -27,6 +27,9 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
         )
     by_id = _by_id(rows, dataset) if "id" in present else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
+    if chosen == "prediction":
+        for row in rows:
+            row.check_number(chosen)
     return {name: row.text(chosen) for name, row in by_id.items()}
 
 
@@ -35,6 +38,8 @@ def _by_id(rows: Sequence[Row], dataset: Dataset) -> dict[str, Row]:
     found: dict[str, Row] = {}
     for row in rows:
         name = row.filled("id")
+        # A column of ids that has been through a float type.
+        name = name if name in known else name.removesuffix(".0")
         if name not in known:
             raise row.error(
                 f"{dataset.label} has no sample with the id {name!r}. Its ids run from "

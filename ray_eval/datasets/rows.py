@@ -21,6 +21,8 @@ _DELIMITERS = ",;\t|"
 # How far down a header is looked for, below titles and blank lines.
 _HEADER_LINES = 20
 _BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
+# How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
+_SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0]+[!?]")
 _JSON = json.JSONDecoder()
 
 
@@ -47,6 +49,13 @@ class Row:
         if text := self.text(column).strip():
             return unicodedata.normalize("NFC", text)
         raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
+
+    def check_number(self, column: str) -> None:
+        """For a cell that may hold a number alone."""
+        if _SPREADSHEET_SPELLING.fullmatch(text := self.text(column).strip()):
+            raise self.error(
+                f"{column!r} is {text!r}, which is ambiguous. Write numbers as -1234.5."
+            )
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.where}: {problem}")

@@ -96,8 +96,9 @@ def parallel_size(args: Mapping[str, Any]) -> int:
 
 
 def _check_vllm(args: Mapping[str, Any]) -> None:
-    for name in args.keys() & _NOT_FOR_VLLM.keys():
-        raise InputError(f"engine_args.{name} cannot be set. {_NOT_FOR_VLLM[name]}")
+    for name, remedy in _NOT_FOR_VLLM.items():
+        if name in args:
+            raise InputError(f"engine_args.{name} cannot be set. {remedy}")
     if known := _vllm_names():
         _check_names("vllm", args, known)
 

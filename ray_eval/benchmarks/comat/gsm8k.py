@@ -34,6 +34,7 @@ def load(path: Path) -> Iterator[Sample]:
 
 def _gold(row: Row) -> str:
     """The number after `####` in a worked solution, or a number alone."""
+    row.check_number("answer")
     text = row.filled("answer").rpartition("####")[2].strip()
     match numbers(plain(text)):
         case [number] if number.value is not None:
