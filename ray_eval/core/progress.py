@@ -22,6 +22,10 @@ class Progress:
     def done(self) -> int:
         return self.stored + self.generated + self.failed
 
+    @property
+    def ended(self) -> bool:
+        return self.state in ("done", "failed")
+
 
 class Watcher(Protocol):
     def say(self, event: str) -> None: ...

@@ -41,6 +41,7 @@ class SimulatedArguments(Arguments):
     start_seconds: float = Field(default=0, ge=0)
     reply: str | None = None
     fail_on: str | None = None
+    die_on: str | None = None
     die_after: int | None = Field(default=None, ge=0)
 
 
@@ -54,7 +55,8 @@ _SCHEMAS: dict[EngineName, type[Arguments]] = {
 _INERT = {
     *("max_num_seqs", "max_num_batched_tokens", "gpu_memory_utilization", "kv_cache_memory_bytes"),
     *("enable_prefix_caching", "download_dir", "hf_token", "disable_log_stats"),
-    *("timeout", "max_retries", "seconds_per_token", "start_seconds", "fail_on", "die_after"),
+    *("timeout", "max_retries", "seconds_per_token", "start_seconds"),
+    *("fail_on", "die_on", "die_after"),
     # Its content is in the key, and its address is not.
     "tokenizer",
 }

@@ -27,6 +27,7 @@ class Simulated:
         self.slots = args.max_num_seqs
         self._busy = asyncio.Semaphore(self.slots)
         self._answered = 0
+        self._dead = False
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         args = self._args
@@ -36,13 +37,14 @@ class Simulated:
             return Reply("", "too_long", prompt_tokens=prompt_tokens)
         if args.fail_on and args.fail_on in prompt[-1].content:
             raise RuntimeError(f"simulated failure on {args.fail_on!r}")
+        self._dead |= bool(args.die_on and args.die_on in prompt[-1].content)
 
         words = re.findall(r"\s*\S+", args.reply or self._invent(prompt, sampling))
         kept = words[:room]
         async with self._busy:
             await asyncio.sleep(len(kept) * args.seconds_per_token)
-        if self._answered == args.die_after:
-            raise EngineDiedError(f"simulated death after {args.die_after} replies")
+        if self._dead or self._answered == args.die_after:
+            raise EngineDiedError(f"simulated death after {self._answered} replies")
         self._answered += 1
         cut_off = len(kept) < len(words)
         return make_reply(

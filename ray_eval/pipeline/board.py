@@ -4,7 +4,7 @@ Ray Data keeps its actors to itself, so the driver posts each model's replicas h
 stage posts its progress.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -29,6 +29,8 @@ class Tally:
     generated: int = 0
     failed: int = 0
     tokens: int = 0
+    # Replicas that the stage has stopped using, though the driver may still reach them.
+    unreachable: set[str] = field(default_factory=set)
 
 
 class Board:

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +40,7 @@ def connected() -> Iterator[None]:
     _check_address()
     # Ray's core reports every restartable Ray Data actor as an error, though restarts work.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         with _silenced():
             # Workers' output, vLLM's included, stays in Ray's log files.
@@ -46,6 +49,9 @@ def connected() -> Iterator[None]:
         raise InfrastructureError(
             f"cannot start or join Ray: {explain(error)} Check RAY_ADDRESS and the auth token."
         ) from error
+    # Ray's own handler dumps a stack, as if a job that is stopped had crashed.
+    if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_sigterm)
     try:
         yield
     finally:

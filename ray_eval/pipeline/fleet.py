@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from ray_eval.pipeline.pool import Pool
 from ray_eval.store.runs import Run
 
 _TICK_SECONDS = 0.25
+_STOP_SECONDS = 60
 # However quick the engine, a replica needs a new process.
 _SHORTEST_START = 5.0
 # Each stream has an actor and threads of its own. This bounds those that need no replica.
@@ -61,7 +62,7 @@ class _Lane:
         return not self.backlog.to_score and (self.remaining == 0 or bool(self.pool.failure))
 
     def observe(self, tally: Tally, seconds: float) -> None:
-        if tally.generated + tally.failed > self.tally.generated + self.tally.failed:
+        if tally.generated > self.tally.generated:
             self.pool.note_progress()
         self.tally = tally
         if serving := self.pool.count("serving"):
@@ -120,7 +121,7 @@ def run_models(
         while not all(lane.ended for lane in lanes):
             _share_out(lanes, capacity)
             for lane in lanes:
-                lane.pool.poll()
+                lane.pool.poll(lane.tally.unreachable)
             _start_streams(lanes, run, board)
             rosters = {lane.model.name: lane.pool.roster() for lane in lanes}
             tallies = ray.get(board.post_rosters.remote(rosters))
@@ -131,9 +132,11 @@ def run_models(
             watcher.update([lane.progress() for lane in lanes])
             time.sleep(_TICK_SECONDS)
     finally:
+        ray.kill(board)
         for lane in lanes:
             lane.pool.release()
-        ray.kill(board)
+        # A stream that outlived the connection would start a Ray of its own.
+        wait([lane.stream for lane in lanes if lane.stream], _STOP_SECONDS)
     watcher.update([lane.progress() for lane in lanes])
     return {lane.model.name: Outcome(lane.failure(), lane.pool.versions) for lane in lanes}
 

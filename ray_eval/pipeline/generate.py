@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -22,8 +23,9 @@ from ray_eval.pipeline.writer import ReplyWriter
 from ray_eval.store import cache
 from ray_eval.store.runs import Run
 
-# A sample that has been on this many replicas when they died may be what kills them.
-MAX_DEATHS = 3
+# A replica that dies before it has finished a sample may have been killed by one that it held.
+# Samples that have seen this many such deaths go on one at a time, to find out which.
+DEATHS_TO_SUSPECT = 2
 _POST_SECONDS = 0.25
 
 
@@ -39,23 +41,38 @@ class Generate:
         self._writer = ReplyWriter(run, cells)
         self._tally = Tally()
         self._posting: asyncio.Task[None] | None = None
+        self._productive: set[str] = set()
+        self._one_suspect = asyncio.Lock()
 
     async def __call__(self, block: pa.Table) -> AsyncIterator[pa.Table]:
         # The constructor runs before there is an event loop.
         self._posting = self._posting or asyncio.create_task(self._keep_posting())
-        rows: list[tuple[Item, str | None]] = unpack(block)
-        stored: dict[str, Generation] = {}
-        for part in {part for _, part in rows if part}:
-            held = await asyncio.to_thread(cache.read_part, self._run.store, part)
-            stored |= {item.key: held[item.key] for item, source in rows if source == part}
-        cached = [Attempt(item, stored[item.key], cached=True) for item, part in rows if part]
-        fresh = await asyncio.gather(*(self._attempt(item) for item, part in rows if not part))
-        yield pack([*cached, *fresh])
+        work = asyncio.create_task(self._attempts(unpack(block)))
+        # Posting ends only when the board is gone, which is how the driver ends a stream early.
+        await asyncio.wait([work, self._posting], return_when=asyncio.FIRST_COMPLETED)
+        if self._posting.done():
+            work.cancel()
+            self._posting.result()
+        yield pack(work.result())
 
     async def _keep_posting(self) -> None:
         while True:
-            self._router.update(await self._board.post_tally.remote(self._model, self._tally))
+            await self._post()
             await asyncio.sleep(_POST_SECONDS)
+
+    async def _post(self) -> None:
+        self._router.update(await self._board.post_tally.remote(self._model, self._tally))
+
+    async def _attempts(self, rows: list[tuple[Item, str | None]]) -> list[Attempt]:
+        stored: dict[str, Generation] = {}
+        for part in {part for _, part in rows if part}:
+            stored |= await asyncio.to_thread(cache.read_part, self._run.store, part)
+        cached = [Attempt(item, stored[item.key], cached=True) for item, part in rows if part]
+        fresh = await asyncio.gather(*(self._attempt(item) for item, part in rows if not part))
+        # Errors wait for no flush, so the stream could end before they are counted.
+        if any(attempt.error for attempt in fresh):
+            await self._post()
+        return [*cached, *fresh]
 
     async def _attempt(self, item: Item) -> Attempt:
         try:
@@ -72,16 +89,19 @@ class Generate:
     async def _generate(self, item: Item) -> Generation:
         deaths = 0
         while True:
-            async with self._router.lease() as server:
+            suspect = deaths == DEATHS_TO_SUSPECT
+            turn = self._one_suspect if suspect else nullcontext()
+            async with turn, self._router.lease() as server:
                 try:
                     return await self._run_on(server, item)
                 except (RayActorError, EngineDiedError, InputError) as error:
                     self._router.drop(server)
-                    if (deaths := deaths + 1) == MAX_DEATHS:
-                        raise EngineDiedError(
-                            f"{deaths} replicas died while they held this sample. "
-                            f"The last: {explain(unwrap(error))}"
-                        ) from error
+                    if isinstance(error, RayActorError):
+                        self._tally.unreachable.add(server.name)
+                    if suspect:
+                        cause = explain(unwrap(error)).splitlines()[0]
+                        raise EngineDiedError(f"replicas keep dying on it: {cause}") from error
+                    deaths += server.name not in self._productive
 
     async def _run_on(self, server: Server, item: Item) -> Generation:
         cell, start = self._cells[item.cell], time.monotonic()
@@ -89,4 +109,5 @@ class Generate:
             cell.method, item.sample.problem, cell.sampling, server.actor.generate.remote
         )
         seconds = time.monotonic() - start
+        self._productive.add(server.name)
         return Generation(item.key, calls, finals, seconds, server.name, datetime.now(UTC))

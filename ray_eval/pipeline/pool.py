@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,12 +12,12 @@ from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, 
 from ray_eval.job.models import Model
 from ray_eval.pipeline.board import Roster, Server
 from ray_eval.pipeline.cluster import on_driver_node, unwrap
-from ray_eval.pipeline.generate import MAX_DEATHS
+from ray_eval.pipeline.generate import DEATHS_TO_SUSPECT
 from ray_eval.pipeline.replica import Replica
 
 # Replicas lost in a row, with no sample finished in between, before the model is given up.
 # More than one sample can cause, so that a single bad row cannot stop a model.
-_MAX_LOSSES = MAX_DEATHS + 2
+_MAX_LOSSES = DEATHS_TO_SUSPECT + 3
 _MAX_FAILED_STARTS = 3
 _CLOSE_SECONDS = 30
 _MAX_CALLS = 10_000
@@ -78,7 +78,7 @@ class Pool:
     def release(self) -> None:
         self._remove(self._members.copy())
 
-    def poll(self) -> None:
+    def poll(self, unreachable: Collection[str]) -> None:
         calls = [member.awaited for member in self._members]
         ended, _ = ray.wait(calls, num_returns=len(calls), timeout=0) if calls else ([], [])
         for member in [member for member in self._members if member.awaited in ended]:
@@ -89,6 +89,8 @@ class Pool:
             if self.failure:
                 self.release()
                 return
+        for member in [member for member in self._members if member.name in unreachable]:
+            self._lose(member, ConnectionError("it cannot be reached"))
 
     def _request(self) -> _Member:
         config = self._model.config
@@ -114,8 +116,8 @@ class Pool:
 
     def _lose(self, member: _Member, error: BaseException) -> None:
         self._remove([member])
-        cause = explain(error)
         ours = isinstance(error, RayEvalError)
+        cause = " ".join(explain(error).split())
         self._losses += 1
         if ours and member.state == "starting":
             self._failed_starts += 1

@@ -30,10 +30,9 @@ class Log:
         if due:
             self._due = time.monotonic() + _LOG_SECONDS
         for model in models:
-            ended = model.state in ("done", "failed")
-            if model.model not in self._ended and (due or ended):
+            if model.model not in self._ended and (due or model.ended):
                 self.say(f"{model.model}: {', '.join(filter(None, _figures(model)))}")
-            if ended:
+            if model.ended:
                 self._ended.add(model.model)
 
 
@@ -70,6 +69,6 @@ def _figures(model: Progress) -> list[str]:
     if model.generated and model.seconds:
         pace = model.generated / model.seconds
         figures += [f"{pace:,.1f} samples/s", f"{model.tokens / model.seconds:,.0f} tok/s"]
-        if model.done < model.total:
+        if model.done < model.total and not model.ended:
             figures.append(f"{timedelta(seconds=round((model.total - model.done) / pace))} left")
     return figures
