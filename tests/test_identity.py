@@ -148,6 +148,25 @@ def test_an_overwritten_checkpoint_is_another_model(weights, file):
         checkpoints.fetch(found)
 
 
+def test_weights_in_torchs_own_format_count_too(weights):
+    before = keys(weights)
+    (weights / "model.pt").write_text("weights")
+    assert not before & keys(weights)
+
+
+def test_two_servers_that_use_one_name_never_share_replies():
+    def model_keys(**keys):
+        served = {"model": "m", "engine": "openai", **keys}
+        models = [{**served, "name": at, "base_url": f"http://localhost/{at}"} for at in "ab"]
+        return {
+            place(locate(model), Capacity(()), None).key for model in read_job(job(*models)).models
+        }
+
+    assert len(model_keys()) == 2
+    with pytest.raises(InputError, match="Give each its own `revision`"):
+        model_keys(revision="v1")
+
+
 def test_a_moved_checkpoint_is_the_same_model(weights, tmp_path):
     copy = shutil.copytree(weights, tmp_path / "copy")
     (copy / "trainer_state.json").write_text("{}")

@@ -50,6 +50,10 @@ def test_overrides_reach_one_model_by_name_or_index(read):
     assert (job.models[1].replicas, job.sampling.stop) == (2, ("\n\n", "END"))
 
 
+def test_an_override_is_not_cut_at_a_comment_sign(read):
+    assert read(JOB, "sampling.stop=####").sampling.stop == ("####",)
+
+
 def test_names_stay_text_and_settings_get_their_types(read):
     model = read(
         JOB,

@@ -65,6 +65,7 @@ def test_the_request():
         (completion(None, "length"), ("", "", "length")),
         (completion("<think>a\n\nb</think>\n\n4\n\nQ", "length"), ("a\n\nb", "4", "stop")),
         (completion("\n\n4", reasoning_content="a"), ("a", "\n\n4", "stop")),
+        (completion(None, "content_filter"), ("", "", "filtered")),
         (completion("4 \ud83d"), ("", "4 ?", "stop")),
     ],
 )
@@ -122,7 +123,7 @@ def test_a_request_that_hangs_is_timed_out_and_retried():
     ("response", "kind", "message"),
     [
         ((401, {"error": {"message": f"bad key {KEY}"}}), InputError, r"refused .*bad key \*\*\*"),
-        ((404, {}), InputError, "does not serve 'm'"),
+        ((404, {}), InfrastructureError, "404"),
         ((429, {"error": {"code": "insufficient_quota"}}), InputError, "quota is used up"),
         ((400, {"error": {"message": "flagged"}}), InfrastructureError, "flagged"),
         ((500, {}), InfrastructureError, "500"),
@@ -137,8 +138,12 @@ def test_a_failure_is_never_a_reply(response, kind, message):
 
 def test_the_check_before_a_run():
     listing = 200, {"data": [{"id": "other"}]}
-    with http_server(in_turn(listing, completion("H"), listing, (404, {}))) as url:
+    with http_server(
+        in_turn(listing, completion("H"), listing, (404, {}), (403, {}), (403, {}))
+    ) as url:
         check(config(url))
+        with pytest.raises(InputError, match="404"):
+            check(config(url))
         with pytest.raises(InputError, match="does not serve 'm'"):
             check(config(url))
     with pytest.raises(InfrastructureError, match=r"no answer from 127\.0\.0\.1"):

@@ -188,10 +188,16 @@ def test_a_scorer_that_raises_loses_no_reply(run, monkeypatch):
 
 
 def test_an_engine_that_dies_is_replaced(run):
-    results = run(simulated(args={"die_after": 40, "max_num_seqs": 4}, replicas=1), rows=100)
+    results = run(simulated(args={"die_after": 20}, replicas=1), rows=100)
     samples = stored_samples(results.run)
     assert results.complete
-    assert (samples.id.nunique(), samples.replica.nunique()) == (100, 3)
+    assert (samples.id.nunique(), samples.replica.nunique()) == (100, 5)
+
+
+def test_a_row_that_kills_its_engine_takes_no_other_with_it(run):
+    results = run(simulated(args={"die_on": "is 7 plus", "seconds_per_token": 0.02}), rows=12)
+    assert counts(results.results[0]) == {"ok": 11, "error": 1}
+    assert "first id 7: replicas keep dying on it" in results.failures[0]
 
 
 def test_a_model_that_cannot_load_stops_no_other(run, tmp_path):
@@ -212,7 +218,7 @@ def test_a_job_whose_only_model_fails_raises(run):
 
 
 def test_an_endpoint(run, tmp_path, monkeypatch, capfd):
-    monkeypatch.setenv("MY_CREDENTIAL", "planted-secret")
+    monkeypatch.setenv("GATEWAY", "planted-secret")
     asked = []
 
     def respond(request):
@@ -223,7 +229,8 @@ def test_an_endpoint(run, tmp_path, monkeypatch, capfd):
         return (400, {"error": asked[-1]}) if number == 3 else completion(f"It is {number + 1}")
 
     with http_server(respond) as url:
-        model = {"model": "m", "engine": "openai", "base_url": url, "api_key_env": "MY_CREDENTIAL"}
+        model = {"model": "m", "engine": "openai", "api_key_env": "GATEWAY"}
+        model["base_url"] = url + "/${GATEWAY}/v1"
         results = run(model)
         # With no `revision`, the same name may be another model by now.
         run(model, run_id="again")
@@ -245,7 +252,9 @@ def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path):
         driver.send_signal(signal.SIGTERM)
         assert driver.wait(60) == 3
     [folder] = (tmp_path / "store/runs").iterdir()
-    assert f"{folder} interrupted" in (tmp_path / "log").read_text().splitlines()[-1]
+    *progress, last = (tmp_path / "log").read_text().splitlines()
+    assert f"{folder} interrupted" in last
+    assert all(line[2] == ":" for line in progress), progress
 
     assert command(*arguments, "models.0.engine_args.seconds_per_token=0").returncode == 0
     samples = stored_samples(str(folder))

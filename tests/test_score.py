@@ -74,6 +74,9 @@ FORMS = {
     "shuffled": json.dumps(ROWS[::-1]),
     "no ids, null for no reply": json.dumps([{"output": text or None} for text in OUTPUTS]),
     "parsed": json.dumps([{"prediction": value} for value in (1, 2.0, None, "9")]),
+    "either column": json.dumps(
+        [{"output": None, "prediction": 1}, *({"output": text} for text in OUTPUTS[1:])]
+    ),
     "gold beside it": json.dumps([{**row, "answer": row["id"] + 1} for row in ROWS]),
     "csv": delimited(),
     "semicolons": delimited(";"),

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-Finish = Literal["stop", "length", "too_long"]
+# "filtered" is a reply that an API's content filter withheld or cut short.
+Finish = Literal["stop", "length", "too_long", "filtered"]
 
 
 @dataclass(frozen=True, slots=True)

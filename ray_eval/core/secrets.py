@@ -6,26 +6,43 @@ from typing import Any
 
 MASK = "***"
 
-_SECRET_NAME = re.compile(r"(?:^|[_-])(?:(?:api)?key|token|secret|password|authorization)$", re.I)
+_SECRET_NAME = re.compile(
+    r"(?:^|[_-])(?:(?:api)?key|token|secret|password|credentials?|auth(?:orization)?)(?:$|[_-])",
+    re.IGNORECASE,
+)
 _URL_USER = re.compile(r"(?<=://)[^/\s]*@")
 _URL_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]+")
 # Anything shorter would also match ordinary words and numbers.
 _SHORTEST_SECRET = 8
 
+_declared: set[str] = set()
+
+
+def read_secret(variable: str) -> str:
+    """A variable's value, which is redacted from now on, whatever the variable's name."""
+    _declared.add(variable)
+    return os.environ.get(variable, "").strip()
+
 
 def redact(text: str) -> str:
     """`text` without the environment's secrets, or the user and query of any URL."""
     for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
-            text = text.replace(value, MASK)
+        if len(value) >= _SHORTEST_SECRET and (name in _declared or _is_secret(name, value)):
+            text = text.replace(value.strip() or value, MASK)
     return _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(f"{MASK}@", text))
+
+
+def _is_secret(name: str, value: object) -> bool:
+    # `api_key_env` and RAY_AUTH_MODE are about a secret without holding one.
+    about_one = name.lower().endswith(("_env", "_file", "_mode", "_path", "_sock"))
+    return isinstance(value, str) and not about_one and bool(_SECRET_NAME.search(name))
 
 
 def redact_settings(value: Any) -> Any:
     """A JSON value with every string redacted, and settings named like a secret masked."""
     if isinstance(value, dict):
         return {
-            name: MASK if _SECRET_NAME.search(name) else redact_settings(inner)
+            name: MASK if _is_secret(name, inner) else redact_settings(inner)
             for name, inner in value.items()
         }
     if isinstance(value, list):

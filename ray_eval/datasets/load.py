@@ -56,7 +56,7 @@ def _locate(source: Download | Path, data: str | None, alone: bool) -> tuple[Pat
         if not alone:
             raise InputError(
                 f"{data} is one file, but there are several benchmarks. "
-                "Name a mirror, or give each benchmark its own `path`."
+                "Name one benchmark or a mirror, or in a job give each benchmark its own `path`."
             )
         return path, data
     if isinstance(source, Path):

@@ -17,20 +17,26 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
     wanted = [column_name(column)] if column else _COLUMNS
     rows = read_rows(path, wanted)
     present = {name for row in rows for name in row.cells}
-    chosen = next((name for name in wanted if name in present), None)
-    if chosen is None and column:
+    if column and present.isdisjoint(wanted):
         raise InputError(f"{path}: {unknown('column', column, present)}")
-    if chosen is None:
+    if present.isdisjoint(wanted):
         raise InputError(
             f"{path} has no `output` or `prediction`; it has {', '.join(sorted(present))}. "
             "Name the one that holds the replies with --column."
         )
     by_id = _by_id(rows, dataset) if "id" in present else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
-    if chosen == "prediction":
-        for row in rows:
-            row.check_number(chosen)
-    return {name: row.text(chosen) for name, row in by_id.items()}
+    return {name: _text(row, wanted) for name, row in by_id.items()}
+
+
+def _text(row: Row, columns: Sequence[str]) -> str:
+    """Of the first column that the row has filled."""
+    for column in [column for column in columns if column in row.cells] or columns:
+        if text := row.text(column):
+            if column == "prediction":
+                row.check_number(column)
+            return text
+    return ""
 
 
 def _by_id(rows: Sequence[Row], dataset: Dataset) -> dict[str, Row]:

@@ -13,8 +13,11 @@ from ray_eval.store import open_store
 from ray_eval.store.base import Entry, Store, in_parallel, local_cache, published
 from ray_eval.store.folder import Folder
 
-_LOADED = ("*.safetensors", "*.bin", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
-_TRAINER_STATE = ("*/*", "train*", "optimizer*", "scheduler*", "*_results.json")
+_LOADED = (
+    *("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf"),
+    *("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"),
+)
+_TRAINER_STATE = ("*/*", "train*", "optimizer*", "scheduler*", "rng_state*", "*_results.json")
 
 
 @dataclass(frozen=True)

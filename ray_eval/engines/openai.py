@@ -8,13 +8,14 @@ from typing import Any
 import openai
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.generation import Finish, Prompt, Reply, Sampling
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.replies import make_reply
 
 # As OpenAI, vLLM, SGLang and llama.cpp word it.
 _OVER_WINDOW = re.compile(r"context[ _](?:length|size|window)|maximum model length", re.I)
+_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "filtered"}
 _CHECK_SECONDS = 10
 
 
@@ -73,6 +74,12 @@ def check(config: EngineConfig) -> None:
             client.chat.completions.create(messages=[{"role": "user", "content": "Hi"}], **request)
         except openai.APIError as error:
             problem = _translate(error, config)
+            # In a run these may be about one request. Here they can only be about the model.
+            if isinstance(error, openai.NotFoundError | openai.PermissionDeniedError):
+                raise InputError(
+                    f"the endpoint does not serve {config.model!r} to this key ({problem}). "
+                    "Check `model`, `base_url` and `api_key_env`."
+                ) from None
             if isinstance(problem, InputError) or type(error) is openai.APIConnectionError:
                 raise problem from None
 
@@ -104,7 +111,7 @@ def _reply(response: Any, sampling: Sampling) -> Reply:
         raise InfrastructureError(f"the endpoint ended the reply with {choice.finish_reason!r}.")
     reply = make_reply(
         _text(choice.message, "content"),
-        "length" if choice.finish_reason == "length" else "stop",
+        _FINISHES.get(choice.finish_reason, "stop"),
         sampling.stop,
         getattr(usage, "prompt_tokens", None) or 0,
         getattr(usage, "completion_tokens", None) or 0,
@@ -129,10 +136,6 @@ def _translate(error: openai.APIError, config: EngineConfig) -> RayEvalError:
     said = explain(error).replace(config.endpoint.api_key, "***")[:500].rstrip(".")
     if isinstance(error, openai.AuthenticationError):
         return InputError(f"the API key was refused ({said}). Name its variable in `api_key_env`.")
-    if isinstance(error, openai.NotFoundError):
-        return InputError(
-            f"the endpoint does not serve {config.model!r} ({said}). Check `model` and `base_url`."
-        )
     if error.code == "insufficient_quota":
         return InputError(f"the API quota is used up ({said}). Raise it and run the job again.")
     if isinstance(error, openai.APIConnectionError):

@@ -29,10 +29,13 @@ def make_reply(
 def _split(raw: str) -> tuple[str, str]:
     """Reasoning and answer. The opening tag may be in the prompt, and the closing one unwritten."""
     for opening, closing in _BLOCKS:
-        if closing in raw or raw.lstrip().startswith(opening):
+        if closing in raw:
             reasoning, _, answer = raw.partition(closing)
             # The blank line after the block is not the answer's, and must not stop it.
             return reasoning.lstrip().removeprefix(opening).strip(), answer.lstrip()
+        answer, opened, reasoning = raw.partition(opening)
+        if opened and not answer.rpartition("\n")[2].strip():
+            return reasoning.strip(), answer.strip()
     return "", raw
 
 

@@ -29,14 +29,15 @@ class Unquoted(str):
         return _WORDS.get(self.lower(), str(self))
 
 
+def _scalar(text: str) -> Unquoted | None:
+    return None if Unquoted(text).typed() is None else Unquoted(text)
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {"<": [(_MERGE, re.compile("^<<$"))]}  # noqa: RUF012
 
     def construct_text(self, node: yaml.ScalarNode) -> str | None:
-        if node.style:
-            return str(node.value)
-        text = Unquoted(node.value)
-        return None if text.typed() is None else text
+        return str(node.value) if node.style else _scalar(node.value)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Refuses a repeated key, where YAML would silently keep the last."""
@@ -65,7 +66,10 @@ def override(document: dict[str, Any], assignment: str) -> dict[str, Any]:
     path, equals, text = assignment.partition("=")
     if not equals or not all(keys := path.strip().split(".")):
         raise InputError(f"{assignment!r} is not an override. Write it as sampling.max_tokens=512.")
-    changed: dict[str, Any] = _assigned(document, keys, _parse(text, assignment), path)
+    # Only lists, mappings and quoted text need YAML, which would take `####` for a comment.
+    structured = text.lstrip().startswith(("[", "{", "'", '"'))
+    value = _parse(text, assignment) if structured else _scalar(text.strip())
+    changed: dict[str, Any] = _assigned(document, keys, value, path)
     return changed
 
 

@@ -1,12 +1,12 @@
 """Resolves a job's models, and refuses any that could not run, before one is loaded."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ray_eval.core.errors import InputError, RayEvalError
 from ray_eval.core.identity import model_key
+from ray_eval.core.secrets import read_secret, redact
 from ray_eval.engines import checkpoints
 from ray_eval.engines.arguments import check_arguments, reply_settings
 from ray_eval.engines.base import Endpoint, EngineConfig
@@ -90,7 +90,9 @@ def check_endpoint(model: Model) -> None:
 def _key(spec: ModelSpec, config: EngineConfig) -> str:
     settings = reply_settings(config.args)
     if config.weights is None:
-        return model_key(config.engine, (spec.model, spec.revision), settings)
+        # Two servers often use one name. Without a revision, only the address tells them apart.
+        version = spec.revision or redact(spec.base_url or "")
+        return model_key(config.engine, (spec.model, version), settings)
     files = [source.fingerprint for source in (config.weights, config.tokenizer) if source]
     return model_key(config.engine, files, {**settings, "on_gpu": config.gpus > 0})
 
@@ -101,7 +103,7 @@ def _endpoint(spec: ModelSpec) -> Endpoint:
         raise InputError(problem)
     # OpenAI's key goes to another address only if the job says so.
     variable = spec.api_key_env or (None if spec.base_url else "OPENAI_API_KEY")
-    key = os.environ.get(variable, "").strip() if variable else _NO_KEY
+    key = read_secret(variable) if variable else _NO_KEY
     if not key:
         # What stands in `api_key_env` may be the key itself.
         name = variable if variable and variable.isupper() else "the variable in `api_key_env`"

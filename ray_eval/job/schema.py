@@ -148,6 +148,14 @@ class Job(Section):
         labels = [model.label for model in self.models]
         if twins := [label for label in labels if labels.count(label) > 1]:
             raise ValueError(f"two models are named {twins[0]!r}. Give each its own `name`.")
+        pinned = [model for model in self.models if model.base_url and model.revision]
+        addresses = {(model.model, model.revision): model.base_url for model in pinned}
+        for model in pinned:
+            if addresses[model.model, model.revision] != model.base_url:
+                raise ValueError(
+                    f"two endpoints serve {model.model!r} at revision {model.revision!r}, so they "
+                    "would share replies. Give each its own `revision`."
+                )
         return self
 
     def to_dict(self) -> dict[str, Any]:

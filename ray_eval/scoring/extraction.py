@@ -17,12 +17,16 @@ _STRONG = re.compile(
     """,
     _FLAGS | re.VERBOSE,
 )
-_WEAK = re.compile(r"\banswer[*_ ]{0,4}(?::|=|is\b)|^A:|答案", _FLAGS)
+_WEAK = re.compile(r"\banswer[*_ ]{0,4}(?:=|is\b)|(?<!the )\banswer[*_ ]{0,4}:|^A:|答案", _FLAGS)
 _NEXT_QUESTION = re.compile(r"^[#* ]{0,6}(?:question|problem|q|问题)[ \d]{0,4}\**:", _FLAGS)
-_FILLER = re.compile(r"(?:[\s*_:$]|\\[\[(])*")
+# What may stand between a marker and its answer, down to the number of a list's first item.
+_FILLER = re.compile(r"(?:[\s*_:$]|\\[\[(])*(?:(?<=\n)1\. (?=[A-Za-z]))?")
 _SENTENCE_END = re.compile(r"(?<![A-Z][a-z])(?<![A-Z][a-z]{2})[.!] |。")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _ASIDE = re.compile(r"(?<=\S) \([^()]{0,200}\)|<<[^<>]{0,200}>>")
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:after|at|by|during|for|from|in|on|over|per|with|within) (?:the |all )?\$?$", re.I
+)
 # What makes a number one term of an expression, or one of several guesses.
 _OPERATOR = r"(?:[-+*/×÷]|\\times|\\cdot|or)"
 _GOES_ON = re.compile(rf" ?(?:[\^√π]|\\sqrt|\\pi\b|\}}\{{|(?:{_OPERATOR}|x|,|to|and) ?\$?\d)")
@@ -37,7 +41,7 @@ def final_number(reply: Reply) -> str | None:
     cut_off = reply.finish == "length"
     if cut_off:
         # The last digits may be the start of a longer number.
-        text = text.rstrip("0123456789,./") if text[-1:].isdigit() else text
+        text = text.rstrip("0123456789,./")
     if markers := list(_STRONG.finditer(text)) or list(_WEAK.finditer(text)):
         for marker in reversed(markers):
             if numbers(statement := _statement(text, marker.end())):
@@ -78,9 +82,13 @@ def _stated_number(statement: str) -> str | None:
         if numbers(narrower):
             statement = narrower
     found = numbers(statement)
-    # "18 eggs in 3 days" leads with its answer; "After 3 days she has 18" ends with it.
-    leads = not any(character.isalpha() for character in statement[: found[0].start])
-    return _standing_alone(found[0] if leads else found[-1], statement)
+    if not any(character.isalpha() for character in statement[: found[0].start]):
+        return _standing_alone(found[0], statement)
+    # In "After 3 days, 9 eggs earn $18", the 3 is a circumstance, and the amount beats the 9.
+    found = [n for n in found if not _CIRCUMSTANCE.search(statement[: n.start])] or found
+    found = [n for n in found if statement[: n.start].endswith("$")] or found
+    agree = len({number.value for number in found}) == 1
+    return _standing_alone(found[0], statement) if agree else None
 
 
 def _standing_alone(number: Number, text: str) -> str | None:
