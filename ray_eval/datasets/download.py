@@ -1,6 +1,5 @@
 """Pinned files, fetched once into the local cache and checked against their hashes."""
 
-import hashlib
 import http.client
 import time
 import urllib.error
@@ -12,22 +11,21 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, Trans
 
 from ray_eval.core.benchmark import Download
 from ray_eval.core.errors import InfrastructureError
-from ray_eval.store.base import local_cache, published
+from ray_eval.store.base import file_sha256, local_cache, published
 
 _PAUSES = (0.0, 0.5, 2.0)
 _TIMEOUT = 30
-_OTHERWISE = "or put a copy at <mirror>/{path} and pass --data <mirror>"
 
 
 def cached(file: Download) -> Path | None:
     path = _place(file)
-    return path if path.is_file() and _sha256(path) == file.sha256 else None
+    return path if path.is_file() and file_sha256(path) == file.sha256 else None
 
 
 def download(file: Download) -> Path:
     if path := cached(file):
         return path
-    otherwise = _OTHERWISE.format(path=file.path)
+    otherwise = f"or put a copy at <mirror>/{file.path} and pass --data <mirror>"
     with published(_place(file)) as draft:
         try:
             _fetch_with_retries(file, draft)
@@ -35,7 +33,7 @@ def download(file: Download) -> Path:
             raise InfrastructureError(
                 f"cannot download {file.url}: {error}. Check the network, {otherwise}."
             ) from error
-        if (found := _sha256(draft)) != file.sha256:
+        if (found := file_sha256(draft)) != file.sha256:
             raise InfrastructureError(
                 f"{file.url} has the SHA-256 {found}, not the pinned {file.sha256}. "
                 f"Check for a proxy that changes downloads, {otherwise}."
@@ -73,8 +71,3 @@ def _fetch(file: Download, target: Path) -> None:
 
 def _place(file: Download) -> Path:
     return local_cache() / "data" / file.path
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

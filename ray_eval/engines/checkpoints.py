@@ -1,6 +1,5 @@
 """Finds a model on the hub, in a folder or on S3, and identifies it by content."""
 
-import hashlib
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -10,7 +9,7 @@ from filelock import FileLock
 from ray_eval.core.errors import InfrastructureError, InputError, explain
 from ray_eval.core.identity import digest
 from ray_eval.store import open_store
-from ray_eval.store.base import Entry, Store, in_parallel, local_cache, published
+from ray_eval.store.base import Entry, Store, file_sha256, in_parallel, local_cache, published
 from ray_eval.store.folder import Folder
 
 _LOADED = (
@@ -82,8 +81,8 @@ def _sha256(folder: Folder, entry: Entry) -> str:
     """Remembered while the file stays untouched: weights run to many gigabytes."""
     note = local_cache() / "hashes" / digest(folder.uri, entry)
     if not note.exists():
-        with (folder.root / entry.key).open("rb") as file, published(note) as draft:
-            draft.write_text(hashlib.file_digest(file, "sha256").hexdigest())
+        with published(note) as draft:
+            draft.write_text(file_sha256(folder.root / entry.key))
     return note.read_text()
 
 

@@ -1,5 +1,6 @@
 """The small interface that a folder and an S3 prefix share."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -59,6 +60,11 @@ def local_cache() -> Path:
     if chosen := os.environ.get("RAY_EVAL_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ray_eval"
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
