@@ -12,6 +12,7 @@ from hypothesis import settings
 from tests.support import servers
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HEAVY = ("autoscaling", "engines", "package", "pipeline", "submit")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -50,6 +51,14 @@ def pytest_configure(config):
         GLOO_SOCKET_IFNAME="lo",
         DO_NOT_TRACK="1",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under `-n 2 --dist loadgroup`, all that starts Ray or a model takes turns in one process."""
+    for item in items:
+        if item.path.stem.removeprefix("test_") in HEAVY or "missing_extra" in item.name:
+            item.add_marker(pytest.mark.xdist_group("heavy"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -68,6 +68,14 @@ def test_a_missing_api_key(refused):
     assert "MY_KEY is not set" in refused(job({**model, "api_key_env": "MY_KEY"}))
 
 
+def test_a_judge_with_no_key(refused, tmp_path):
+    (tmp_path / "rows").write_text('{"question": "?", "final_answer": ["1"]}')
+    message = refused(job(benchmarks=["olympiadbench_en"]), "--data", "rows")
+    assert "a judge is needed for olympiadbench_en" in message
+    assert "OPENAI_API_KEY is not set" in message
+    assert "`judge=none` to go on with symbolic_accuracy alone" in message
+
+
 def test_a_missing_bucket(refused, s3):
     assert "the bucket 'missing' does not exist" in refused(job(), "--store", "s3://missing/x")
     assert "missing" not in [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]

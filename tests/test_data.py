@@ -24,7 +24,7 @@ def upstream(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_EVAL_CACHE", str(tmp_path / "cache"))
     with http_server(lambda _: responses.pop(0) if responses else (200, CONTENT)) as url:
         source = Download("gsm8k/test.jsonl", f"{url}/test", hashlib.sha256(CONTENT).hexdigest())
-        splits = {"test": replace(DEMO.splits["test"], source=source)}
+        splits = {"test": replace(DEMO.splits["test"], source=(source,))}
         monkeypatch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, splits=splits))
         yield responses
 
@@ -35,7 +35,7 @@ def states(**options):
 
 def test_a_file_is_downloaded_once(upstream):
     assert states() == ["unusable"]
-    ray_eval.pull_data()
+    ray_eval.pull_data(["gsm8k"])
     upstream.append((404, b""))
     assert load(BENCHMARKS["gsm8k"], None, None).is_reference
     assert (states(), len(upstream)) == (["reference"], 1)
@@ -43,7 +43,7 @@ def test_a_file_is_downloaded_once(upstream):
 
 def test_a_download_outlasts_passing_faults(upstream):
     upstream += [(503, b""), (200, CONTENT[:50], {"Content-Length": len(CONTENT)})]
-    ray_eval.pull_data()
+    ray_eval.pull_data(["gsm8k"])
     assert states() == ["reference"]
 
 
@@ -53,19 +53,19 @@ def test_a_download_outlasts_passing_faults(upstream):
 def test_a_failed_download_leaves_nothing(upstream, tmp_path, response, message):
     upstream.append(response)
     with pytest.raises(InfrastructureError, match=message):
-        ray_eval.pull_data()
+        ray_eval.pull_data(["gsm8k"])
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 def test_a_damaged_cache_is_downloaded_again(upstream, tmp_path):
-    ray_eval.pull_data()
+    ray_eval.pull_data(["gsm8k"])
     (tmp_path / "cache/data/gsm8k/test.jsonl").write_bytes(CONTENT[:100])
     assert load(BENCHMARKS["gsm8k"], None, None).is_reference
 
 
 def test_pull_fills_a_mirror_on_s3(upstream, bucket, monkeypatch):
     assert states(data=bucket) == ["unusable"]
-    assert ray_eval.pull_data(to=bucket) == [f"{bucket}/gsm8k/test.jsonl"]
+    assert ray_eval.pull_data(["gsm8k"], to=bucket) == [f"{bucket}/gsm8k/test.jsonl"]
     assert states(data=bucket) == ["reference"]
 
 
@@ -73,20 +73,34 @@ def test_pull_leaves_a_users_own_file(upstream, tmp_path):
     (tmp_path / "gsm8k").mkdir()
     own = write_json_lines(tmp_path / "gsm8k/test.jsonl", [{"question": "Mine?", "answer": 1}])
     with pytest.raises(InputError, match="left as it is"):
-        ray_eval.pull_data(to=tmp_path)
+        ray_eval.pull_data(["gsm8k"], to=tmp_path)
     assert "Mine?" in own.read_text()
     assert states(data=tmp_path) == ["custom"]
 
 
-def test_real_gsm8k(real_data):
+def test_real_data_is_the_reference_and_has_its_documented_rows(real_data):
     done = command("data", "check", "--data", real_data, "--json")
     found = {row["benchmark"]: (row["state"], row["rows"]) for row in json.loads(done.stdout)}
-    assert found == {"gsm8k": ("reference", 1319), "demo": ("reference", 6)}
+    del found["olympiadbench_zh"]
+    rows = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
+    rows |= {"olympiadbench_en": 675, "mgsm": 2750, "demo": 6}
+    assert (done.returncode, found) == (0, {name: ("reference", n) for name, n in rows.items()})
     golds = [sample.gold for sample in load(GSM8K, None, str(real_data)).samples]
     assert (golds[0], golds[146], golds[489]) == ("18", "2125", "-10")
-    for split in GSM8K.splits.values():
-        content = (real_data / split.source.path).read_bytes()
-        assert hashlib.sha256(content).hexdigest() == split.source.sha256
+    for split in (split for name in rows for split in BENCHMARKS[name].splits.values()):
+        for file in split.downloads:
+            assert hashlib.sha256((real_data / file.path).read_bytes()).hexdigest() == file.sha256
+
+
+def test_a_mirror_need_not_hold_benchmarks_that_are_not_named(tmp_path):
+    def checked(*names):
+        return {status.state for status in ray_eval.check_data(names, data=tmp_path)}
+
+    assert checked() == {"unusable", "reference"}
+    (tmp_path / "gsm8k").mkdir()
+    (tmp_path / "gsm8k/test.jsonl").write_bytes(CONTENT)
+    assert checked() == {"absent", "custom", "reference"}
+    assert checked("comat") == {"unusable", "custom"}
 
 
 def test_the_same_data_saved_otherwise_is_still_the_reference(real_data, tmp_path):

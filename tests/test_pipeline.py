@@ -1,6 +1,7 @@
 """Whole runs on a cluster of a CPU head and two nodes with two logical GPUs each."""
 
 import json
+import shutil
 import signal
 import sys
 from dataclasses import replace
@@ -8,11 +9,22 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
-from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
+from tests.support.jobs import (
+    ROOT,
+    command,
+    counts,
+    job,
+    simulated,
+    stored_json,
+    stored_samples,
+    sums,
+    write_json_lines,
+)
 from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
 
 
@@ -100,6 +112,8 @@ def test_what_a_run_stores_and_prints(tmp_path):
             "error": 0,
         },
         "marks": ["simulated", "demo"],
+        "flags": {},
+        "judge": "",
     }
     assert {path.name for path in folder.iterdir()} == {
         "run.json",
@@ -260,3 +274,82 @@ def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path):
     samples = stored_samples(str(folder))
     assert samples.id.nunique() == len(pd.read_parquet(tmp_path / "store/cache")) == 80
     assert 0 < samples.cached.sum() < 80
+
+
+def test_the_comat_suite_at_full_size(real_data, tmp_path):
+    sizes = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
+    sizes["olympiadbench_en"] = 675
+    ablation = yaml.safe_load((ROOT / "jobs/comat-ablation.yaml").read_text())["tasks"][0]
+    spec = yaml.safe_load((ROOT / "jobs/comat.yaml").read_text())
+    spec["tasks"][0]["benchmarks"] = list(sizes)
+    spec["tasks"].append({**ablation, "benchmarks": [{"name": "gaokao", "swap_seed": 0}]})
+    # Each takes all four GPUs, so the judge can start only once the model has let them go.
+    wide = {"args": {"tensor_parallel_size": 2}, "replicas": 2}
+    spec |= {"models": [simulated(**wide)], "judge": simulated("referee", **wide)}
+    spec["sampling"] = {"max_tokens": 40}
+    (tmp_path / "job.yaml").write_text(json.dumps(spec))
+    done = command("run", "job.yaml", "--data", real_data, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+    results = ray_eval.show(tmp_path / "results/latest")
+    samples = stored_samples(results.run)
+    primary = [it for it in results.results if it.primary and it.subset == "all"]
+    assert [(it.benchmark, it.method, it.n) for it in primary[:18]] == [
+        (name, method, n) for name, n in sizes.items() for method in ("direct", "cot", "comat")
+    ]
+    assert len(samples) == 3 * sum(sizes.values()) + 16 * 49
+    for result in primary:
+        cell = samples[(samples.benchmark == result.benchmark) & (samples.method == result.method)]
+        right = [dict(scores)[result.metric] for scores in cell.scores]
+        assert result.value == pytest.approx(100 * sum(right) / len(right))
+        assert result.judge == ("referee" if result.metric == "judge_alignment" else "")
+    table = done.stdout.partition("Primary metrics")[2].splitlines()
+    assert table[5].split()[:8] == ["sim", "comat", *(f"{it.value:.1f}" for it in primary[2:18:3])]
+
+    swapped = {it.method: it.value for it in primary[18:]}
+    shares = [it.value for it in results.results if it.metric.startswith("shapley_s")]
+    assert (len(shares), any(shares)) == (4, True)
+    assert sum(shares) == pytest.approx(swapped["comat"] - swapped["comat(steps=[])"])
+
+
+def test_a_judge_that_gives_no_verdict_fails_only_those_rows_and_is_asked_again(tmp_path):
+    verdicts, asked = [*"111111", *"00", "hmm", "hmm"], []
+    rows = [{"question": "?", "final_answer": [str(number)]} for number in range(10)]
+    data = write_json_lines(tmp_path / "data.jsonl", rows)
+
+    def respond(request):
+        if request.command == "GET":
+            return 200, {"data": [{"id": "referee"}]}
+        asked.append(int(json.loads(request.body)["messages"][-1]["content"].split()[3]))
+        return completion(verdicts[asked[-1]])
+
+    with http_server(respond) as url:
+        spec = job(
+            simulated(args={"reply": "Final Answer: 9"}),
+            benchmarks=["olympiadbench_en"],
+            judge={"model": "referee", "engine": "openai", "base_url": url},
+        )
+        first = ray_eval.run(spec, store=tmp_path, data=data, run_id="first")
+        judged, symbolic = first.results
+        assert (first.complete, judged.value, judged.n, judged.judge) == (False, 75, 8, "referee")
+        assert counts(judged) == {"ok": 8, "judge_failed": 2}
+        assert (symbolic.value, counts(symbolic), symbolic.judge) == (10, {"ok": 10}, "")
+        assert "judge referee: no verdict in 3 tries; the last reply was 'hmm'" in first.failures[0]
+        assert sorted(asked) == [*range(8), 8, 8, 8, 9, 9, 9]
+        with pytest.raises(InputError, match="differs in its judge"):
+            ray_eval.run(spec, ["judge=none"], store=tmp_path, data=data, run_id="first")
+
+        verdicts[8:], asked[:] = "01", []
+        second = ray_eval.run(spec, store=tmp_path, data=data, run_id="second")
+    assert (second.complete, second.results[0].value, sorted(asked)) == (True, 70, [8, 9])
+    assert list(stored_samples(second.run).verdict) == verdicts
+
+
+def test_a_store_from_the_release_before_judges_is_read_and_finished(tmp_path):
+    store = shutil.copytree(ROOT / "tests/stores/before-judges", tmp_path / "store")
+    [before] = ray_eval.show(store / "runs/unfinished").results
+    assert (counts(before), before.flags, before.judge) == ({"ok": 5, "error": 1}, {}, "")
+
+    model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
+    results = ray_eval.run(job(model), store=store, run_id="unfinished")
+    assert (results.complete, stored_samples(results.run).cached.sum()) == (True, 5)

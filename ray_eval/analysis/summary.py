@@ -6,8 +6,8 @@ from dataclasses import asdict
 from math import isfinite
 
 from ray_eval.analysis.intervals import estimate
-from ray_eval.core.cell import UNSCORED, CellName, Grade, Status
-from ray_eval.core.metric import Metric
+from ray_eval.core.cell import UNSCORED, CellName, Flag, Grade, Status
+from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.results import Result
 from ray_eval.core.sample import Sample
 
@@ -18,10 +18,18 @@ _CAUSES_SHOWN = 3
 
 
 def summarise(
-    cell: CellName, metrics: Sequence[Metric], marks: tuple[str, ...], graded: Graded
+    cell: CellName,
+    metrics: Sequence[Metric],
+    marks: tuple[str, ...],
+    graded: Graded,
+    excluded: Sequence[str] = (),
 ) -> Iterator[Result]:
+    """`excluded` has the subset of each sample that the protocol leaves out."""
     for subset, members in _subsets(graded):
-        counts = Counter(grade.status for _, grade in members)
+        statuses = Counter(grade.status for _, grade in members)
+        counts = {status.value: statuses[status] for status in Status}
+        if excluded:
+            counts["excluded"] = len(excluded) if subset == "all" else excluded.count(subset)
         scored = [(sample, grade) for sample, grade in members if grade.status not in UNSCORED]
         scores = [grade.scores for _, grade in scored]
         clusters = [sample.cluster for sample, _ in scored]
@@ -40,8 +48,9 @@ def summarise(
                 ci_low=low,
                 ci_high=high,
                 n=len(scored),
-                counts={status.value: counts[status] for status in Status},
+                counts=dict(counts),
                 marks=marks,
+                flags=_flags(metric, scores),
             )
 
 
@@ -53,6 +62,12 @@ def failures(cell: CellName, graded: Graded) -> Iterator[str]:
             ids[grade.error].append(sample.id)
     for cause in sorted(ids, key=lambda cause: -len(ids[cause]))[:_CAUSES_SHOWN]:
         yield f"{cell}: {len(ids[cause]):,} unscored, first id {ids[cause][0]}: {cause}"
+
+
+def _flags(metric: Metric, scores: Sequence[Scores]) -> dict[str, int]:
+    # What the symbolic check could not decide, a judge can.
+    flags = [flag for flag in Flag if not (metric.judged and flag is Flag.UNDECIDED)]
+    return dict(Counter(flag.value for counts in scores for flag in flags if flag in counts))
 
 
 def _subsets(graded: Graded) -> Iterator[tuple[str, Graded]]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks import BENCHMARKS, SUITES
 from ray_eval.methods import METHODS
 
 _ENGINES = {
@@ -16,19 +16,20 @@ _ENGINES = {
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    kind: Literal["benchmark", "method", "engine"]
+    kind: Literal["benchmark", "suite", "method", "engine"]
     name: str
     summary: str
     metrics: tuple[str, ...] = ()
 
 
 def catalog() -> list[CatalogEntry]:
-    """The benchmarks, methods and engines of this release."""
+    """The benchmarks, suites, methods and engines of this release."""
     return [
         *(
             CatalogEntry("benchmark", name, it.summary, tuple(metric.name for metric in it.metrics))
             for name, it in BENCHMARKS.items()
         ),
+        *(CatalogEntry("suite", name, ", ".join(members)) for name, members in SUITES.items()),
         *(CatalogEntry("method", name, method.summary) for name, method in METHODS.items()),
         *(CatalogEntry("engine", name, summary) for name, summary in _ENGINES.items()),
     ]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ray_eval.benchmarks import BENCHMARKS, get_benchmark
-from ray_eval.core.benchmark import Benchmark, Download
-from ray_eval.core.errors import InputError
+from ray_eval.benchmarks import BENCHMARKS, get_benchmark, without_suites
+from ray_eval.core.benchmark import Benchmark
+from ray_eval.core.errors import InputError, MissingDataError
 from ray_eval.datasets.download import cached, download
 from ray_eval.datasets.load import data_address, load
 from ray_eval.store import open_store
@@ -19,7 +19,7 @@ class DataStatus:
 
     benchmark: str
     split: str
-    state: Literal["reference", "custom", "unusable"]
+    state: Literal["reference", "custom", "absent", "unusable"]
     rows: int | None
     expected_rows: int
     detail: str
@@ -33,10 +33,10 @@ def pull_data(
     They go to the local cache and, with `to`, also into a mirror: a folder or `s3://`.
     """
     files = [
-        split.source
+        file
         for benchmark in _chosen(benchmarks)
         for split in benchmark.splits.values()
-        if isinstance(split.source, Download)
+        for file in split.downloads
     ]
     if to is None:
         return [str(download(file)) for file in files]
@@ -56,32 +56,41 @@ def pull_data(
 def check_data(
     benchmarks: Sequence[str] = (), *, data: str | os.PathLike[str] | None = None
 ) -> list[DataStatus]:
-    """Load each benchmark's default split from `data` or the local cache. Downloads nothing."""
+    """Load each benchmark's default split from `data` or the local cache. Downloads nothing.
+
+    If none is named and some are there, the others are `absent`: a mirror need not hold them all.
+    """
     chosen = _chosen(benchmarks)
-    return [_status(benchmark, data_address(data), len(chosen) == 1) for benchmark in chosen]
+    statuses = [_status(benchmark, data_address(data), len(chosen) == 1) for benchmark in chosen]
+    pairs = zip(statuses, chosen, strict=True)
+    some = any(status.rows and it.splits[status.split].downloads for status, it in pairs)
+    if some and not benchmarks:
+        return statuses
+    return [replace(it, state="unusable") if it.state == "absent" else it for it in statuses]
 
 
 def _chosen(names: Sequence[str]) -> list[Benchmark]:
-    return [
-        get_benchmark(name) for name in ([names] if isinstance(names, str) else names or BENCHMARKS)
-    ]
+    listed = [names] if isinstance(names, str) else names or BENCHMARKS
+    return [get_benchmark(name) for name in without_suites(listed)]
 
 
 def _status(benchmark: Benchmark, data: str | None, alone: bool) -> DataStatus:
     split = benchmark.splits[benchmark.default_split]
-    unusable = DataStatus(
+    absent = DataStatus(
         benchmark=benchmark.name,
         split=benchmark.default_split,
-        state="unusable",
+        state="absent",
         rows=None,
         expected_rows=split.rows,
         detail=f"not downloaded. Run `ray-eval data pull {benchmark.name}`, or pass --data.",
     )
-    if not data and isinstance(split.source, Download) and not cached(split.source):
-        return unusable
+    if not data and not all(map(cached, split.downloads)):
+        return absent
     try:
         dataset = load(benchmark, None, data, alone=alone)
+    except MissingDataError as error:
+        return replace(absent, detail=str(error))
     except InputError as error:
-        return replace(unusable, detail=str(error))
+        return replace(absent, state="unusable", detail=str(error))
     state: Literal["reference", "custom"] = "reference" if dataset.is_reference else "custom"
-    return replace(unusable, state=state, rows=len(dataset.samples), detail=dataset.origin)
+    return replace(absent, state=state, rows=len(dataset.samples), detail=dataset.origin)

@@ -1,22 +1,24 @@
-"""`run`: check, plan, generate and score, finalise."""
+"""`run`: check, plan, generate and score, judge, finalise."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ray_eval.analysis.summary import failures, summarise
-from ray_eval.core.errors import InputError, RayEvalError
+from ray_eval.api.finalise import finalise
+from ray_eval.api.judge_pass import judge_replies
+from ray_eval.core.errors import InputError
 from ray_eval.core.progress import Watcher
-from ray_eval.core.results import Result, Results
+from ray_eval.core.results import Results
 from ray_eval.datasets.load import data_address
 from ray_eval.job.backlog import Backlog, subtract_stored
-from ray_eval.job.models import check_endpoint, locate, place
+from ray_eval.job.judging import locate_judge
+from ray_eval.job.models import Model, check_endpoint, locate, place
 from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, load_tasks, plan_model
-from ray_eval.job.record import choose_run, new_record, now
+from ray_eval.job.record import choose_run, new_record
 from ray_eval.job.schema import read_job
 from ray_eval.report.progress import watching
-from ray_eval.store import open_store, runs, samples
+from ray_eval.store import open_store, runs
 from ray_eval.store.base import Store
 from ray_eval.store.runs import Record, Run
 
@@ -46,27 +48,33 @@ def run(
     target = _open(spec.store)
     tasks = load_tasks(spec, data_address(data), limit)
     located = [locate(model) for model in spec.models]
+    found_judge = locate_judge(spec, tasks)
 
     from ray_eval.pipeline import cluster  # Ray is slow to import
 
     with cluster.connected(), watching(quiet=quiet) as watcher:
         capacity, software = cluster.survey(target)
         plans = [plan_model(spec, place(model, capacity, software), tasks) for model in located]
-        record = new_record(spec, tasks, plans, limit, cache)
+        judge = place(found_judge, capacity, software) if found_judge else None
+        record = new_record(spec, tasks, plans, judge, limit, cache)
         this, earlier = choose_run(target, run_id, record)
         if earlier and earlier["state"] == "complete":
             watcher.say(f"{this.uri} is already complete")
             return runs.read_results(this)
-        backlogs = [subtract_stored(plan, this, use_cache=cache) for plan in plans]
+        backlogs = [
+            subtract_stored(plan, this, other_runs=cache and plan.model.is_pinned) for plan in plans
+        ]
         for backlog in backlogs:
             if backlog.to_generate:
                 check_endpoint(backlog.model)
+        if judge:
+            check_endpoint(judge)
 
         record["started_at"] = (earlier or record)["started_at"]
         runs.write_record(this, record)
         watcher.say(f"{'resuming' if earlier else 'starting'} {this.uri}: {_workload(backlogs)}")
         try:
-            return _carry_out(this, record, plans, backlogs, capacity, watcher)
+            return _carry_out(this, record, plans, backlogs, judge, capacity, watcher)
         except BaseException as error:
             error.add_note(this.uri)
             raise
@@ -102,6 +110,7 @@ def _carry_out(
     record: Record,
     plans: Sequence[ModelPlan],
     backlogs: Sequence[Backlog],
+    judge: Model | None,
     capacity: Capacity,
     watcher: Watcher,
 ) -> Results:
@@ -111,34 +120,13 @@ def _carry_out(
     for name, outcome in outcomes.items():
         record["models"][name]["versions"] = outcome.versions
     stopped = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
-    results = _finalise(run, record, plans, stopped)
+    judgement = None
+    if judge:
+        use_cache = record["use_cache"]
+        judgement = judge_replies(run, plans, judge, capacity, watcher, use_cache=use_cache)
+        record["judge"]["versions"] = judgement.versions
+    results = finalise(run, record, plans, stopped, judgement)
     if len(stopped) == len(plans) and not any(result.n for result in results.results):
         name, failure = next(iter(stopped.items()))
         raise type(failure)(f"model {name}: {failure}")
-    return results
-
-
-def _finalise(
-    run: Run, record: Record, plans: Sequence[ModelPlan], stopped: Mapping[str, RayEvalError]
-) -> Results:
-    """Samples, then metrics, then the state: a run that says it is complete has all its files."""
-    rows: list[Result] = []
-    causes: list[str] = []
-    for plan in plans:
-        why_missing = str(stopped.get(plan.model.name, "no result reached the store"))
-        for cell, items in plan.cells:
-            table = samples.collect(run, cell, items, why_missing)
-            # Another driver on this run may have finished it, and deleted the parts.
-            if (runs.read_record(run) or record)["state"] == "complete":
-                return runs.read_results(run)
-            samples.write_samples(run, cell.name, table)
-            graded = list(zip((item.sample for item in items), samples.grades(table), strict=True))
-            rows += summarise(cell.name, cell.benchmark.metrics, cell.marks, graded)
-            causes += failures(cell.name, graded)
-    results = Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
-    runs.write_results(run, results)
-    state = "complete" if results.complete else "incomplete"
-    runs.write_record(run, {**record, "state": state, "finished_at": now()})
-    if results.complete:
-        samples.delete_parts(run)
     return results

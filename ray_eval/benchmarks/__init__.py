@@ -1,14 +1,39 @@
-"""The built-in benchmarks, by name."""
+"""The built-in benchmarks and suites, by name."""
 
+from collections.abc import Iterable
+from typing import TypeVar
+
+from ray_eval.benchmarks.comat.aqua import AQUA
+from ray_eval.benchmarks.comat.gaokao import GAOKAO
 from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.comat.mgsm import MGSM
+from ray_eval.benchmarks.comat.mmlu_redux import MMLU_REDUX
+from ray_eval.benchmarks.comat.multiarith import MULTIARITH
+from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH
 from ray_eval.benchmarks.demo import DEMO
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import InputError, unknown
 
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (GSM8K, DEMO)}
+T = TypeVar("T")
+
+_COMAT = (AQUA, MULTIARITH, GSM8K, MMLU_REDUX, GAOKAO, OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH)
+
+SUITES = {"comat": tuple(benchmark.name for benchmark in _COMAT)}
+BENCHMARKS = {benchmark.name: benchmark for benchmark in (*_COMAT, MGSM, DEMO)}
 
 
 def get_benchmark(name: str) -> Benchmark:
+    if name in SUITES:
+        raise InputError(f"{name} is a suite. Name one of {', '.join(SUITES[name])}.")
     if name not in BENCHMARKS:
         raise InputError(unknown("benchmark", name, BENCHMARKS))
     return BENCHMARKS[name]
+
+
+def without_suites(entries: Iterable[T]) -> list[T | str]:
+    """With each suite's name replaced by the names of its benchmarks."""
+    return [
+        member
+        for entry in entries
+        for member in (SUITES[entry] if isinstance(entry, str) and entry in SUITES else [entry])
+    ]

@@ -28,7 +28,9 @@ Data = Annotated[
     str | None,
     Option(metavar="URI", help="A data mirror, or one benchmark's file. Default: RAY_EVAL_DATA."),
 ]
-Benchmarks = Annotated[list[str] | None, Argument(help="Default: all.", show_default=False)]
+Benchmarks = Annotated[
+    list[str] | None, Argument(help="Or suites. Default: all.", show_default=False)
+]
 
 
 @app.command()
@@ -87,17 +89,22 @@ def score(
     column: Annotated[
         str | None, Option(metavar="NAME", help="Where the replies are. Default: output.")
     ] = None,
+    subsets: Annotated[
+        str, Option(metavar="A,B", help="The subsets that the file covers. Default: all.")
+    ] = "",
     as_json: Json = False,
 ) -> None:
     """Score outputs that were made elsewhere."""
     with reported():
-        results = ray_eval.score(benchmark, predictions, data=data, split=split, column=column)
+        results = ray_eval.score(
+            benchmark, predictions, data=data, split=split, column=column, subsets=_names(subsets)
+        )
     end_with(results, as_json=as_json)
 
 
 @app.command("list")
 def list_(as_json: Json = False) -> None:
-    """List the benchmarks, methods and engines."""
+    """List the benchmarks, suites, methods and engines."""
     _print_records([asdict(entry) for entry in ray_eval.catalog()], as_json=as_json)
 
 

@@ -16,15 +16,24 @@ class Download:
     path: str
     url: str
     sha256: str
+    # Where a split has several files, each is one subset.
+    subset: str = ""
+    # Other places in a mirror, for a file that people have in another form.
+    other_paths: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Split:
     # A plain path is a file that ships with the package.
-    source: Download | Path
+    source: tuple[Download, ...] | Path
     rows: int
     # Of the reference copy's samples, not its bytes: the same data saved otherwise still matches.
-    fingerprint: str
+    # If it is not known, only the pinned bytes are the reference.
+    fingerprint: str | None
+
+    @property
+    def downloads(self) -> tuple[Download, ...]:
+        return () if isinstance(self.source, Path) else self.source
 
 
 @dataclass(frozen=True)
@@ -35,19 +44,31 @@ class Benchmark:
     summary: str
     # The first is the default.
     splits: Mapping[str, Split]
-    load: Callable[[Path], Iterable[Sample]]
+    # Is given a file, and its subset if that is known.
+    load: Callable[[Path, str], Iterable[Sample]]
     # Gives None where the reply holds no answer. It never sees the gold.
     parse: Callable[[Reply, Problem], Answer]
     # Also scores None, as the protocol scores a missing answer.
     score: Callable[[Answer, Sample], Scores]
+    # The primary one first.
     metrics: tuple[Metric, ...]
     max_tokens: int
     default_method: str
     marks: tuple[str, ...] = ()
+    # What a prediction counts as in a vote, where one answer has several spellings.
+    ballot: Callable[[Answer, Problem], Answer] | None = None
 
     @property
     def default_split(self) -> str:
         return next(iter(self.splits))
+
+    @property
+    def judged_metric(self) -> Metric | None:
+        return next((metric for metric in self.metrics if metric.judged), None)
+
+    @property
+    def unjudged_metrics(self) -> tuple[Metric, ...]:
+        return tuple(metric for metric in self.metrics if not metric.judged)
 
 
 @dataclass(frozen=True)
@@ -57,18 +78,20 @@ class Dataset:
     benchmark: Benchmark
     split: str
     samples: tuple[Sample, ...]
+    excluded: tuple[Sample, ...]
+    # Of every row, in the data's order: the samples and the excluded.
+    ids: tuple[str, ...]
     origin: str
     fingerprint: str
+    is_reference: bool
+    # What has been done to it since it was loaded, such as "swap_seed=0".
+    variant: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
-        if self.split == self.benchmark.default_split:
-            return self.benchmark.name
-        return f"{self.benchmark.name}(split={self.split})"
-
-    @property
-    def is_reference(self) -> bool:
-        return self.fingerprint == self.benchmark.splits[self.split].fingerprint
+        split = [] if self.split == self.benchmark.default_split else [f"split={self.split}"]
+        shown = ", ".join([*split, *self.variant])
+        return f"{self.benchmark.name}({shown})" if shown else self.benchmark.name
 
     @property
     def marks(self) -> tuple[str, ...]:

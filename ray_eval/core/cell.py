@@ -23,6 +23,14 @@ class Status(StrEnum):
 UNSCORED = frozenset({Status.JUDGE_FAILED, Status.ERROR})
 
 
+class Flag(StrEnum):
+    """Scores that are 1 for a sample which is scored as wrong for a reason worth counting."""
+
+    INVALID_PROGRAM = "invalid_program"
+    # The symbolic check refused the answer, or ran out of time.
+    UNDECIDED = "undecided"
+
+
 @dataclass(frozen=True, slots=True)
 class CellName:
     model: str
@@ -44,6 +52,8 @@ class Cell:
     key: str
     # Reasons not to read the results as the benchmark's own, such as "simulated".
     marks: tuple[str, ...]
+    # The subset of each sample that the protocol leaves out.
+    excluded: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,4 +81,17 @@ class Grade:
     status: Status
     prediction: Answer = None
     scores: Scores = field(default_factory=dict)
+    error: str = ""
+    # The final reply that the prediction is from.
+    reply: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What a judge made of a reply. `passed` is None, and `error` says why, if it gave none."""
+
+    # Of the judge's generation.
+    key: str
+    passed: bool | None
+    text: str | None = None
     error: str = ""

@@ -28,6 +28,10 @@ class InputError(RayEvalError):
     exit_code = Exit.BAD_INPUT
 
 
+class MissingDataError(InputError):
+    """A benchmark's files are not where they were looked for."""
+
+
 class InfrastructureError(RayEvalError):
     """The cluster, the store or an endpoint failed: trying again may help."""
 

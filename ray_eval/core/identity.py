@@ -36,8 +36,7 @@ def model_key(engine: str, weights: object, settings: Mapping[str, object]) -> s
 def cell_key(benchmark: Benchmark, method: Method, sampling: Sampling) -> str:
     if sampling.greedy:
         sampling = replace(sampling, top_p=1.0, seed=0)
-    options = method.model_dump(mode="json", exclude_defaults=True)
-    return digest(benchmark.name, method.name, method.version, options, _wording(method), sampling)
+    return digest(benchmark.name, *_method_identity(method), sampling)
 
 
 def request_key(problem: Problem, first_prompt: Prompt) -> str:
@@ -49,9 +48,13 @@ def generation_key(model: str, cell: str, request: str) -> str:
 
 
 def score_key(generation: str, benchmark: Benchmark, sample: Sample) -> str:
-    return digest(
-        generation, benchmark.version, sample.id, sample.gold, sample.subset, sample.cluster
-    )
+    place = (sample.id, sample.gold, sample.subset, sample.cluster)
+    return digest(generation, benchmark.version, *place, *sample.tolerance)
+
+
+def judged_score_key(score: str, verdict: str) -> str:
+    """`verdict` is the generation key of the judge's call."""
+    return digest(score, verdict)
 
 
 def data_fingerprint(samples: Iterable[Sample]) -> str:
@@ -68,6 +71,12 @@ def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
 def _set_fields(record: Any) -> dict[str, object]:
     values = ((field, getattr(record, field.name)) for field in fields(record))
     return {field.name: value for field, value in values if value != field.default}
+
+
+def _method_identity(method: Method) -> list[object]:
+    options = method.model_dump(mode="json", exclude_defaults=True)
+    options |= {name: _method_identity(inner) for name, inner in method.inner.items()}
+    return [method.name, method.version, options, _wording(method)]
 
 
 def _wording(method: Method) -> list[str]:

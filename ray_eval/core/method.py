@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
-from ray_eval.core.generation import Prompt, Reply
+from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.sample import Problem
 
 
@@ -29,8 +29,27 @@ class Method(BaseModel):
     async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:
         """The replies that hold the answer. Several are put to a vote at scoring."""
 
+    def sampling(self, given: Sampling) -> Sampling:
+        """The job's sampling, as this method needs it."""
+        return given
+
+    def conclude(self, reply: Reply, problem: Problem) -> Reply:
+        """At scoring, what a final reply amounts to: itself, unless it is a program to run."""
+        return reply
+
+    @property
+    def inner(self) -> dict[str, "Method"]:
+        """The options that are methods themselves."""
+        return {name: value for name, value in self if isinstance(value, Method)}
+
     @property
     def label(self) -> str:
         options = self.model_dump(mode="json", exclude_defaults=True)
+        options |= {name: method.label for name, method in self.inner.items() if name in options}
         shown = ", ".join(f"{name}={value}" for name, value in options.items())
         return f"{self.name}({shown})" if shown else self.name
+
+    def to_dict(self) -> dict[str, Any]:
+        """As it could be written in a job."""
+        inner = {name: method.to_dict() for name, method in self.inner.items()}
+        return {"name": self.name, **self.model_dump(mode="json"), **inner}

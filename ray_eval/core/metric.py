@@ -4,7 +4,7 @@ Resampling then needs only sums, so one interval routine serves accuracy and mac
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -26,8 +26,15 @@ class Metric:
     primary: bool = False
     # Whether this is the share of right samples, for which exact methods exist.
     right_or_wrong: bool = False
+    # Whether its counts come from a judge's verdicts, and not from the benchmark's scorer.
+    judged: bool = False
 
 
-def accuracy(name: str, unit: Unit, *, primary: bool = False) -> Metric:
+def mean(name: str, unit: Unit) -> Metric:
+    """The mean of the samples' score `name`."""
+    return Metric(name, lambda sums: sums[name] / sums["n"], unit)
+
+
+def accuracy(name: str, unit: Unit, *, primary: bool = False, judged: bool = False) -> Metric:
     """The share of samples whose score `name` is 1."""
-    return Metric(name, lambda sums: sums[name] / sums["n"], unit, primary, right_or_wrong=True)
+    return replace(mean(name, unit), primary=primary, right_or_wrong=True, judged=judged)

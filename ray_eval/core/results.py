@@ -27,6 +27,10 @@ class Result:
     n: int
     counts: dict[str, int]
     marks: tuple[str, ...]
+    # Of the samples in `n`, how many bear each flag.
+    flags: dict[str, int] = field(default_factory=dict)
+    # Another judge is another metric. Empty for a metric that has none.
+    judge: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ class Example:
     question: str
     reasoning: str
     answer: str
+    options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,10 @@ class Problem:
     instruction: str
     answer_format: str
     examples: tuple[Example, ...] = ()
+    # Of a multiple-choice question, without their letters.
+    options: tuple[str, ...] = ()
+    # An ISO 639-1 code, where it bears on how a reply is read.
+    language: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,3 +40,17 @@ class Sample:
     subset: str = ""
     # Samples on one passage share a cluster: their errors are not independent.
     cluster: str = ""
+    # How far a number may be from the gold: one bound for all of its parts, or one for each.
+    tolerance: tuple[float, ...] = ()
+    # The protocol leaves it out: it is counted, and never asked.
+    excluded: bool = False
+
+
+def labelled(index: int, text: str = "") -> str:
+    """An option as prompts, golds and predictions spell it: `(B) 12 cm`."""
+    return f"({chr(ord('A') + index)}) {text}".rstrip()
+
+
+def unlabelled(option: Answer) -> tuple[int, str]:
+    assert isinstance(option, str)
+    return ord(option[1]) - ord("A"), option[4:]

@@ -1,15 +1,18 @@
 """Outputs that were made elsewhere, matched to a data set's samples."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.datasets.rows import Row, column_name, read_rows
+from ray_eval.datasets.delimited import column_name
+from ray_eval.datasets.rows import Row, read_rows
 
 # `answer` is not among them: in many files it is the gold.
 _COLUMNS = ("output", "prediction")
+_ENOUGH_TO_TELL = 20
 
 
 def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, str]:
@@ -26,21 +29,26 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
         )
     by_id = _by_id(rows, dataset) if "id" in present else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
-    return {name: _text(row, wanted) for name, row in by_id.items()}
+    _check_indices(rows, dataset, wanted[-1], path)
+    # Where answers are lists or options, "3,5" is one of them and no spreadsheet's 3.5.
+    numeric = all(re.fullmatch(r"-?[\d./]+", str(sample.gold)) for sample in dataset.samples)
+    return {name: _text(row, wanted, numeric=numeric) for name, row in by_id.items()}
 
 
-def _text(row: Row, columns: Sequence[str]) -> str:
+def _text(row: Row, columns: Sequence[str], *, numeric: bool) -> str:
     """Of the first column that the row has filled."""
     for column in [column for column in columns if column in row.cells] or columns:
         if text := row.text(column):
-            if column == "prediction":
+            if column != "prediction":
+                return text
+            if numeric:
                 row.check_number(column)
-            return text
+            return f"Final Answer: {text}"
     return ""
 
 
 def _by_id(rows: Sequence[Row], dataset: Dataset) -> dict[str, Row]:
-    known = {sample.id for sample in dataset.samples}
+    known = set(dataset.ids)
     found: dict[str, Row] = {}
     for row in rows:
         name = row.filled("id")
@@ -49,7 +57,7 @@ def _by_id(rows: Sequence[Row], dataset: Dataset) -> dict[str, Row]:
         if name not in known:
             raise row.error(
                 f"{dataset.label} has no sample with the id {name!r}. Its ids run from "
-                f"{dataset.samples[0].id!r} to {dataset.samples[-1].id!r}."
+                f"{dataset.ids[0]!r} to {dataset.ids[-1]!r}."
             )
         if found.setdefault(name, row) is not row:
             raise row.error(f"the id {name!r} is also at {found[name].where}. Keep one row.")
@@ -57,6 +65,8 @@ def _by_id(rows: Sequence[Row], dataset: Dataset) -> dict[str, Row]:
 
 
 def _in_order(rows: Sequence[Row], dataset: Dataset, path: Path) -> dict[str, Row]:
+    if len(rows) == len(dataset.ids):
+        return dict(zip(dataset.ids, rows, strict=True))
     if len(rows) != len(dataset.samples):
         raise InputError(
             f"{path} has {len(rows):,} rows and no ids, but {dataset.label} has "
@@ -71,8 +81,20 @@ def _check_questions(rows: dict[str, Row], dataset: Dataset) -> None:
     ids = {question: name for name, question in questions.items()}
     for name, row in rows.items():
         asked = unicodedata.normalize("NFC", str(row.cells.get("question", "")).strip())
-        if asked != questions[name] and asked in ids:
+        if asked != questions.get(name) and asked in ids:
             raise row.error(
                 f"this row would be scored as sample {name}, but its question is that of "
                 f"sample {ids[asked]}. Give each row its right `id`."
             )
+
+
+def _check_indices(rows: Sequence[Row], dataset: Dataset, column: str, path: Path) -> None:
+    """An option's index would be taken for its text, and score by chance."""
+    most = max(len(sample.problem.options) for sample in dataset.samples)
+    indices = {str(index) for index in range(-1, most + 1)}
+    given = [row.text(column).strip() for row in rows if row.cells.get(column) not in (None, "")]
+    if most and len(given) >= _ENOUGH_TO_TELL and indices.issuperset(given):
+        raise InputError(
+            f"{path}: {column!r} seems to hold the options' indices. Give each option's letter, "
+            "its text, or both, as in '(B) 12 cm'."
+        )

@@ -1,11 +1,12 @@
 """Reads JSON Lines, a JSON array, CSV, TSV or Parquet as rows, telling them apart by content."""
 
-import csv
-import io
+import ast
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -15,15 +16,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ray_eval.core.errors import InputError
+from ray_eval.datasets.delimited import column_name, delimited, refuse_twins
 from ray_eval.datasets.text import decode, read_bytes
 
-_DELIMITERS = ",;\t|"
-# How far down a header is looked for, below titles and blank lines.
-_HEADER_LINES = 20
 _BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
 # How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
 _SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0]+[!?]")
 _JSON = json.JSONDecoder()
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# As Python prints a list, and as NumPy does, without commas.
+_PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,19 @@ class Row:
             return unicodedata.normalize("NFC", text)
         raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
 
+    def texts(self, column: str) -> list[str]:
+        """The items of a list, or of a list's printed form; else the one value. None is empty."""
+        items = self.cells.get(column)
+        if not isinstance(items, list):
+            items = _listed(self.filled(column))
+        if not items:
+            raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
+        return [Row(self.where, {column: item}).filled(column) for item in items]
+
+    def column(self, *names: str) -> str:
+        """The first of a column's names that the row has."""
+        return next((name for name in names if name in self.cells), names[0])
+
     def check_number(self, column: str) -> None:
         """For a cell that may hold a number alone."""
         if _SPREADSHEET_SPELLING.fullmatch(text := self.text(column).strip()):
@@ -61,21 +76,31 @@ class Row:
         return InputError(f"{self.where}: {problem}")
 
 
-def column_name(name: str) -> str:
-    return name.strip().lower()
+def _listed(text: str) -> list[Any]:
+    if not _PRINTED_LIST.fullmatch(text):
+        return [text]
+    with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
+        return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+    return [text]
 
 
-def read_rows(path: Path, any_of: Collection[str]) -> list[Row]:
-    """The file's rows. A delimited file's header is the first line with a column of `any_of`."""
+def read_rows(
+    path: Path, any_of: Collection[str], *, under: str = "", headless: Sequence[str] = ()
+) -> list[Row]:
+    """The file's rows. A delimited file's header is the first line with a column of `any_of`.
+
+    JSON may hold the rows `under` a key. Tab-separated text may lack a header if its columns are
+    named in `headless`.
+    """
     data = read_bytes(path)
     if data.startswith(b"PAR1"):
         records = _parquet(data, path)
     elif data.startswith(b"PK\x03\x04"):
         raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV.")
     elif (text := decode(data, path)).lstrip().startswith(("{", "[")):
-        records = _json(text, path)
+        records = _json(text, path, under)
     else:
-        records = _delimited(text, path, any_of) if text.strip() else iter(())
+        records = delimited(text, path, any_of, headless) if text.strip() else iter(())
     rows = [_row(f"{path}, {place}", record) for place, record in records]
     if not rows:
         raise InputError(f"{path} has no rows. Check that it was written whole.")
@@ -86,7 +111,7 @@ def _row(where: str, record: Any) -> Row:
     if not isinstance(record, dict):
         raise InputError(f"{where}: expected an object with named fields.")
     pairs = list(_flatten(record))
-    _refuse_twins([name for name, _ in pairs], where)
+    refuse_twins([name for name, _ in pairs], where)
     return Row(where, dict(pairs))
 
 
@@ -98,11 +123,6 @@ def _flatten(record: dict[str, Any], outer: str = "") -> Iterator[tuple[str, Any
             yield outer + column_name(name), value
 
 
-def _refuse_twins(names: list[str], where: str) -> None:
-    if twins := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"{where}: two columns are named {twins[0]!r}. Rename one.")
-
-
 def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read()
@@ -112,7 +132,7 @@ def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
         yield f"row {number}", record
 
 
-def _json(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+def _json(text: str, path: Path, under: str) -> Iterator[tuple[str, Any]]:
     """Values one after another, which covers JSON Lines, indented records and one array."""
     position, line = 0, 1
     while gap := _BETWEEN_RECORDS.match(text, position):
@@ -125,49 +145,10 @@ def _json(text: str, path: Path) -> Iterator[tuple[str, Any]]:
             raise InputError(
                 f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend that line."
             ) from error
+        if under and isinstance(value, dict) and isinstance(value.get(under), list):
+            value = value[under]
         if isinstance(value, list):
             yield from ((f"item {number}", record) for number, record in enumerate(value, 1))
         else:
             yield f"line {line}", value
         line += text.count("\n", start, position)
-
-
-def _delimited(text: str, path: Path, any_of: Collection[str]) -> Iterator[tuple[str, Any]]:
-    lines = io.StringIO(text).readlines()
-    above, delimiter, header = _header(lines, path, any_of)
-    _refuse_twins(header, f"{path}, line {above}")
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    reader = csv.reader(lines[above:], delimiter=delimiter, strict=True, skipinitialspace=True)
-    place = f"line {above + 1}"
-    try:
-        for cells in reader:
-            # A lone `""` is an empty value. Any other line without text is padding.
-            if cells == [""] == [""] * len(header) or any(cell.strip() for cell in cells):
-                if not len(_trimmed(cells)) <= len(header) <= len(cells):
-                    raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
-                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
-            place = f"line {above + reader.line_num + 1}"
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, {place}: {error}. Put double quotes around a cell that holds "
-            f"{delimiter!r} or a line break, and double each quote inside it."
-        ) from error
-
-
-def _header(lines: list[str], path: Path, any_of: Collection[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:_HEADER_LINES], 1):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            names = [column_name(cell) for cell in cells]
-            if any(name in any_of for name in names):
-                return number, delimiter, _trimmed(names)
-    raise InputError(
-        f"{path} has no column named {' or '.join(map(repr, any_of))}; "
-        f"its first line is {lines[0].strip()[:80]!r}. Add or mend the header."
-    )
-
-
-def _trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells that a spreadsheet leaves at the end of a line."""
-    last = max((index for index, cell in enumerate(cells) if cell.strip()), default=-1)
-    return cells[: last + 1]

@@ -59,7 +59,11 @@ class Simulated:
         length = round(chance.lognormvariate(math.log(self._args.median_tokens), _SIGMA))
         if chance.random() < _RUNAWAY_SHARE:
             length = sampling.max_tokens
-        guess = chance.choice(re.findall(r"\d+", prompt[-1].content) or ["0"])
+        question = prompt[-1].content
+        if question.endswith(" 1 or 0."):
+            return chance.choice("01")
+        options = re.findall(r"^\([A-Z]\) .*", question.partition("\nOptions:\n")[2], re.MULTILINE)
+        guess = chance.choice(options or re.findall(r"\d+", question) or ["0"])
         return "simulated " * max(length - 3, 0) + f"\nFinal Answer: {guess}"
 
 

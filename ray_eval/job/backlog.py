@@ -21,11 +21,11 @@ class Backlog:
     to_score: Mapping[str, Sequence[Item]]
 
 
-def subtract_stored(plan: ModelPlan, run: Run, *, use_cache: bool) -> Backlog:
+def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:
     to_generate, to_score = [], defaultdict(list)
     for cell, items in plan.cells:
         scored = samples.scored_keys(run, cell.name)
-        stored = cache.index(run.store, run.id, cell, other_runs=use_cache and plan.model.is_pinned)
+        stored = cache.index(run.store, run.id, cell, other_runs=other_runs)
         for item in items:
             if item.score_key in scored:
                 continue

@@ -1,5 +1,6 @@
 """Resolves a job's models, and refuses any that could not run, before one is loaded."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -91,7 +92,8 @@ def _key(spec: ModelSpec, config: EngineConfig) -> str:
     settings = reply_settings(config.args)
     if config.weights is None:
         # Two servers often use one name. Without a revision, only the address tells them apart.
-        version = spec.revision or redact(spec.base_url or "")
+        default = os.environ.get("OPENAI_BASE_URL", "") if config.endpoint else ""
+        version = spec.revision or redact(spec.base_url or default)
         return model_key(config.engine, (spec.model, version), settings)
     files = [source.fingerprint for source in (config.weights, config.tokenizer) if source]
     return model_key(config.engine, files, {**settings, "on_gpu": config.gpus > 0})

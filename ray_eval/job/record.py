@@ -9,6 +9,8 @@ from typing import Any
 from ray_eval.core.errors import InputError
 from ray_eval.core.secrets import redact_settings
 from ray_eval.engines.requirements import versions
+from ray_eval.job.judging import judge_cell, judge_name
+from ray_eval.job.models import Model
 from ray_eval.job.plan import ModelPlan, Task, describe
 from ray_eval.job.schema import Job
 from ray_eval.store.base import Store
@@ -20,7 +22,12 @@ def now() -> str:
 
 
 def new_record(
-    job: Job, tasks: Sequence[Task], plans: Sequence[ModelPlan], limit: int | None, use_cache: bool
+    job: Job,
+    tasks: Sequence[Task],
+    plans: Sequence[ModelPlan],
+    judge: Model | None,
+    limit: int | None,
+    use_cache: bool,
 ) -> Record:
     return {
         "name": job.name,
@@ -32,8 +39,9 @@ def new_record(
         "use_cache": use_cache,
         "versions": versions(),
         "data": {task.dataset.label: _data(task) for task in tasks},
-        "models": {plan.model.name: _model(plan) for plan in plans},
-        "cells": describe(plans),
+        "models": {plan.model.name: _model(plan.model) for plan in plans},
+        "judge": judge and {"name": judge_name(judge), **_model(judge)},
+        "cells": describe(plans, judge_cell(judge) if judge else None),
     }
 
 
@@ -87,11 +95,11 @@ def _data(task: Task) -> dict[str, Any]:
     }
 
 
-def _model(plan: ModelPlan) -> dict[str, Any]:
-    config = plan.model.config
+def _model(model: Model) -> dict[str, Any]:
+    config = model.config
     return {
         "engine": config.engine,
         "checkpoint": config.weights and config.weights.fingerprint,
         "gpus": config.gpus,
-        "key": plan.model.key,
+        "key": model.key,
     }

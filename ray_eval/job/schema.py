@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Final, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -15,13 +15,15 @@ from pydantic import (
     model_validator,
 )
 
-from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks import BENCHMARKS, SUITES, without_suites
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.method import Method
 from ray_eval.job.document import expand, override, read_document, typed
 from ray_eval.methods import METHODS
 
 T = TypeVar("T")
+
+NO_JUDGE: Final = "none"
 
 _ENGINES = ("auto", "vllm", "transformers", "openai", "simulated")
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "concurrency")
@@ -52,7 +54,14 @@ def _method(value: Any) -> Method:
     if name not in METHODS:
         raise ValueError(unknown("method", name, METHODS))
     _refuse_unknown(options, METHODS[name].model_fields, f"{name} option")
+    for option, field in METHODS[name].model_fields.items():
+        if field.annotation is Method and option in options:
+            options[option] = _method(options[option])
     return METHODS[name].model_validate(options)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _http(url: str) -> str:
@@ -63,9 +72,7 @@ def _http(url: str) -> str:
 
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(gt=0)]
-OneOrMore = Annotated[
-    tuple[T, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-]
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 
 
 class Section(BaseModel):
@@ -122,14 +129,33 @@ class ModelSpec(Section):
         return self
 
 
+def _judge(value: Any) -> ModelSpec | str:
+    if str(value).lower() in (NO_JUDGE, "false", "off"):
+        return NO_JUDGE
+    return ModelSpec.model_validate({"model": value} if isinstance(value, str) else value)
+
+
 class BenchmarkSpec(Section):
-    name: Annotated[str, _among("benchmark", BENCHMARKS)]
+    name: Annotated[str, _among("benchmark", [*BENCHMARKS, *SUITES])]
     split: Text | None = None
     path: Text | None = None
+    subsets: OneOrMore[Text] = ()
+    swap_seed: int | None = None
+
+    @model_validator(mode="after")
+    def _is_no_suite(self) -> Self:
+        if self.name in SUITES:
+            raise ValueError(
+                f"a suite takes no keys. Write `{self.name}` alone, or list its parts."
+            )
+        return self
 
 
 class TaskSpec(Section):
-    benchmarks: OneOrMore[Annotated[BenchmarkSpec, _short_for("name")]]
+    benchmarks: Annotated[
+        tuple[Annotated[BenchmarkSpec, _short_for("name")], ...],
+        BeforeValidator(lambda value: without_suites(_listed(value))),
+    ]
     # By default, each benchmark's own.
     methods: OneOrMore[Annotated[Method, BeforeValidator(_method)]] = ()
 
@@ -138,6 +164,7 @@ class Job(Section):
     name: Text = "run"
     store: Text = "results"
     models: OneOrMore[Annotated[ModelSpec, _short_for("model")]]
+    judge: Annotated[ModelSpec | Literal["none"] | None, BeforeValidator(_judge)] = None
     sampling: SamplingSpec = SamplingSpec()
     tasks: OneOrMore[TaskSpec]
 
@@ -162,9 +189,7 @@ class Job(Section):
         """The job as it could be written in a file."""
         written = self.model_dump(mode="json", exclude_unset=True)
         for task, entry in zip(self.tasks, written["tasks"], strict=True):
-            entry["methods"] = [
-                {"name": method.name, **method.model_dump(mode="json")} for method in task.methods
-            ]
+            entry["methods"] = [method.to_dict() for method in task.methods]
         return written
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ray_eval.core.generation import Message, Prompt
-from ray_eval.core.sample import Example, Problem
+from ray_eval.core.sample import Example, Problem, labelled
 
 
 def answer_line(answer: str) -> str:
@@ -11,10 +11,21 @@ def answer_line(answer: str) -> str:
 
 
 def chat(problem: Problem, approach: str, solve: Callable[[Example], str]) -> Prompt:
-    """The task and the method's approach, each example as a solved turn, then the question."""
+    """The task, the method's approach and the answer line; then `turns`."""
     ending = f'"{answer_line("<answer>")}", where <answer> is {problem.answer_format}.'
-    messages = [Message("system", f"{problem.instruction} {approach} {ending}")]
+    return turns(f"{problem.instruction} {approach} {ending}", problem, solve)
+
+
+def turns(system: str, problem: Problem, solve: Callable[[Example], str]) -> Prompt:
+    """Each example as a solved turn, then the question."""
+    messages = [Message("system", system)]
     for example in problem.examples:
-        messages.append(Message("user", f"Question: {example.question}"))
-        messages.append(Message("assistant", solve(example)))
-    return (*messages, Message("user", f"Question: {problem.question}"))
+        messages += [_ask(example), Message("assistant", solve(example))]
+    return (*messages, _ask(problem))
+
+
+def _ask(problem: Problem | Example) -> Message:
+    options = "\n".join(labelled(index, text) for index, text in enumerate(problem.options))
+    return Message(
+        "user", f"Question: {problem.question}" + (options and f"\n\nOptions:\n{options}")
+    )

@@ -26,4 +26,5 @@ def score(block: pa.Table, run: Run, cells: Mapping[CellName, Cell]) -> pa.Table
 def _grade(attempt: Attempt, cell: Cell) -> Grade:
     if attempt.generation is None:
         return Grade(Status.ERROR, error=attempt.error)
-    return grade(cell.benchmark, attempt.item.sample, attempt.generation.final_replies)
+    finals = attempt.generation.final_replies
+    return grade(cell.benchmark, attempt.item.sample, finals, cell.method)

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ray_eval.core.cell import UNSCORED
 from ray_eval.core.results import Result, Results
 
 _MARKS = {
@@ -15,6 +16,7 @@ _MARKS = {
     "demo": "bundled demo data, not a benchmark",
     "limited": "only part of the data (--limit)",
     "custom_data": "the data differs from the reference copy",
+    "no_judge": "no judge was asked, so the benchmark's primary metric is missing",
 }
 
 
@@ -32,17 +34,36 @@ def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> 
 
 def print_results(results: Results) -> None:
     print_table([_row(result) for result in results.results], right=("value", "n"))
+    if len(benchmarks := {result.benchmark for result in results.results}) > 1:
+        print("\nPrimary metrics")
+        print_table(_overview(results.results), right=benchmarks)
     marks = {mark for result in results.results for mark in result.marks}
     notes = [f"{mark}: {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
     if notes := [*notes, *results.failures]:
         print("", *notes, sep="\n")
 
 
-def _row(result: Result) -> dict[str, str]:
-    def shown(figure: float | None) -> str:
-        return "-" if figure is None else f"{figure:.{1 if result.unit == 'percent' else 3}f}"
+def _overview(results: Sequence[Result]) -> list[dict[str, str]]:
+    """The table of a paper: a row for each model and method, a column for each benchmark."""
+    blank = dict.fromkeys((result.benchmark for result in results), "-")
+    rows: dict[tuple[str, str, str], dict[str, str]] = {}
+    for result in results:
+        names = {"model": result.model, "method": result.method, "context": result.context}
+        row = rows.setdefault((result.model, result.method, result.context), names | blank)
+        if result.primary and result.subset == "all":
+            unscored = sum(result.counts[status] for status in UNSCORED)
+            row[result.benchmark] = "(incomplete) " * bool(unscored) + _shown(result, result.value)
+    return list(rows.values())
 
-    counts = (f"{count:,} {status}" for status, count in result.counts.items() if count)
+
+def _shown(result: Result, figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:z.{1 if result.unit == 'percent' else 3}f}"
+
+
+def _row(result: Result) -> dict[str, str]:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
     return {
         "model": result.model,
         "benchmark": result.benchmark,
@@ -50,9 +71,11 @@ def _row(result: Result) -> dict[str, str]:
         "context": result.context,
         "subset": "" if result.subset == "all" else result.subset,
         "metric": result.metric,
-        "value": shown(result.value),
-        "95% CI": f"[{shown(result.ci_low)}, {shown(result.ci_high)}]",
+        "value": _shown(result, result.value),
+        "95% CI": f"[{_shown(result, result.ci_low)}, {_shown(result, result.ci_high)}]",
         "n": f"{result.n:,}",
-        "statuses": ", ".join(counts),
+        "statuses": listed(result.counts),
+        "flags": listed(result.flags),
+        "judge": result.judge,
         "marks": ", ".join(result.marks),
     }

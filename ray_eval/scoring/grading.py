@@ -1,30 +1,58 @@
 """Gives a sample its one status, and its scores."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.cell import Grade, Status
+from ray_eval.core.cell import Flag, Grade, Status
 from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
-from ray_eval.core.sample import Answer, Sample
+from ray_eval.core.method import Method
+from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.scoring.interpreter import InvalidProgramError
 
 
-def grade(benchmark: Benchmark, sample: Sample, finals: Sequence[Reply]) -> Grade:
+def grade(
+    benchmark: Benchmark, sample: Sample, finals: Sequence[Reply], method: Method | None = None
+) -> Grade:
     """Never raises: a parser or scorer that does makes an `error` of this sample alone."""
     try:
-        prediction = _vote([benchmark.parse(reply, sample.problem) for reply in finals])
-        scores = {name: float(count) for name, count in benchmark.score(prediction, sample).items()}
+        return _grade(benchmark, sample, finals, method)
     except Exception as error:
         return Grade(Status.ERROR, error=f"scoring failed: {explain(error)}")
-    return Grade(_status(prediction, finals), prediction, scores)
 
 
-def _vote(answers: Sequence[Answer]) -> Answer:
-    """The commonest answer; of equally common ones, the first."""
-    votes = Counter(json.dumps(answer) for answer in answers if answer is not None)
-    winner: Answer = json.loads(votes.most_common(1)[0][0]) if votes else None
+def _grade(
+    benchmark: Benchmark, sample: Sample, finals: Sequence[Reply], method: Method | None
+) -> Grade:
+    answers: list[Answer] = []
+    fault = ""
+    for reply in finals:
+        try:
+            concluded = method.conclude(reply, sample.problem) if method else reply
+            answers.append(benchmark.parse(concluded, sample.problem))
+        except InvalidProgramError as error:
+            answers.append(None)
+            fault = fault or f"invalid program: {error}"
+    prediction = _vote(answers, benchmark, sample.problem)
+    scores = {name: float(count) for name, count in benchmark.score(prediction, sample).items()}
+    text = finals[answers.index(prediction)].text if finals else None
+    if prediction is None and fault:
+        return Grade(Status.UNPARSED, None, scores | {Flag.INVALID_PROGRAM: 1}, fault, text)
+    return Grade(_status(prediction, finals), prediction, scores, reply=text)
+
+
+def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> Answer:
+    """The commonest answer in its commonest spelling; of equally common ones, the first."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for answer in answers:
+        if answer is not None:
+            ballot = benchmark.ballot(answer, problem) if benchmark.ballot else answer
+            spellings[json.dumps(ballot)][json.dumps(answer)] += 1
+    if not spellings:
+        return None
+    winner: Answer = json.loads(max(spellings.values(), key=Counter.total).most_common(1)[0][0])
     return winner
 
 

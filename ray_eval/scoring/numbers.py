@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
+from ray_eval.scoring.markers import narrow
+
 # Longer numbers are no answers, and converting them takes quadratic time.
 _MAX_DIGITS = 100
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "万": 10**4, "亿": 10**8}
+# Languages that write 1.234,5. The prompt is in English, so `1,234` still counts as English.
+_DECIMAL_COMMA = ("de", "es", "fr", "ru")
 
-# Each repetition is bounded or cannot overlap what follows, so matching takes linear time.
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"[−–‒]", "-"),
         (r"⁄", "/"),
         (r"\{,\}|,\\!", ","),
         (r"(?<=\d)\\[,; ](?=\d{3}(?!\d))", ","),
@@ -29,6 +31,9 @@ _REWRITES = [
 _RAISED = re.compile(r"[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _VULGAR = re.compile(r"[¼-¾⅐-⅞]")
 _THIN_SPACE = re.compile(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))")
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
+_POINTS_GROUP = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:\.\d{3})+(?!\d)")
+_COMMA_DIVIDES = re.compile(r"(?<=\d),(?=\d\d?(?![\d,]))")
 
 # A run of digits with all that is glued to it, so that `3:30` or `1.2.3` is not read in part.
 _TOKEN = re.compile(
@@ -36,7 +41,7 @@ _TOKEN = re.compile(
     (?P<minus> (?<![\w)]) - [$€£¥₹]? )?
     (?P<digits> (?:(?<![\w.])\.)? \d+ (?: [.,:/]\d+ | e[-+]?\d+ | [ ]\d{3}(?![\d/]) )* )
     (?: [ ]{1,2} (?P<part> \d{1,9}/\d{1,9} ) )?
-    (?: [ ]? (?P<scale> thousand|million|billion ) \b )?
+    (?: [ ]? (?P<scale> (?:thousand|million|billion)\b | [万亿] (?:\d+[千百]?)? ) )?
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -54,14 +59,17 @@ class Number:
     end: int
 
 
-def plain(text: str) -> str:
+def plain(text: str, language: str = "") -> str:
     """`text` with the LaTeX and Unicode spellings of numbers rewritten in ASCII."""
     # NFKC would glue these to their neighbours: 2³ is not 23, nor 1½ 11/2.
     text = _VULGAR.sub(r" \g<0>", _RAISED.sub(r"^\g<0>", _THIN_SPACE.sub(",", text)))
-    # In Chinese, a full-width comma ends a clause: it never groups digits.
-    text = unicodedata.normalize("NFKC", text.replace("，", ", "))
+    text = unicodedata.normalize("NFKC", narrow(text))
+    text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
+    if language in _DECIMAL_COMMA:
+        text = _POINTS_GROUP.sub(lambda number: number[0].replace(".", ""), text)
+        text = _COMMA_DIVIDES.sub(".", text)
     return text
 
 
@@ -77,10 +85,15 @@ def numbers(text: str) -> list[Number]:
 def _spell(match: re.Match[str]) -> str | None:
     value = _value(match["digits"])
     part = _value(match["part"] or "0")
-    if value is None or part is None:
+    scale = _SCALES.get(match["scale"].casefold()) if match["scale"] else 1
+    if value is None or part is None or scale is None:
         return None
-    value = (value + part) * _SCALES.get((match["scale"] or "").casefold(), 1)
-    value = -value if match["minus"] else value
+    value = (value + part) * scale
+    return spell(-value if match["minus"] else value)
+
+
+def spell(value: Fraction) -> str:
+    """As a decimal if that ends, and otherwise as a fraction."""
     with localcontext(prec=4 * _MAX_DIGITS):
         decimal = Decimal(value.numerator) / value.denominator
         return format(decimal, "f") if decimal == value else str(value)

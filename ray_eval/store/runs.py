@@ -60,7 +60,7 @@ def write_results(run: Run, results: Results) -> None:
     rows = [asdict(result) for result in results.results]
     # Declared, since nothing can be inferred from a column of nulls or of empty lists.
     types = dict.fromkeys(("value", "ci_low", "ci_high"), pa.float64())
-    types["marks"] = pa.list_(pa.string())
+    types |= {"marks": pa.list_(pa.string()), "flags": pa.map_(pa.string(), pa.int64())}
     table = pa.table(
         {name: pa.array([row[name] for row in rows], types.get(name)) for name in rows[0]}
     )

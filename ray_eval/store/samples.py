@@ -1,15 +1,15 @@
 """A run's scored rows: `parts/` while it goes on, `samples/` once it is finalised."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
 
-from ray_eval.core.cell import UNSCORED, Attempt, Cell, CellName, Grade, Item, Status
-from ray_eval.core.identity import digest
+from ray_eval.core.cell import UNSCORED, Attempt, Cell, CellName, Grade, Item, Status, Verdict
+from ray_eval.core.identity import digest, judged_score_key
 from ray_eval.core.sample import Answer
 from ray_eval.store.base import in_parallel
 from ray_eval.store.runs import Run
@@ -31,9 +31,11 @@ def scored_keys(run: Run, cell: CellName) -> set[str]:
     return {row["score_key"] for row in rows if row["status"] not in UNSCORED}
 
 
-def collect(run: Run, cell: Cell, items: Sequence[Item], why_missing: str) -> pa.Table:
+def collect(
+    run: Run, cell: Cell, items: Sequence[Item], why_missing: Exception | None = None
+) -> pa.Table:
     """One row for each item, in order. A score beats an error, and a late error an early one."""
-    missing = Grade(Status.ERROR, error=why_missing)
+    missing = Grade(Status.ERROR, error=str(why_missing or "no result reached the store"))
     parts = _read_parts(run, cell.name, SAMPLES.names)
     present = set(parts["score_key"].to_pylist())
     gaps = [(Attempt(item), missing) for item in items if item.score_key not in present]
@@ -47,6 +49,26 @@ def collect(run: Run, cell: Cell, items: Sequence[Item], why_missing: str) -> pa
     return table.take([best[item.score_key] for item in items])
 
 
+def with_verdicts(
+    table: pa.Table, metric: str, judge: str, verdicts: Mapping[str, Verdict]
+) -> pa.Table:
+    """A scored row that was not put to the judge has no answer, and fails."""
+    rows = table.to_pylist()
+    for row in rows:
+        if row["status"] in UNSCORED:
+            continue
+        passed: bool | None = False
+        if verdict := verdicts.get(row["score_key"]):
+            passed = verdict.passed
+            key = judged_score_key(row["score_key"], verdict.key)
+            row |= {"judge": judge, "verdict": verdict.text, "score_key": key}
+            if passed is None:
+                row |= {"status": Status.JUDGE_FAILED.value, "error": verdict.error}
+        if passed is not None:
+            row["scores"].append((metric, float(passed)))
+    return pa.Table.from_pylist(rows, SAMPLES)
+
+
 def write_samples(run: Run, cell: CellName, table: pa.Table) -> None:
     put_table(run.store, run.key(f"samples/{digest(cell)}.parquet"), table)
 
@@ -57,18 +79,21 @@ def delete_parts(run: Run) -> None:
         run.store.delete(entry.key)
 
 
-def grades(table: pa.Table) -> list[Grade]:
-    """What metrics need of each row."""
-    rows = table.select(["status", "scores", "error"]).to_pylist()
+def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
+    """Each row's grade, with its prediction as text."""
+    columns = ["status", "scores", "error", *(["prediction", "reply"] if replies else [])]
     return [
-        Grade(Status(row["status"]), scores=dict(row["scores"]), error=row["error"]) for row in rows
+        Grade(**row | {"status": Status(row["status"]), "scores": dict(row["scores"])})
+        for row in table.select(columns).to_pylist()
     ]
 
 
 def _read_parts(run: Run, cell: CellName, columns: list[str]) -> pa.Table:
     entries = run.store.files(run.key(f"parts/{digest(cell)}"))
     tables = in_parallel(lambda entry: get_table(run.store, entry.key, columns), entries)
-    return pa.concat_tables([SAMPLES.empty_table().select(columns), *tables])
+    # A part from an earlier release lacks the newer columns, which become null.
+    empty = SAMPLES.empty_table().select(columns)
+    return pa.concat_tables([empty, *tables], promote_options="default")
 
 
 def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
@@ -80,6 +105,8 @@ def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
         "cluster": sample.cluster,
         "status": grade.status.value,
         "question": sample.problem.question,
+        "options": sample.problem.options,
+        "reply": grade.reply,
         "prediction": _as_text(grade.prediction),
         "gold": _as_text(sample.gold),
         "scores": dict(grade.scores),
@@ -92,7 +119,8 @@ def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
     }
     if generation := attempt.generation:
         row |= generation_row(generation)
-        row["reply"] = next((reply.text for reply in generation.final_replies), None)
+        if grade.reply is None:
+            row["reply"] = next((reply.text for reply in generation.final_replies), None)
         row["prompt_tokens"] = generation.prompt_tokens
         row["completion_tokens"] = generation.completion_tokens
     return row

@@ -60,6 +60,9 @@ SAMPLES = pa.schema(
         "cached": pa.bool_(),
         "score_key": _TEXT,
         "scored_at": _TIME,
+        "options": pa.list_(_TEXT),
+        "judge": _TEXT,
+        "verdict": _TEXT,
     },
     _VERSION,
 )

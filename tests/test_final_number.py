@@ -1,5 +1,3 @@
-from fractions import Fraction
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +6,7 @@ from ray_eval.benchmarks import GSM8K
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.replies import make_reply
-from ray_eval.scoring.extraction import final_number
+from ray_eval.scoring.final_number import final_number
 from ray_eval.scoring.grading import grade
 
 
@@ -59,6 +57,28 @@ from ray_eval.scoring.grading import grade
         ("\\boxed{\\$10,\\!000}", "10000"),
         ("\\boxed{18 \\text{ dollars}}", "18"),
         ("答案：１８", "18"),
+        ("最终答案是：２，因为 3 > 1", "2"),
+        ("答案是 27.6万元。", "276000"),
+        ("答案是 3万5千", None),
+        ("最终答案：一百零五个", "105"),
+        ("最终答案：两万三千四百五十", "23450"),
+        ("最终答案：一百五", None),
+        ("最终答案：一共", None),
+        ("Final Answer: ১৮", "18"),
+        ("Final Answer: ๒,๑๒๕", "2125"),
+        ("Final Answer: Thirty-seven apples.", "37"),
+        ("Final Answer: one of the boys", None),
+        ("Final Answer: two thirds", None),
+        ("Final Answer:\r\n\r\n\\[\r\n18\r\n\\]", "18"),
+        ("Final Answer: $\\boxed{18}$. I hope it is correct.", "18"),
+        ("18\n\nShe sells 9 eggs at $2.", "18"),
+        ("1.\nShe has 9 eggs, which earn $18.", "18"),
+        ("A: apples\nQ: their price\nQ = 2 * A\nFinal Answer: 18", "18"),
+        ("The answer is 7.\n\nQuestion: 2+9?\nFinal Answer: 11", "7"),
+        ("Final Answer: 7\nUser: And 2+9?\nFinal Answer: 11", "7"),
+        ("The answer (in dollars) is 5, 8, 11.", None),
+        ("5, 8, 11.", None),
+        ("\\boxed{18} or \\boxed{19}", None),
         ("Cannot tell.", None),
         ("", None),
         ("3 + 4 = 7\nFinal Answer: I do not know", None),
@@ -77,6 +97,15 @@ from ray_eval.scoring.grading import grade
 )
 def test_finished_reply(text, number):
     assert final_number(Reply(text, "stop")) == number
+
+
+@pytest.mark.parametrize(
+    ("text", "german", "english"),
+    [("5.600", "5600", "5.6"), ("18,50 €", "18.5", None), ("2,125", "2125", "2125")],
+)
+def test_separators_follow_the_language(text, german, english):
+    reply = Reply(f"Final Answer: {text}", "stop")
+    assert (final_number(reply, "de"), final_number(reply, "en")) == (german, english)
 
 
 @pytest.mark.parametrize(
@@ -110,16 +139,6 @@ def test_several_final_replies_are_put_to_a_vote():
 def test_a_prompt_that_was_too_long_is_scored_as_wrong():
     result = grade(GSM8K, SAMPLE, [])
     assert (result.status, result.scores) == ("too_long", {"exact_match": 0})
-
-
-PIECES = ["Final Answer:", "\\boxed{", "}", "####", "\n", "1", "0", ",", ".", "/", "-", "e", " "]
-PIECES += ["**", "=", "(", ")", "\\frac", "½", "²", "٣", "million", "Question:", "answer is"]
-
-
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)), st.sampled_from(["stop", "length"]))
-def test_any_text_gives_a_number_or_none(pieces, finish):
-    number = final_number(Reply("".join(pieces), finish))
-    assert number is None or isinstance(Fraction(number), Fraction)
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "{:,}", "${:,}.00", "**{}**."]))

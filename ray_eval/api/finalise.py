@@ -1,0 +1,71 @@
+"""From a run's scored parts to its samples, its metrics and its state."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ray_eval.analysis.shapley import ablation_results
+from ray_eval.analysis.summary import Graded, failures, summarise
+from ray_eval.api.judge_pass import Judgement
+from ray_eval.core.cell import Cell, Item
+from ray_eval.core.errors import RayEvalError
+from ray_eval.core.results import Result, Results
+from ray_eval.job.plan import ModelPlan
+from ray_eval.job.record import now
+from ray_eval.store import runs, samples
+from ray_eval.store.runs import Record, Run
+
+
+def finalise(
+    run: Run,
+    record: Record,
+    plans: Sequence[ModelPlan],
+    stopped: Mapping[str, RayEvalError],
+    judgement: Judgement | None,
+) -> Results:
+    """Samples, then metrics, then the state: a run that says it is complete has all its files."""
+    rows: list[Result] = []
+    causes: list[str] = []
+    for plan in plans:
+        graded: list[tuple[Cell, Graded]] = []
+        for cell, items in plan.cells:
+            table = samples.collect(run, cell, items, stopped.get(plan.model.name))
+            # Another driver on this run may have finished it, and deleted the parts.
+            if (runs.read_record(run) or record)["state"] == "complete":
+                return runs.read_results(run)
+            scored = final = _graded(items, table)
+            if judgement and (metric := cell.benchmark.judged_metric):
+                table = samples.with_verdicts(
+                    table, metric.name, judgement.judge, judgement.verdicts
+                )
+                final = _graded(items, table)
+                judged = summarise(cell.name, [metric], cell.marks, final, cell.excluded)
+                rows += _by_judge(judged, judgement)
+            # A judge that fails takes nothing from the metrics that need none.
+            metrics = cell.benchmark.unjudged_metrics
+            rows += summarise(cell.name, metrics, cell.marks, scored, cell.excluded)
+            samples.write_samples(run, cell.name, table)
+            causes += failures(cell.name, final)
+            graded.append((cell, final))
+        for metric, ablation in ablation_results(graded, judged=judgement is not None):
+            rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
+    results = Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
+    runs.write_results(run, results)
+    state = "complete" if results.complete else "incomplete"
+    runs.write_record(run, {**record, "state": state, "finished_at": now()})
+    if results.complete:
+        samples.delete_parts(run)
+    return results
+
+
+def _graded(items: Sequence[Item], table: pa.Table) -> Graded:
+    # Without their replies, since every cell of a model is held until the last is done.
+    grades = samples.grades(table, replies=False)
+    return list(zip((item.sample for item in items), grades, strict=True))
+
+
+def _by_judge(results: Iterator[Result], judgement: Judgement) -> Iterator[Result]:
+    for result in results:
+        marks = tuple(dict.fromkeys(judgement.marks + result.marks))
+        yield replace(result, judge=judgement.judge, marks=marks)

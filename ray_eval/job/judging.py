@@ -1,0 +1,74 @@
+"""Chooses a job's judge, and plans its work from the replies that have been scored."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ray_eval.core import identity
+from ray_eval.core.cell import Cell, CellName, Flag, Grade, Item, Status
+from ray_eval.core.errors import InputError
+from ray_eval.core.generation import Reply, Sampling
+from ray_eval.core.sample import Sample
+from ray_eval.job.models import Located, Model, locate
+from ray_eval.job.plan import ModelPlan, Task, keyed_items, request_keys
+from ray_eval.job.schema import NO_JUDGE, Job, ModelSpec
+from ray_eval.scoring.judge import VERDICTS, Judge, case
+
+DEFAULT_JUDGE = ModelSpec(model="gpt-4o-mini", engine="openai")
+_PREFIX = "judge "
+
+
+def locate_judge(job: Job, tasks: Sequence[Task]) -> Located | None:
+    """None if no benchmark has a judge, or if the job does without one."""
+    benchmarks = (task.dataset.benchmark for task in tasks)
+    judged = sorted({benchmark.name for benchmark in benchmarks if benchmark.judged_metric})
+    if not judged or job.judge == NO_JUDGE:
+        return None
+    spec = job.judge if isinstance(job.judge, ModelSpec) else DEFAULT_JUDGE
+    try:
+        # It may be one of the job's models too, so its progress goes under another name.
+        return locate(spec.model_copy(update={"name": _PREFIX + spec.label}))
+    except InputError as error:
+        raise InputError(
+            f"a judge is needed for {' and '.join(judged)}, and cannot start: {error.__cause__} "
+            "Or add `judge=<model>` for a local judge, or `judge=none` to go on with "
+            "symbolic_accuracy alone."
+        ) from error
+
+
+def judge_name(judge: Model) -> str:
+    """As results give it."""
+    revision = judge.spec.revision
+    return judge.name.removeprefix(_PREFIX) + (f"@{revision}" if revision else "")
+
+
+def judge_cell(judge: Model) -> Cell:
+    # The job's sampling is for the models under test.
+    sampling = replace(Sampling(VERDICTS.max_tokens), **judge.spec.sampling.given)
+    key = identity.cell_key(VERDICTS, Judge(), sampling)
+    marks = ("simulated",) if judge.config.engine == "simulated" else ()
+    name = CellName(judge.name, VERDICTS.name, Judge.name)
+    return Cell(name, VERDICTS, Judge(), sampling, judge.key, key, marks)
+
+
+def cases(cell: Cell, items: Sequence[Item], grades: Sequence[Grade]) -> Mapping[str, Sample]:
+    """What to put to the judge, by score key.
+
+    It reads every reply that finished, even one in which the parser found no answer.
+    """
+    found = {}
+    for item, grade in zip(items, grades, strict=True):
+        finished = grade.status in (Status.OK, Status.UNPARSED)
+        if finished and grade.reply and Flag.INVALID_PROGRAM not in grade.scores:
+            response = cell.method.conclude(Reply(grade.reply, "stop"), item.sample.problem).text
+            if response.strip():
+                problem = case(response, str(item.sample.gold))
+                found[item.score_key] = Sample(identity.digest(problem), problem, None)
+    return found
+
+
+def plan_judge(judge: Model, samples: Iterable[Sample]) -> ModelPlan:
+    """One call for each case, however many cells have it."""
+    cell = judge_cell(judge)
+    distinct = list({sample.id: sample for sample in samples}.values())
+    items = keyed_items(cell, distinct, request_keys(cell.method, distinct))
+    return ModelPlan(judge, [(cell, items)])

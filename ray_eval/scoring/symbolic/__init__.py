@@ -1,0 +1,79 @@
+"""Whether two answers in LaTeX mean the same, decided within a hard limit on time.
+
+SymPy can spend for ever inside one C call, where no exception reaches it, and Ray may run a scorer
+off the main thread, where no signal handler does. So the check runs in a child process, which the
+kernel ends when its time is up. The limit is on processor time: a busy machine changes no verdict.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ray_eval.core.errors import InfrastructureError
+from ray_eval.scoring.latex import spelling
+
+SECONDS = 10.0
+_INTEGER = re.compile(r"-?[1-9]\d*|0")
+
+
+def equivalent(answer: str, gold: str, tolerance: Sequence[float] = ()) -> bool | None:
+    """None if that cannot be decided within the limits."""
+    spelled = spelling(answer), spelling(gold)
+    if spelled[0] == spelled[1]:
+        return True
+    if not tolerance and all(map(_INTEGER.fullmatch, spelled)):
+        return False
+    return _CHECKER.ask([answer, gold, list(tolerance), SECONDS])
+
+
+class _Checker:
+    """One child for all checks, since importing SymPy takes longer than a hundred of them."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def ask(self, request: object) -> bool | None:
+        with self._turn:
+            if self._child is None or self._child.poll() is not None:
+                self._child = _start()
+            # Unless the answer is read, the next request would get it.
+            child, self._child = self._child, None
+            assert child.stdin
+            assert child.stdout
+            with suppress(BrokenPipeError):
+                child.stdin.write(f"{json.dumps(request)}\n".encode())
+            if line := child.stdout.readline():
+                self._child = child
+                verdict: bool | None = json.loads(line)
+                return verdict
+            child.communicate()
+            if child.returncode == -signal.SIGPROF:
+                return None
+            raise InfrastructureError(
+                f"the symbolic check ended with code {child.returncode}. Check this node's memory, "
+                f"and that `python -m {__name__} < /dev/null` runs on it."
+            )
+
+
+def _start() -> subprocess.Popen[bytes]:
+    """The child ends when its input does, so it cannot outlive this process for long."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # Ray may have put the package on this process's path alone.
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        # Ctrl-C is the parent's to handle.
+        process_group=0,
+    )
+
+
+_CHECKER = _Checker()

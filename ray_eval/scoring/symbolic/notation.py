@@ -1,0 +1,96 @@
+"""The many ways to write an answer, brought to one, and taken apart at its commas."""
+
+import re
+from collections.abc import Iterator
+
+from ray_eval.scoring.latex import unwrapped, without_markup
+
+# As a word, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
+_UNIT = (
+    r"(?: (?:square |cubic )?(?:[ckm]m|kg|mph|min|ft|(?!sqrt|infty)(?=[a-z]*[aeiou])[a-z]{4,})"
+    r"(?:/[a-z]+)?| ?\\(?:text\w*|mathrm|mbox) ?\{(?![ei]\})[^{}\d]*\})(?:\^\{?\d\}?)?"
+)
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_SYMBOLS = str.maketrans(
+    {"π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "·": r"\cdot ", "÷": "/", "±": r"\pm "}
+    | {"∪": r"\cup ", "∈": r"\in ", "≈": "=", "、": ",", ";": ",", "√": r"\sqrt"}
+    | {"⌊": r"\lfloor ", "⌋": r"\rfloor ", "⌈": r"\lceil ", "⌉": r"\rceil "}
+)
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?:\\text\w* ?\{ ?|,? )(?:and|or)(?: ?\}| )|[或和]", " , "),
+        (r"(?:\\text\w* ?\{ ?|, ?| )\(?(?:for|where)\b.*", ""),
+        (r"\\approx", "="),
+        (r"\{,\}", ""),
+        # One gold has lost its "in": `t(0,4]`.
+        (r"^[a-z](?=\([^()]*\]$)", ""),
+        (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree|[\u4e00-\u9fff]", ""),
+        (rf"(?<=[\d}}]){_UNIT} ?(?=,|$)", ""),
+        (r"(?<![\\a-z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-z])", r"\\\1"),
+        (r"\\sqrt ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
+        (r"\\frac ?(\d|\{[^{}]*\}) ?(\d|[a-z])", r"\\frac{\1}{\2}"),
+        (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
+        (r"\^ ?\(([^()]*)\)|\^ ?(-?\d+(?:\.\d+)?)", r"^{\1\2}"),
+        # `2e3` and `1.5e-3` are numbers, but `2e-1` may be about e.
+        (r"(?<=\d)e(\d+)|(?<=\.\d)e([-+]\d+)", r"\\cdot 10^{\1\2}"),
+        (r"(?<=\d) (?=\d{3}(?![\d/]))", ""),
+        # Mixed numbers.
+        (r"(?<![\d.^_])(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})", r"(\1+\2\4/\3\5)"),
+        (r" (?=[_^])", ""),
+    )
+]
+_GROUPED = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
+# As Chinese texts write it.
+_BINOMIAL = re.compile(r"C_(?:\{([^{}]*)\}|(\w))\^(?:\{([^{}]*)\}|(\w))")
+_OPENING, _CLOSING = "([{", ")]}"
+
+
+def normalised(text: str) -> str:
+    text = re.sub(
+        "[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+",
+        lambda raised: f"^{{{raised[0].translate(_SUPERSCRIPTS)}}}",
+        without_markup(text).translate(_SYMBOLS),
+    )
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return _BINOMIAL.sub(r"\\binom{\1\2}{\3\4}", unwrapped(text)).strip(", ")
+
+
+def without_grouping(text: str) -> str:
+    """`1,000` read as one number, and not as two."""
+    return _GROUPED.sub(lambda number: number[0].replace(",", ""), text)
+
+
+def split(text: str, separator: str) -> list[str]:
+    """At each separator outside all brackets. An interval's brackets need not be alike."""
+    parts, start = [], 0
+    for index, depth in enumerate(_depths(text)):
+        if depth == 0 and text.startswith(separator, index):
+            parts.append(text[start:index].strip())
+            start = index + len(separator)
+    return [*parts, text[start:].strip()]
+
+
+def enclosed(text: str) -> tuple[str, list[str]] | None:
+    """The brackets around the whole of `text`, such as `(]`, and the members between them."""
+    if text.startswith(r"\{") and text.endswith(r"\}"):
+        text = f"{{{text[2:-2]}}}"
+    if len(text) < 2 or text[0] not in _OPENING or text[-1] not in _CLOSING:
+        return None
+    if 0 in list(_depths(text))[:-1]:
+        return None
+    return text[0] + text[-1], split(text[1:-1], ",")
+
+
+def both_signs(text: str) -> list[str]:
+    if r"\pm" not in text:
+        return [text]
+    return [text.replace(r"\pm", up).replace(r"\mp", down) for up, down in ("+-", "-+")]
+
+
+def _depths(text: str) -> Iterator[int]:
+    depth = 0
+    for character in text:
+        depth += (character in _OPENING) - (character in _CLOSING)
+        yield depth

@@ -1,0 +1,52 @@
+from itertools import combinations
+
+import pytest
+
+from ray_eval.analysis.shapley import ablation_results
+from ray_eval.benchmarks import DEMO
+from ray_eval.core.cell import Cell, CellName, Grade, Status
+from ray_eval.core.generation import Sampling
+from ray_eval.core.sample import Problem, Sample
+from ray_eval.methods.comat import Comat
+
+
+def ablation(is_right):
+    """`is_right(steps, row)` is None for a row that failed."""
+    for steps in (subset for size in range(5) for subset in combinations((1, 2, 3, 4), size)):
+        method = Comat(steps=steps)
+        cell = Cell(CellName("m", "demo", method.label), DEMO, method, Sampling(1), "", "", ())
+        outcomes = [is_right(set(steps), row) for row in range(400)]
+        grades = [
+            Grade(Status.ERROR) if it is None else Grade(Status.OK, scores={"exact_match": it})
+            for it in outcomes
+        ]
+        yield cell, [(Sample(str(n), Problem("", "", ""), 0), it) for n, it in enumerate(grades)]
+
+
+def shares(cells):
+    return [result for _, rows in ablation_results(list(cells), judged=False) for result in rows]
+
+
+def test_shares_and_their_paired_intervals():
+    def is_right(steps, row):
+        """A quarter of the rows need step 1, a quarter 2 and 3, and the rest no step."""
+        return [1 in steps, {2, 3} <= steps, True, False][row % 4]
+
+    first, second, third, fourth = shares(ablation(is_right))
+    assert (first.method, first.metric, first.primary) == ("comat", "shapley_s1", False)
+    assert [first.value, second.value, third.value] == pytest.approx([25, 12.5, 12.5])
+    margin = 100 * 1.96 * (0.25 * 0.75 / 400) ** 0.5
+    assert (first.ci_low, first.ci_high) == pytest.approx((25 - margin, 25 + margin), abs=0.5)
+    # Drawn apart, the cells would give an idle step an interval of some width.
+    assert (fourth.value, fourth.ci_low, fourth.ci_high) == (0, 0, 0)
+
+
+def test_a_row_that_failed_under_one_subset_counts_under_none():
+    first, *_ = shares(
+        ablation(lambda steps, row: None if (steps, row) == ({2}, 0) else 1 in steps)
+    )
+    assert (first.value, first.n, first.counts["error"]) == (pytest.approx(100), 399, 1)
+
+
+def test_fifteen_subsets_give_no_shares():
+    assert shares(list(ablation(lambda steps, row: True))[1:]) == []

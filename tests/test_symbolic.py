@@ -1,0 +1,141 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ray_eval.benchmarks import OLYMPIADBENCH_EN
+from ray_eval.core.generation import Reply
+from ray_eval.core.sample import Problem, Sample
+from ray_eval.scoring import symbolic
+from ray_eval.scoring.final_expression import final_expression
+from ray_eval.scoring.grading import grade
+from ray_eval.scoring.symbolic import equivalent
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        (r"Final Answer: $\dfrac{1}{2n+2}$.", r"\frac{1}{2n+2}"),
+        (r"So \boxed{\{1, 2\}} it is.", r"\{1, 2\}"),
+        (r"Final Answer: $\boxed{1}$, $\boxed{3}$ and $\boxed{5}$", "1, 3, 5"),
+        (r"First \boxed{1}. That was wrong: it is \boxed{3}.", "3"),
+        ("**Final Answer:**\n\\[\n(n-1)! + 1\n\\]", "(n-1)! + 1"),
+        (r"Final Answer: The least $n$ is $2^{10}$ for all $k$.", "2^{10}"),
+        (r"Final Answer: The pairs are \((1,2)\) and \((3,4)\).", "(1,2), (3,4)"),
+        (r"Final Answer: $f(x) = x$ for all real $x$", "f(x) = x for all"),
+        ("Final Answer: 45 minutes", "45"),
+        ("Final Answer: There are 12 ways.", "12"),
+        (r"最终答案：$3\sqrt{3}$。", r"3\sqrt{3}"),
+        (r"所以，面积为 $3\sqrt{3}$。", r"3\sqrt{3}"),
+        (r"With $n = 3$, the sum comes to $\sqrt{2}$.", r"\sqrt{2}"),
+        (r"\frac{1}{2}", r"\frac{1}{2}"),
+        ("Final Answer: <answer>", None),
+        ("Final Answer: I do not know", None),
+        ("Cannot tell.", None),
+        (r"\boxed{}", None),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_the_expression_in_a_reply(text, answer):
+    assert final_expression(Reply(text, "stop")) == answer
+
+
+@pytest.mark.parametrize("text", ["Final Answer: x", r"\boxed{x + \frac{1}", "It is $x$"])
+def test_an_expression_that_was_cut_off_is_none(text):
+    assert final_expression(Reply(text, "length")) is None
+
+
+SAME = [
+    ("0.25", r"\frac14"),
+    ("1,000", "1000"),
+    ("10{,}000", "10^4"),
+    (r"2\frac{1}{2}", "2.5"),
+    ("2 1/2", "2.5"),
+    ("2(3)", "6"),
+    ("(4)(0.5)", r"\log_2(4)"),
+    ("2e3", "2000"),
+    (r"0.1\overline{6}", "1/6"),
+    ("0.333333333", r"\frac{1}{3}"),
+    (r"62.5\%", "5/8"),
+    ("62.5", "62.5%"),
+    ("90", r"$90^{\circ}$"),
+    (r"\frac{600}{7} \text{ km/h}", r"$\frac{600}{7}$"),
+    ("166 cm^2", "$166$"),
+    ("2√2", r"\sqrt{8}"),
+    ("sqrt(2)*pi", r"\pi \sqrt{2}"),
+    (r"\sqrt{3+2\sqrt{2}}", r"1+\sqrt{2}"),
+    (r"\sin \pi", "0"),
+    (r"2 \cdot 2^{1008}", "$2^{1009}$"),
+    ("(1+i)^2", "2i"),
+    ("n²-n", "$n(n-1)$"),
+    ("2xd", "2 d x"),
+    (r"\lfloor (n+1)/2 \rfloor", r"\lceil n / 2\rceil"),
+    (r"C_{2n}^{n}", r"\frac{(2n)!}{(n!)^2}"),
+    ("m = n^2-n-1", r"$m_{\max }=n^{2}-n-1$"),
+    ("k = n - 4", "n=k+4"),
+    ("f(x) = 2x for all", "$f(x)=2 x$"),
+    (r"84 \text{ and } 69", "$69$,$84$"),
+    (r"x \in \{9, 4, 1\}", "x=1,4,9"),
+    ("12或16", "$12 , 16$"),
+    (r"\frac{3 \pm \sqrt{21}}{2}", r"$\frac{3 + \sqrt{21}}{2}$,$\frac{3 - \sqrt{21}}{2}$"),
+    ("(x, y) = (2, 4)", "$(2,4)$"),
+    ("x = 2, y = 4", "$(2,4)$"),
+    (r"\{1\} \cup (-\infty, 0)", r"$(-\infty, 0) \cup\{1\}$."),
+    ("x < -5", r"(-\infty,-5)"),
+    (r"0 < t \leq 4", "$t(0,4]$"),
+    (r"x < 0 \text{ or } x \ge 1", r"(-\infty, 0) \cup [1, +\infty)"),
+    (r"2 \le k", r"$k \geqslant 2$"),
+    ("a + b > 1", "2 < 2a + 2b"),
+]
+DIFFERENT = [
+    ("3^{-60}", "3^{-61}"),
+    ("x=2,5,9", "x=1,4,9"),
+    ("50", "0.5"),
+    ("0.0000000001", "0"),
+    ("0.33", r"\frac{1}{3}"),
+    ("2^{1009}+1", "2^{1009}"),
+    ("2(3)", "5"),
+    ("(1,2,3)", "(1,2)"),
+    ("(2,1)", "(1,2)"),
+    ("1,2", "(1,2)"),
+    ("[0,4]", "(0,4]"),
+    ("x <= -5", r"(-\infty,-5)"),
+    ("1,3", "1,3,5"),
+    ("1,1,3", "1,3,3"),
+    ("y=1", "x=1"),
+    ("f(n)=1, g(n)=n", "$f(n)=n$, $g(n)=1$"),
+    ("|x|", "x"),
+    ("n/2", r"\lfloor n/2 \rfloor"),
+    (r"\lfloor n/3 \rfloor", r"\lfloor (n+1)/3 \rfloor"),
+    (r"2\pi", "2"),
+    (r"2\mathrm{i}", "2"),
+    ("2n", "2"),
+    ("1/0", "2/0"),
+    ("a + b < 1", "a + b > 1"),
+    ("x^2 + y^2 = 1", "1"),
+    (r"\frac{", "1"),
+    ("__import__('os').abort()", "1"),
+]
+
+
+@pytest.mark.parametrize(("answer", "gold"), SAME + DIFFERENT)
+def test_equivalence(answer, gold):
+    assert equivalent(answer, gold) is ((answer, gold) in SAME)
+
+
+def test_a_tolerance_is_absolute_and_inclusive():
+    answers = ("4.3", r"4.17\%", "4.31", "42")
+    assert [equivalent(answer, "4.2", [0.1]) for answer in answers] == [True, True, False, False]
+    assert equivalent("1.1, 1.0", "1.05, 1.15", [0.05])
+
+
+def test_a_tower_of_powers_is_refused_and_flagged():
+    sample = Sample("0", Problem("", "", ""), "9")
+    graded = grade(OLYMPIADBENCH_EN, sample, [Reply(r"\boxed{9^{9^{9^9}}}", "stop")])
+    assert (graded.status, graded.scores) == ("ok", {"symbolic_accuracy": 0, "undecided": 1})
+
+
+def test_a_check_that_would_not_end_is_stopped_off_the_main_thread(monkeypatch):
+    with monkeypatch.context() as patch, ThreadPoolExecutor(1) as thread:
+        patch.setattr(symbolic, "SECONDS", 0.5)
+        assert thread.submit(equivalent, "((9^{99999})^{99999})^{99999}", "x").result() is None
+    assert equivalent("1/2", "0.5")
