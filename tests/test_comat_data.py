@@ -104,6 +104,15 @@ def test_text_without_a_header_may_have_quotes(tmp_path):
     ]
 
 
+def test_cells_as_a_spreadsheet_or_a_typist_leaves_them(tmp_path):
+    rows = [
+        "question,choices,answer,error_type",
+        *(f"?,\"['a', 'b']\",{it}" for it in ("1.0,Ok.", "１,ＯＫ", "b,ok")),
+    ]
+    (tmp_path / "rows").write_text("\n".join(rows))
+    assert [it.gold for it in samples(MMLU_REDUX, tmp_path / "rows").values()] == ["(B) b"] * 3
+
+
 def test_chinese_olympiadbench_in_its_documented_schema(tmp_path):
     """The rows are model-written: the real file has not been seen."""
     blank = dict.fromkeys(["context", "unit", "error", "image_1"])

@@ -10,7 +10,8 @@ from pathlib import Path
 from ray_eval.benchmarks.comat import protocol
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
-from ray_eval.datasets.rows import read_rows
+from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.scoring.markers import narrow
 
 _SHA256 = {
     "abstract_algebra": "83b98626d7615b9594d86117ae6cb02cbbea8e3e5e285eb2ced1fb8caa245b99",
@@ -30,10 +31,15 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
             protocol.choice_problem(row, row.filled("question"), options),
             protocol.choice_gold(row, "answer", options),
             subset=subject,
-            # The files spell it "ok", "Ok" and "OK".
-            excluded="error_type" in row.cells and row.filled("error_type").lower() != "ok",
+            excluded=_is_faulty(row),
         )
         seen[subject] += 1
+
+
+def _is_faulty(row: Row) -> bool:
+    # The files spell it "ok", "Ok" and "OK".
+    verdict = row.filled("error_type") if "error_type" in row.cells else "ok"
+    return narrow(verdict).lower().rstrip(".") != "ok"
 
 
 def _file(subject: str, sha256: str) -> Download:

@@ -11,6 +11,7 @@ from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
 from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_choice import final_choice, option_text
 from ray_eval.scoring.final_number import final_number
+from ray_eval.scoring.markers import narrow
 from ray_eval.scoring.numbers import numbers, plain
 
 Loader = Callable[[Path, str], Iterable[Sample]]
@@ -105,8 +106,10 @@ def choice_problem(row: Row, question: str, options: Sequence[str]) -> Problem:
 def choice_gold(row: Row, column: str, options: Sequence[str]) -> str:
     """From a letter, or from an index that counts from 0."""
     given = ", ".join(row.texts(column))
+    # A column of indices may have been through a float type.
+    name = narrow(given).removesuffix(".0").strip("(). ").upper()
     for index, text in enumerate(options):
-        if given == str(index) or f"({given.strip('(). ').upper()})" == labelled(index):
+        if name == str(index) or f"({name})" == labelled(index):
             return labelled(index, text)
     raise row.error(
         f"{column!r} is {given[:60]!r}, which names none of the {len(options)} options. "
