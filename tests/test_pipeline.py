@@ -303,7 +303,7 @@ def test_the_comat_suite_at_full_size(real_data, tmp_path):
         right = [dict(scores)[result.metric] for scores in cell.scores]
         assert result.value == pytest.approx(100 * sum(right) / len(right))
         assert result.judge == ("referee" if result.metric == "judge_alignment" else "")
-    table = done.stdout.partition("Primary metrics")[2].splitlines()
+    table = done.stdout.partition("Primary metrics")[2].replace("(doubtful_judge)", "").splitlines()
     assert table[5].split()[:8] == ["sim", "comat", *(f"{it.value:.1f}" for it in primary[2:18:3])]
 
     swapped = {it.method: it.value for it in primary[18:]}
@@ -333,6 +333,7 @@ def test_a_judge_that_gives_no_verdict_fails_only_those_rows_and_is_asked_again(
         judged, symbolic = first.results
         assert (first.complete, judged.value, judged.n, judged.judge) == (False, 75, 8, "referee")
         assert counts(judged) == {"ok": 8, "judge_failed": 2}
+        assert (judged.flags, judged.marks[-1]) == ({"disputed": 6}, "doubtful_judge")
         assert (symbolic.value, counts(symbolic), symbolic.judge) == (10, {"ok": 10}, "")
         assert "judge referee: no verdict in 3 tries; the last reply was 'hmm'" in first.failures[0]
         assert sorted(asked) == [*range(8), 8, 8, 8, 9, 9, 9]

@@ -8,13 +8,17 @@ import pyarrow as pa
 from ray_eval.analysis.shapley import ablation_results
 from ray_eval.analysis.summary import Graded, failures, summarise
 from ray_eval.api.judge_pass import Judgement
-from ray_eval.core.cell import Cell, Item
+from ray_eval.core.cell import Cell, Flag, Item
 from ray_eval.core.errors import RayEvalError
 from ray_eval.core.results import Result, Results
 from ray_eval.job.plan import ModelPlan
 from ray_eval.job.record import now
+from ray_eval.scoring.grading import with_verdict
 from ray_eval.store import runs, samples
 from ray_eval.store.runs import Record, Run
+
+# A weak judge may pass everything, and nothing else in its metric would show it.
+_DISPUTES_BORNE = 0.2
 
 
 def finalise(
@@ -36,9 +40,7 @@ def finalise(
                 return runs.read_results(run)
             scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
-                table = samples.with_verdicts(
-                    table, metric.name, judgement.judge, judgement.verdicts
-                )
+                table = _with_verdicts(table, cell, items, judgement)
                 final = _graded(items, table)
                 judged = summarise(cell.name, [metric], cell.marks, final, cell.excluded)
                 rows += _by_judge(judged, judgement)
@@ -65,7 +67,18 @@ def _graded(items: Sequence[Item], table: pa.Table) -> Graded:
     return list(zip((item.sample for item in items), grades, strict=True))
 
 
+def _with_verdicts(
+    table: pa.Table, cell: Cell, items: Sequence[Item], judgement: Judgement
+) -> pa.Table:
+    verdicts = [judgement.verdicts.get(item.score_key) for item in items]
+    pairs = zip(samples.grades(table, replies=False), verdicts, strict=True)
+    grades = [with_verdict(cell.benchmark, *pair) for pair in pairs]
+    return samples.with_verdicts(table, judgement.judge, grades, verdicts)
+
+
 def _by_judge(results: Iterator[Result], judgement: Judgement) -> Iterator[Result]:
     for result in results:
         marks = tuple(dict.fromkeys(judgement.marks + result.marks))
+        if result.flags.get(Flag.DISPUTED, 0) > _DISPUTES_BORNE * result.n:
+            marks += ("doubtful_judge",)
         yield replace(result, judge=judgement.judge, marks=marks)

@@ -24,11 +24,13 @@ UNSCORED = frozenset({Status.JUDGE_FAILED, Status.ERROR})
 
 
 class Flag(StrEnum):
-    """Scores that are 1 for a sample which is scored as wrong for a reason worth counting."""
+    """Scores that are 1 for a sample whose score deserves a second look."""
 
     INVALID_PROGRAM = "invalid_program"
     # The symbolic check refused the answer, or ran out of time.
     UNDECIDED = "undecided"
+    # The judge and the benchmark's own scorer disagree.
+    DISPUTED = "disputed"
 
 
 @dataclass(frozen=True, slots=True)

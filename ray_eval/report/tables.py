@@ -17,6 +17,7 @@ _MARKS = {
     "limited": "only part of the data (--limit)",
     "custom_data": "the data differs from the reference copy",
     "no_judge": "no judge was asked, so the benchmark's primary metric is missing",
+    "doubtful_judge": "the judge often disagrees with symbolic_accuracy; read the disputed samples",
 }
 
 
@@ -52,7 +53,9 @@ def _overview(results: Sequence[Result]) -> list[dict[str, str]]:
         row = rows.setdefault((result.model, result.method, result.context), names | blank)
         if result.primary and result.subset == "all":
             unscored = sum(result.counts[status] for status in UNSCORED)
-            row[result.benchmark] = "(incomplete) " * bool(unscored) + _shown(result, result.value)
+            warnings = "(incomplete) " * bool(unscored)
+            warnings += "(doubtful_judge) " * ("doubtful_judge" in result.marks)
+            row[result.benchmark] = warnings + _shown(result, result.value)
     return list(rows.values())
 
 

@@ -3,9 +3,10 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.cell import Flag, Grade, Status
+from ray_eval.core.cell import UNSCORED, Flag, Grade, Status, Verdict
 from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method
@@ -21,6 +22,19 @@ def grade(
         return _grade(benchmark, sample, finals, method)
     except Exception as error:
         return Grade(Status.ERROR, error=f"scoring failed: {explain(error)}")
+
+
+def with_verdict(benchmark: Benchmark, grade: Grade, verdict: Verdict | None) -> Grade:
+    """A scored sample that was not put to the judge has no answer, and fails."""
+    if grade.status in UNSCORED or not benchmark.judged_metric:
+        return grade
+    if verdict and verdict.passed is None:
+        return replace(grade, status=Status.JUDGE_FAILED, error=verdict.error)
+    passed = float(bool(verdict and verdict.passed))
+    scores = {**grade.scores, benchmark.judged_metric.name: passed}
+    if any(scores[metric.name] != passed for metric in benchmark.unjudged_metrics):
+        scores[Flag.DISPUTED] = 1
+    return replace(grade, scores=scores)
 
 
 def _grade(

@@ -99,7 +99,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f.__name__: _small(f) for f in (math.factorial, math.comb, math.perm, round)},
     "pow": _power,
     "float": operator.pos,
+    "fabs": abs,
     "list": tuple,
+    "set": lambda items: tuple(sorted(set(items))),
     "sorted": lambda items: tuple(sorted(items)),
     "range": lambda *bounds: tuple(range(*bounds)[: _MAX_STEPS + 1]),
 }

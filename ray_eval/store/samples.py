@@ -1,7 +1,7 @@
 """A run's scored rows: `parts/` while it goes on, `samples/` once it is finalised."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -50,22 +50,15 @@ def collect(
 
 
 def with_verdicts(
-    table: pa.Table, metric: str, judge: str, verdicts: Mapping[str, Verdict]
+    table: pa.Table, judge: str, grades: Sequence[Grade], verdicts: Sequence[Verdict | None]
 ) -> pa.Table:
-    """A scored row that was not put to the judge has no answer, and fails."""
+    """`grades` are the rows' own, once their verdicts are taken in."""
     rows = table.to_pylist()
-    for row in rows:
-        if row["status"] in UNSCORED:
-            continue
-        passed: bool | None = False
-        if verdict := verdicts.get(row["score_key"]):
-            passed = verdict.passed
+    for row, grade, verdict in zip(rows, grades, verdicts, strict=True):
+        row |= {"status": grade.status.value, "scores": dict(grade.scores), "error": grade.error}
+        if verdict:
             key = judged_score_key(row["score_key"], verdict.key)
             row |= {"judge": judge, "verdict": verdict.text, "score_key": key}
-            if passed is None:
-                row |= {"status": Status.JUDGE_FAILED.value, "error": verdict.error}
-        if passed is not None:
-            row["scores"].append((metric, float(passed)))
     return pa.Table.from_pylist(rows, SAMPLES)
 
 
