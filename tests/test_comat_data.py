@@ -113,6 +113,12 @@ def test_cells_as_a_spreadsheet_or_a_typist_leaves_them(tmp_path):
     assert [it.gold for it in samples(MMLU_REDUX, tmp_path / "rows").values()] == ["(B) b"] * 3
 
 
+def test_labels_are_no_part_of_an_option(tmp_path):
+    row = {"question": "?", "options": ["A. 1", "(B) 2", "C: 3", "D.C."], "correct": "a"}
+    [sample] = samples(AQUA, write_json_lines(tmp_path / "rows", [row])).values()
+    assert sample.problem.options == ("1", "2", "3", "D.C.")
+
+
 def test_chinese_olympiadbench_in_its_documented_schema(tmp_path):
     """The rows are model-written: the real file has not been seen."""
     blank = dict.fromkeys(["context", "unit", "error", "image_1"])

@@ -21,6 +21,10 @@ from ray_eval.scoring.interpreter import InvalidProgramError, run_program
         ("n = 5\nxs = [n for n in range(3)]\nxs.append(n)\nanswer = xs[-1] + len(xs)", 9),
         ("answer = 0\nwhile True:\n answer += 1\n if answer < 4:\n  continue\n break", 4),
         ("answer = 1\nfor n in range(2, 9):\n if n > 4:\n  break\n answer *= n", 24),
+        ("a = [0] * 2\nb = a\nb.append(15)\nb[0] += 3\nb += [1]\nanswer = sum(a[:4])", 19),
+        ("answer = None\nfor x in range(10 ** 9):\n if x > 17:\n  answer = x\n  break", 18),
+        ("xs = []\nfor n in range(9000): xs.append(n)\nanswer = len(xs)", 9000),
+        ("answer = float('inf')\nfor i, x in enumerate([7, 5]): answer = min(answer, i + x)", 6),
         ("answer = lcm(4, 6) + prod([2, 3]) + max(1, 2) + 1 ** 10 ** 9", 21),
     ],
 )
@@ -35,24 +39,26 @@ def test_arithmetic(source, value, monkeypatch):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("import os", "Import is not allowed"),
+        ("import os", "`import os` is not allowed"),
         ("answer = __import__('os')", r"__import__\(\) is not allowed"),
         ("answer = eval('1')", r"eval\(\) is not allowed"),
-        ("answer = ().__class__", "Attribute is not allowed"),
-        ("answer = math.__dict__", "Attribute is not allowed"),
-        ("answer = (lambda: 1)()", "Call is not allowed"),
-        ("def f(): pass", "FunctionDef is not allowed"),
-        ("answer = 1 << 10 ** 9", "BinOp is not allowed"),
-        ("while True: pass", "more than 200,000 steps"),
-        ("answer = len(range(10 ** 12))", "more than 200,000 steps"),
-        ("x = [1]\nwhile True: x = [x, x]", "more than 200,000 steps"),
+        ("answer = ().__class__", "__` is not allowed"),
+        ("answer = math.__dict__", "__` is not allowed"),
+        ("answer = (lambda: 1)()", "lambda.* is not allowed"),
+        ("def f(): pass", "`def f.* is not allowed"),
+        ("answer = 1 << 10 ** 9", "<<.* is not allowed"),
+        ("while True: pass", "more than 500,000 steps"),
+        ("answer = sum(range(10 ** 12))", "more than 500,000 steps"),
+        ("x = [1]\nwhile True: x = x + x", "more than 500,000 steps"),
         ("answer = 9 ** 9 ** 9", "OverflowError"),
         ("x = 3\nwhile True: x *= x", "line 2: OverflowError"),
         ("answer = factorial(10 ** 9)", "OverflowError"),
         ("answer = comb(10 ** 9, 10 ** 8)", "OverflowError"),
         ("answer = round(1 / 3, 10 ** 9)", "OverflowError"),
-        ("answer = pi * 1e308", "OverflowError"),
-        ("answer = [0] * 10 ** 12", "TypeError"),
+        ("answer = inf - inf", "not a number"),
+        ("x = [1]\nfor n in range(99): x = [x, x]\nanswer = x == x", "more than 500,000 steps"),
+        ("answer = []\nanswer.append(answer)", "nested too deeply"),
+        ("answer = [0] * 10 ** 12", "more than 500,000 steps"),
         ("answer = '%999999999999d' % 1", "TypeError"),
         ("answer = 1 / 0", "ZeroDivisionError"),
         ("answer = x", "x is not defined"),
@@ -79,4 +85,4 @@ def grown(inner):
 def test_any_program_gives_a_value_or_is_invalid(expression):
     with suppress(InvalidProgramError):
         value = run_program(f"answer = {expression}", "answer")
-        assert isinstance(value, int | Fraction | float | str | tuple)
+        assert isinstance(value, int | Fraction | float | str | tuple | list | range)

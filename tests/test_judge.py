@@ -22,6 +22,9 @@ from tests.support.jobs import job, simulated, write_json_lines
         (" **0**.\n", "0"),
         ("Verdict: 1", "1"),
         ("Step 1 is fine, but my verdict is 0", "0"),
+        ("1\n\nThe answers agree.", "1"),
+        ("\\boxed{0}", "0"),
+        ("1\nNo, wait: my verdict is 0.", None),
         ("hmm", None),
         ("", None),
         ("10", None),
@@ -93,6 +96,7 @@ def test_the_default_judge_and_none(planned, monkeypatch):
         "gpt-4o-mini",
         False,
     )
+    assert planned("judge=gpt-4o")[1].spec.engine == "openai"
     (cell, _), judge = planned("judge=none")
     assert (judge, "no_judge" in cell.marks) == (None, True)
 

@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 from ray_eval import InputError
-from ray_eval.benchmarks import AQUA, DEMO, GSM8K
+from ray_eval.benchmarks import AQUA, DEMO, GSM8K, OLYMPIADBENCH_EN
 from ray_eval.core import identity
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
@@ -132,6 +132,21 @@ def test_faithful_cot_picks_the_option_that_its_result_is(result, choice):
     reply = Reply(f"answer = {result}", "stop")
     graded = grade(AQUA, Sample("0", CHOICE, "(A) Rs. 7"), [reply], method("faithful_cot"))
     assert (graded.prediction, graded.error) == (choice, "")
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "options", "result", "gold"),
+    [
+        (AQUA, ("4m", "$4 \\sqrt{2}$"), "4", "(A) 4m"),
+        (AQUA, ("4m", "$4 \\sqrt{2}$"), "4 * sqrt(2)", "(B) $4 \\sqrt{2}$"),
+        (OLYMPIADBENCH_EN, (), "(6, 5)", "(6,5)"),
+        (OLYMPIADBENCH_EN, (), "[1 / 3, sqrt(2)]", "$\\sqrt{2}$, $\\frac{1}{3}$"),
+    ],
+)
+def test_results_that_are_no_plain_number(benchmark, options, result, gold):
+    sample = Sample("0", Problem("", "", "", options=options), gold)
+    reply = Reply(f"answer = {result}", "stop")
+    assert set(grade(benchmark, sample, [reply], method("faithful_cot")).scores.values()) == {1}
 
 
 def test_no_other_method_runs_a_program():

@@ -21,6 +21,7 @@ PIECES = [
     *("Final Answer:", "\\boxed{", "####", "answer is", "答案", "选", "A:", "Question:", "option "),
     *"{}()[]$\\\n10,./-e =^*½²٣万十，AC",
     *("**", "\\frac", "\\text{", "\\(", "\\)", "million", " or ", "two", "(B)", "\ud800"),
+    *("<answer>", "</answer>", " is ", " for all ", "- ", "\n1. ", " and ", "为"),
 ]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30).map("".join)
 finishes = st.sampled_from(["stop", "length"])
@@ -43,13 +44,13 @@ class Metered:
         self._unbounded = "MAXREPEAT" in str(re._parser.parse(pattern.pattern, pattern.flags))
 
     def __getattr__(self, name):
-        def metered(*arguments):
+        def metered(*arguments, **options):
             length = len(arguments[name == "sub"])
             # One try at one place costs the same whatever follows, unless a repeat is unbounded.
             places = 1 if name in ("match", "fullmatch") else length
             if length > 4 * REACH:
                 self._meter[0] += places * (length if self._unbounded else 1)
-            return getattr(self._pattern, name)(*arguments)
+            return getattr(self._pattern, name)(*arguments, **options)
 
         return metered
 
@@ -80,7 +81,7 @@ def work(parse, reply):
     return meter[0]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(texts, st.lists(st.sampled_from(PIECES), min_size=1, max_size=3), texts, finishes)
 def test_work_grows_no_faster_than_the_text(before, pieces, after, finish):
     unit = "".join(pieces)

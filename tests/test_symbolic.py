@@ -20,8 +20,10 @@ from ray_eval.scoring.symbolic import equivalent
         (r"First \boxed{1}. That was wrong: it is \boxed{3}.", "3"),
         ("**Final Answer:**\n\\[\n(n-1)! + 1\n\\]", "(n-1)! + 1"),
         (r"Final Answer: The least $n$ is $2^{10}$ for all $k$.", "2^{10}"),
-        (r"Final Answer: The pairs are \((1,2)\) and \((3,4)\).", "(1,2), (3,4)"),
-        (r"Final Answer: $f(x) = x$ for all real $x$", "f(x) = x for all"),
+        (r"Final Answer: The pairs are \((1,2)\) and \((3,4)\).", "(1,2) and (3,4)"),
+        ("Final Answer: The least $k$ for which it holds is $20$.", "20"),
+        ("So for a square we get $4n$.", "4n"),
+        (r"Final Answer: $f(x) = x$ for all real $x$", "f(x) = x"),
         ("Final Answer: 45 minutes", "45"),
         ("Final Answer: There are 12 ways.", "12"),
         (r"最终答案：$3\sqrt{3}$。", r"3\sqrt{3}"),
@@ -30,6 +32,19 @@ from ray_eval.scoring.symbolic import equivalent
         (r"\frac{1}{2}", r"\frac{1}{2}"),
         ("Final Answer: <answer>", None),
         ("Final Answer: I do not know", None),
+        (r"\[ \text{Final Answer: } 8 - \sqrt{2} \]", r"8 - \sqrt{2}"),
+        (r"\boxed{\text{Final Answer: 20}}", "20"),
+        ("Final Answer: The minimum value of $x+y$ is $20$.", "20"),
+        ("最终答案：$a+b$ 的最小值为 $20$。", "20"),
+        ("**Final Answer:** The value of $n$ is 20.", "20"),
+        ("Final Answer: $20$ is the least value of $x+y$.", "20"),
+        ("Final Answer: $f(x)=x$ for all $x$, or $f(x)=0$ for all $x$", "f(x)=x, or f(x)=0"),
+        ("Final Answer:\n1. $f(x)=x$\n2. $f(x)=-x$\n\nThat is all.", "f(x)=x, f(x)=-x"),
+        ("Final Answer:\n$69$\n$84$", "69, 84"),
+        (r"The first is \boxed{69} and the second is \boxed{84}.", "69, 84"),
+        (r"\boxed{-2}, \boxed{-2}", "-2, -2"),
+        (r"It is \boxed{5}, and so the answer is \boxed{5}.", "5"),
+        (r"\boxed{不是20}", None),
         ("Cannot tell.", None),
         (r"\boxed{}", None),
     ],
@@ -72,7 +87,7 @@ SAME = [
     (r"C_{2n}^{n}", r"\frac{(2n)!}{(n!)^2}"),
     ("m = n^2-n-1", r"$m_{\max }=n^{2}-n-1$"),
     ("k = n - 4", "n=k+4"),
-    ("f(x) = 2x for all", "$f(x)=2 x$"),
+    (r"f(x) = 2x \quad \forall x \in \mathbb{R}", "$f(x)=2 x$"),
     (r"84 \text{ and } 69", "$69$,$84$"),
     (r"x \in \{9, 4, 1\}", "x=1,4,9"),
     ("12或16", "$12 , 16$"),
@@ -85,8 +100,31 @@ SAME = [
     (r"x < 0 \text{ or } x \ge 1", r"(-\infty, 0) \cup [1, +\infty)"),
     (r"2 \le k", r"$k \geqslant 2$"),
     ("a + b > 1", "2 < 2a + 2b"),
+    (r"2\sqrt{2} \approx 2.83", r"\sqrt{8}"),
+    (r"\approx 4.2", "4.2"),
+    ("a + b = 20", "20"),
+    ("f(x) = x^2", "$f(n)=n^{2}$"),
+    (r"548\pi \text{ cm}^2", r"$548 \pi$"),
+    ("2**1009", "$2^{1009}$"),
+    (r"(\pm3, \pm2)", "$(3,2),(-3,2),(3,-2),(-3,-2)$"),
+    (r"a<0 \text{ or } a=1", r"$(-\infty, 0) \cup\{1\}$."),
+    (r"\{x \mid x<-5\}", r"(-\infty,-5)"),
+    (r"\text{all } k \geq 2", r"$k \geqslant 2$"),
+    (r"{2n \choose n}", r"\binom{2n}{n}"),
+    ("mn - floor(m/2)", r"$m n-\lfloor m / 2\rfloor$"),
+    (r"(4, \lg 2)", r"$(4, \log _{10} 2)$"),
+    ("20万", "200000"),
+    ("20个", "20"),
 ]
 DIFFERENT = [
+    (r"2n \text{ for even } n, 2n+1 \text{ for odd } n", "2n"),
+    (r"2n \text{ for } n \text{ even, and } 2n-1 \text{ otherwise}", "2n"),
+    (r"f(x)=x \text{ for all } x, \quad f(x)=0 \text{ for all } x", "f(x)=x"),
+    (r"f(x)=x \text{ for all } x \text{ and } f(x)=0", "f(x)=x"),
+    (r"20\mathrm{\pi}", "20"),
+    ("负20", "20"),
+    ("大于20", "20"),
+    (r"20\text{ million}", "20"),
     ("3^{-60}", "3^{-61}"),
     ("x=2,5,9", "x=1,4,9"),
     ("50", "0.5"),
@@ -111,7 +149,8 @@ DIFFERENT = [
     ("2n", "2"),
     ("1/0", "2/0"),
     ("a + b < 1", "a + b > 1"),
-    ("x^2 + y^2 = 1", "1"),
+    ("x + y = 1", "x = 1"),
+    ("1", "x^2 + y^2 = 1"),
     (r"\frac{", "1"),
     ("__import__('os').abort()", "1"),
 ]
@@ -126,6 +165,14 @@ def test_a_tolerance_is_absolute_and_inclusive():
     answers = ("4.3", r"4.17\%", "4.31", "42")
     assert [equivalent(answer, "4.2", [0.1]) for answer in answers] == [True, True, False, False]
     assert equivalent("1.1, 1.0", "1.05, 1.15", [0.05])
+
+
+def test_a_vote_is_by_meaning():
+    replies = [
+        Reply(f"Final Answer: {it}", "stop") for it in ("1", "1", r"\frac12", "x=1/2", "0.5")
+    ]
+    graded = grade(OLYMPIADBENCH_EN, Sample("0", Problem("", "", ""), "1/2"), replies)
+    assert graded.scores == {"symbolic_accuracy": 1}
 
 
 def test_a_tower_of_powers_is_refused_and_flagged():

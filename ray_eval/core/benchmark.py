@@ -55,8 +55,8 @@ class Benchmark:
     max_tokens: int
     default_method: str
     marks: tuple[str, ...] = ()
-    # What a prediction counts as in a vote, where one answer has several spellings.
-    ballot: Callable[[Answer, Problem], Answer] | None = None
+    # Whether two unequal predictions are one answer in a vote.
+    agree: Callable[[Answer, Answer, Problem], bool] | None = None
 
     @property
     def default_split(self) -> str:

@@ -1,6 +1,7 @@
 """The job file's keys."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self, TypeVar
@@ -132,7 +133,11 @@ class ModelSpec(Section):
 def _judge(value: Any) -> ModelSpec | str:
     if str(value).lower() in (NO_JUDGE, "false", "off"):
         return NO_JUDGE
-    return ModelSpec.model_validate({"model": value} if isinstance(value, str) else value)
+    if isinstance(value, str):
+        # A hub id has a slash, so these can only be OpenAI's.
+        is_openais = re.fullmatch(r"(?:gpt-|o\d)[^/]*", value)
+        value = {"model": value, "engine": "openai" if is_openais else "auto"}
+    return ModelSpec.model_validate(value)
 
 
 class BenchmarkSpec(Section):

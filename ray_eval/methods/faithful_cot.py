@@ -12,8 +12,9 @@ from ray_eval.scoring.programs import solve
 APPROACH = (
     "Do not work out the answer yourself. Reply with one Python program that breaks the problem "
     "into smaller questions, each a comment followed by the code that answers it, and that leaves "
-    "the result in the variable `answer`. Use only numbers, lists, arithmetic, `if`, loops and the "
-    "`math` module: no other imports, and no functions of your own."
+    "the result in the variable `answer`; several results as a list. Use only numbers, lists, "
+    "arithmetic, `if`, loops and the `math` module: no other imports, and no functions of your "
+    "own."
 )
 FOR_OPTIONS = (
     " Give the number in the units of the options. If the options are not plain numbers, have the "

@@ -51,11 +51,14 @@ def _overview(results: Sequence[Result]) -> list[dict[str, str]]:
     for result in results:
         names = {"model": result.model, "method": result.method, "context": result.context}
         row = rows.setdefault((result.model, result.method, result.context), names | blank)
-        if result.primary and result.subset == "all":
-            unscored = sum(result.counts[status] for status in UNSCORED)
-            warnings = "(incomplete) " * bool(unscored)
-            warnings += "(doubtful_judge) " * ("doubtful_judge" in result.marks)
-            row[result.benchmark] = warnings + _shown(result, result.value)
+        # A cell's first result is its primary metric, or the next best if that is missing.
+        if row[result.benchmark] == "-":
+            notes = [
+                *([] if result.primary else [result.metric]),
+                *(["incomplete"] if any(result.counts[status] for status in UNSCORED) else []),
+                *(mark for mark in result.marks if mark == "doubtful_judge"),
+            ]
+            row[result.benchmark] = "".join(f"({n}) " for n in notes) + _shown(result, result.value)
     return list(rows.values())
 
 

@@ -1,7 +1,5 @@
 """Gives a sample its one status, and its scores."""
 
-import json
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -59,15 +57,22 @@ def _grade(
 
 def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> Answer:
     """The commonest answer in its commonest spelling; of equally common ones, the first."""
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def belongs(answer: Answer, camp: list[Answer]) -> bool:
+        return answer in camp or bool(benchmark.agree and benchmark.agree(answer, camp[0], problem))
+
+    camps: list[list[Answer]] = []
     for answer in answers:
-        if answer is not None:
-            ballot = benchmark.ballot(answer, problem) if benchmark.ballot else answer
-            spellings[json.dumps(ballot)][json.dumps(answer)] += 1
-    if not spellings:
+        if answer is None:
+            continue
+        if camp := next((camp for camp in camps if belongs(answer, camp)), None):
+            camp.append(answer)
+        else:
+            camps.append([answer])
+    if not camps:
         return None
-    winner: Answer = json.loads(max(spellings.values(), key=Counter.total).most_common(1)[0][0])
-    return winner
+    largest = max(camps, key=len)
+    return max(largest, key=largest.count)
 
 
 def _status(prediction: Answer, finals: Sequence[Reply]) -> Status:

@@ -25,10 +25,9 @@ TRIES = (
     "Write nothing but one digit: 1 or 0.",
     "Any other reply is discarded. Your whole reply must be a single character, 1 or 0.",
 )
-_VERDICT = re.compile(
-    r"""(?: \A | \bverdict (?:[ ]is)? :? ) [\s*`"':]{0,8} ([01]) [\s*`"'.]{0,8} \Z""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_DIGIT = r"""[ *`"':$]{0,8} (?:\\boxed\{)? ([01]) [ *`"'$}]{0,8}"""
+_FIRST_LINE = re.compile(rf"(?: verdict | answer )? {_DIGIT} (?: \n | \.? \Z )", re.I | re.VERBOSE)
+_LAST_WORDS = re.compile(rf"\bverdict (?:[ ]is)? {_DIGIT} \.? \Z", re.I | re.VERBOSE)
 
 
 class Judge(Method):
@@ -54,9 +53,11 @@ def case(response: str, gold: str) -> Problem:
 
 
 def read_verdict(reply: Reply, problem: Problem) -> Answer:
-    # A "1" that was cut off may be the start of a numbered list.
-    match = _VERDICT.search(reply.text.strip()) if reply.finish == "stop" else None
-    return match[1] if match else None
+    """A digit that has the first line to itself, or that closing words call the verdict."""
+    # What was cut off may have been going on to say the opposite.
+    text = reply.text.strip() if reply.finish == "stop" else ""
+    said = {match[1] for match in (_FIRST_LINE.match(text), _LAST_WORDS.search(text)) if match}
+    return said.pop() if len(said) == 1 else None
 
 
 def _quoted(text: str) -> str:

@@ -8,6 +8,8 @@ _MARKUP = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?<=\d)(?:,\\! ?|\\,)(?=\d{3}(?!\d))", "{,}"),
+        # Python's power, and not Markdown's bold.
+        (r"(?<=[\da-z)])\*\*(?=[\da-z(])", "^"),
         (r"\\?\$|\\[][()]|\*\*|`|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])", ""),
         (r"\\[,;:! ]|\\q?quad|\\displaystyle|~", " "),
         (r"\\[dtc](frac|binom)", r"\\\1"),
@@ -20,6 +22,17 @@ _MARKUP = [
 _WRAPPER = re.compile(
     r"\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|mbox|boldsymbol|boxed) ?\{((?:[^{}]|\{[^{}]*\})*)\}"
 )
+_CONDITION = re.compile(
+    r"""
+    ,? [ ]* \(? (?: \\text\w*\{[ ]* )? (?: \bfor[ ] | \bwhere\b | \\forall | 其中 )
+    # Cases are part of the answer.
+    (?! .* \b(?:even|odd|otherwise)\b )
+    .*? (?= ,?[ ]* (?:\\text\w*\{[ ]*)? \bor\b
+          | (?: , | (?:\\text\w*\{[ ]*)? \band ) (?:[ }$(\\]|quad)* [a-z]\([a-z]\)[ ]?=
+          | $ )
+    """,
+    re.VERBOSE,
+)
 # A space between digits is meant: `1 1/2` is not `11/2`.
 _SPACE = re.compile(r"(?<!\d) | (?!\d)")
 _ONE_CHARACTER = re.compile(r"(?<=[_^])\{(\w)\}")
@@ -31,6 +44,11 @@ def without_markup(text: str) -> str:
     for pattern, replacement in _MARKUP:
         text = pattern.sub(replacement, text)
     return " ".join(text.split()).rstrip(".。 ")
+
+
+def without_conditions(text: str) -> str:
+    """Without each "for all x" and "where k is an integer", up to the next answer."""
+    return _CONDITION.sub("", text)
 
 
 def unwrapped(text: str) -> str:

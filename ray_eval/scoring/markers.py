@@ -7,49 +7,54 @@ without a bound, and all else sees only a few statements of bounded length.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ray_eval.core.generation import Reply
 
 # An answer is short.
 REACH = 1000
-_MARKERS_TRIED = 12
+_MARKERS_TRIED = 24
 
-_FLAGS = re.IGNORECASE | re.MULTILINE
+_FLAGS = re.IGNORECASE | re.MULTILINE | re.VERBOSE
+# Not "the answer is consistent with ...".
+_IS = r"""
+    (?: is | are | should[ ]be | must[ ]be ) \b
+    (?![ ] (?:not|correct|consistent|reasonable|verified|confirmed|based|an?[ ](?-i:[a-z]{5,12}))\b)
+"""
 # Markers that announce the answer, and weaker ones that count only where those give none.
 _STRONG = re.compile(
-    r"""
-      \bfinal[ ]answers? [*_ }]{0,4} (?: : | = | (?:is|are)\b(?![ ]correct) | $ )
-    | \\(?:boxed|fbox) [ ]? (?=\{)
+    rf"""
+      \bfinal[ ]answers? [*_ }}]{{0,4}} (?: : | = | {_IS} | $ )
+    | \\(?:boxed|fbox) [ ]? (?=\{{) | <answer> (?=[^<]{{0,200}}</answer>)
     # GSM8K's own marker, unless it is a Markdown heading such as "#### 2. Add them".
-    | \#{4} (?=[ ]{0,4} [-−$]{0,2} \d [\d,]{0,40} (?:\.\d{1,40})? (?![\d,]|[.):][ ]{0,4}[^\s\d]) )
-    | 最终答案 [是为]?
+    | \#{{4}} (?=[ ]{{0,4}} [-$]{{0,2}} \d [\d,]{{0,40}} (?:\.\d{{1,40}})?
+                 (?![\d,] | [.):] (?:[ ]{{1,4}}\S|[^\s\d]) | [ ](?-i:[A-Z][a-z])) )
+    | 最终答案 】? (?:应该?)? [是为]?
     """,
-    _FLAGS | re.VERBOSE,
+    _FLAGS,
 )
 _WEAK = re.compile(
-    r"""
-      \banswer [*_ ]{0,4} (?:\([\w ]{1,30}\)[ ])? (?: = | is\b )
-    | (?<!the[ ]) \banswer [*_ ]{0,4} :
-    | \b(?:correct|right|closest|nearest|best) [ ] (?:option|choice) [*_ ]{0,4} (?: : | is\b )
-    | ^A: | 答案 [是为]? | (?:选项|结果) [是为] | 选 [择项]? (?=[ :*(]{0,4} (?-i:[A-Z]) )
+    rf"""
+      \banswer [*_ ]{{0,4}} (?:\([\w ]{{1,30}}\)[ ])? (?: = | {_IS} )
+    | (?<!the[ ]) \banswer [*_ ]{{0,4}} : | ^A:
+    | \b(?:correct|right|closest|nearest|best) [ ] (?:option|choice) [*_ ]{{0,4}} (?: : | is\b )
+    | 答案 】? (?:应该?)? [是为]? | 选项 [是为] | (?<![不若]) 选择? (?=[ :*(]{{0,4}} (?-i:[A-Z]) )
     """,
-    _FLAGS | re.VERBOSE,
+    _FLAGS,
 )
-_NEXT_QUESTION = re.compile(
-    r"^[#* ]{0,6}(?:question|problem|q|user|human|问题)[ \d]{0,4}\*{0,3}:", _FLAGS
+_END_OF_TURN = re.compile(r"<\|(?:endoftext|im_end|eot_id|end)\|>|</s>|<end_of_turn>")
+_QUESTION = re.compile(
+    r"^ [\#* ]{0,6} (?:question|problem|q|user|human|问题) (?: [ \d]{0,4} \*{0,3} : "
+    r"| [ ]\d{1,3} \*{0,3} $ )",
+    _FLAGS,
 )
-_LOOKS_ANSWERED = re.compile(r"[\s*:$\\(]{0,8}(?:-?\d|[A-Z]\b)")
-# What may stand between a marker and its answer, down to the number of a list's first item.
-_FILLER = re.compile(r"(?:[\s*_:]|\\\[|\$\$)*(?:(?<=\n)1\. (?=[A-Za-z]))?")
+_VALUE = re.compile(r"\d|\b[A-F]\b")
+_VALUE_NEXT = re.compile(r"[\s*:$\\(]{0,8}(?:-?\d|[A-Z]\b)")
+# What may stand between a marker and its answer.
+_FILLER = re.compile(r"(?:[\s*_:}]|\\\[|\$\$|```[a-z]*|(?<=\n)> )*")
+_LIST_ITEM = re.compile(r" *(?:(?:[-•]|\d{1,2}[.)]) +(?=\S)|(?=\$[^$]*\$[,.]?$|\\\(.*\\\)[,.]?$))")
 _SENTENCE_END = re.compile(r"(?<![A-Z][a-z])(?<![A-Z][a-z]{2})(?:\.|(?<=[a-z]{2})!) |。")
-_BETWEEN_BOXES = re.compile(
-    r"""
-    (?: [\s$] | \\[][(), ] | \\q?quad | \\text\{ )*
-    (?: [,;、或和] | and | or ) (?: [\s$}] | \\[][(), ] | \\q?quad | \\text\{ | and | or )*
-    (?: [\w{}]{1,6} [ ]? = [ ]? )? \\boxed [ ]?
-    """,
-    re.VERBOSE,
-)
+_HEDGE = re.compile(r"\bor\b|或")
 # Full-width forms, and the dashes that stand for a minus. A full-width comma never groups digits.
 _NARROW = str.maketrans(
     {chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
@@ -59,20 +64,20 @@ _NARROW = str.maketrans(
 
 @dataclass(frozen=True, slots=True)
 class Statement:
-    """What a marker announces: its boxes, or the line after it."""
+    """What a marker announces: its box, or the line or the list after it."""
 
     text: str
     # Whether the reply was cut off within it.
     unfinished: bool = False
-
-    @property
-    def sentence(self) -> str:
-        return _SENTENCE_END.split(self.text)[0]
+    boxed: bool = False
+    # For a box with another before it in its sentence, the text between the two.
+    joint: str = ""
 
     @property
     def whole_sentence(self) -> str:
-        """Empty if it was cut off: `4` may be the start of `42`, and `x` of `x+1`."""
-        return "" if self.unfinished and self.sentence == self.text else self.sentence
+        """Its first. Empty if that was cut off: `4` may be the start of `42`, and `x` of `x+1`."""
+        sentence = first_sentence(self.text)
+        return "" if self.unfinished and sentence == self.text else sentence
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,72 +95,106 @@ class Reading:
         lines = (line.strip() for line in reversed(self.ending.split("\n")))
         return next((line for line in lines if line not in ("", "\\]", "$$")), "")
 
+    @property
+    def hedges(self) -> bool:
+        """Whether it ends on one box or another."""
+        match self.statements:
+            case (last, before, *_):
+                return bool(_HEDGE.search(last.joint)) and last.text != before.text
+        return False
+
 
 def narrow(text: str) -> str:
     return text.translate(_NARROW)
 
 
+def first_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text)[0]
+
+
+def last_sentence(text: str) -> str:
+    return next(filter(None, reversed(_SENTENCE_END.split(text))), "")
+
+
 def read(reply: Reply) -> Reading:
-    text = _first_problem(narrow(reply.text))
-    cut_off = reply.finish == "length"
+    turn, *more = _END_OF_TURN.split(narrow(reply.text), maxsplit=1)
+    text = _first_problem(turn.lstrip())
+    cut_off = reply.finish == "length" and not more
     strong = list(_STRONG.finditer(text))
-    weak = list(_WEAK.finditer(text, strong[-1].end() if strong else 0))
-    statements = [*_statements(text, weak, cut_off), *_statements(text, strong, cut_off)]
+    weak = list(filter(_is_no_opener, _WEAK.finditer(text, strong[-1].end() if strong else 0)))
+    statements = (*_statements(text, weak, cut_off), *_statements(text, strong, cut_off))[::-1]
     if strong:
-        return Reading(tuple(statements[::-1]))
-    line, goes_on, _ = text.lstrip()[:REACH].partition("\n")
-    first_line = line.strip() if goes_on else ""
-    return Reading(tuple(statements[::-1]), first_line, "" if cut_off else _ending(text.rstrip()))
+        return Reading(statements)
+    line, goes_on, _ = text[:REACH].partition("\n")
+    return Reading(statements, line.strip() if goes_on else "", "" if cut_off else _ending(text))
 
 
 def _ending(text: str) -> str:
+    text = text.rstrip()
     # A number that the cut divides must not be read in part.
     return text if len(text) <= REACH else text[-REACH:].lstrip("0123456789,./ ")
 
 
+def _is_no_opener(marker: re.Match[str]) -> bool:
+    """A base model begins its reasoning with "A:" or "Answer:"."""
+    if marker.start() > 0 or _VALUE_NEXT.match(marker.string, marker.end()):
+        return True
+    paragraph = marker.string[marker.end() : REACH].strip("*_ \n").partition("\n\n")[0]
+    sentence = first_sentence(paragraph.partition("\n")[0])
+    return marker[0] != "A:" and not _VALUE.search(paragraph[len(sentence) :])
+
+
 def _first_problem(text: str) -> str:
     """Drops the questions that a model goes on to set itself once it has answered."""
-    strong = _STRONG.search(text)
-    # In a formalisation, "A: apples" and "Q: quantity" define symbols.
-    weak = (
-        marker.end()
-        for marker in _WEAK.finditer(text)
-        if not strong or (marker[0].upper() != "A:" and _LOOKS_ANSWERED.match(text, marker.end()))
-    )
-    answers = [end for end in (strong and strong.end(), next(weak, None)) if end]
-    first_line = len(text) - len(text.lstrip()) + 1
-    run_on = _NEXT_QUESTION.search(text, min(answers, default=first_line))
+    run_on = _QUESTION.search(text, _answered_at(text))
     return text[: run_on.start()] if run_on else text
 
 
+def _answered_at(text: str) -> int:
+    strong = _STRONG.search(text)
+    if not strong:
+        first = _WEAK.search(text) or _VALUE.search(text)
+        return first.end() if first else len(text)
+    # Before a strong marker, a weak one may answer a sub-question, and "A: 5" define a symbol.
+    question = _QUESTION.search(text)
+    for marker in _WEAK.finditer(text, 0, min(strong.start(), (question or strong).start())):
+        if marker[0].upper() != "A:" and _VALUE_NEXT.match(text, marker.end()):
+            return marker.end()
+    return strong.end()
+
+
 def _statements(text: str, markers: list[re.Match[str]], cut_off: bool) -> Iterator[Statement]:
-    covered = 0
-    for start in (marker.end() for marker in markers[-_MARKERS_TRIED:]):
-        if start < covered:
+    last_box_end = None
+    for marker in markers[-_MARKERS_TRIED:]:
+        rest = text[marker.end() : marker.end() + REACH]
+        if not rest.startswith("{"):
+            yield _line(rest, cut_off or marker.end() + REACH < len(text))
             continue
-        rest = text[start : start + REACH]
-        if rest.startswith("{"):
-            boxes, length = _boxes(rest)
-            covered = start + length
-            yield Statement(", ".join(dict.fromkeys(boxes)))
-            continue
-        filler = _FILLER.match(rest)
-        line, ended, _ = rest[filler.end() if filler else 0 :].partition("\n")
-        yield Statement(line, not ended and (cut_off or start + REACH < len(text)))
+        length = next(_unmatched_braces(rest[1:]), None)
+        if length is not None:
+            joint = text[last_box_end : marker.start()][:REACH] if last_box_end else ""
+            in_one_sentence = "\n" not in joint and first_sentence(joint) == joint
+            yield Statement(rest[1 : length + 1].strip(), boxed=True, joint=joint * in_one_sentence)
+            last_box_end = marker.end() + length + 2
 
 
-def _boxes(text: str) -> tuple[list[str], int]:
-    """The contents of the box that `text` begins with and of those listed with it; their length."""
-    boxes, depth, opened, end = [], 0, 0, 0
-    for index, character in enumerate(text):
-        if index < opened or (character in "{}" and text[index - 1 : index] == "\\"):
-            continue
-        depth += (character == "{") - (character == "}")
-        if depth == 0:
-            boxes.append(text[opened + 1 : index].strip())
-            end = index + 1
-            joint = _BETWEEN_BOXES.match(text, end)
-            if not joint or not text.startswith("{", joint.end()):
-                break
-            opened = joint.end()
-    return boxes, end
+def _line(rest: str, cut_short: bool) -> Statement:
+    filler = _FILLER.match(rest)
+    assert filler
+    lines = rest[filler.end() :].partition("</answer>")[0].split("\n")
+    listed = takewhile(bool, map(_LIST_ITEM.match, lines)) if "\n" in filler[0] else ()
+    items = [item.string[item.end() :].rstrip(",. ") for item in listed if item]
+    line = ", ".join(items) or lines[0]
+    # The marker may have stood inside `\text{...}`.
+    for index in reversed(list(_unmatched_braces(line))):
+        line = line[:index] + line[index + 1 :]
+    return Statement(line, unfinished=cut_short and len(lines) == max(len(items), 1))
+
+
+def _unmatched_braces(text: str) -> Iterator[int]:
+    depth = 0
+    for brace in re.finditer(r"(?<!\\)[{}]", text):
+        if brace[0] == "}" and depth == 0:
+            yield brace.start()
+        else:
+            depth += 1 if brace[0] == "{" else -1

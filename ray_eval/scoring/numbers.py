@@ -10,7 +10,7 @@ from ray_eval.scoring.markers import narrow
 
 # Longer numbers are no answers, and converting them takes quadratic time.
 _MAX_DIGITS = 100
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "万": 10**4, "亿": 10**8}
+SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "万": 10**4, "亿": 10**8}
 # Languages that write 1.234,5. The prompt is in English, so `1,234` still counts as English.
 _DECIMAL_COMMA = ("de", "es", "fr", "ru")
 
@@ -18,6 +18,7 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"⁄", "/"),
+        (r"(?:\b[Nn]egative |负)(?=\$?\d)", " -"),
         (r"\{,\}|,\\!", ","),
         (r"(?<=\d)\\[,; ](?=\d{3}(?!\d))", ","),
         (r"\\[dt]?frac ?\{ ?(-?[\d.,]{1,40}) ?\} ?\{ ?([\d.,]{1,40}) ?\}", r" \1/\2"),
@@ -85,7 +86,7 @@ def numbers(text: str) -> list[Number]:
 def _spell(match: re.Match[str]) -> str | None:
     value = _value(match["digits"])
     part = _value(match["part"] or "0")
-    scale = _SCALES.get(match["scale"].casefold()) if match["scale"] else 1
+    scale = SCALES.get(match["scale"].casefold()) if match["scale"] else 1
     if value is None or part is None or scale is None:
         return None
     value = (value + part) * scale

@@ -1,5 +1,6 @@
 """From a reply that holds a program to the answer that the program computes."""
 
+import math
 import re
 import textwrap
 from collections.abc import Sequence
@@ -8,9 +9,11 @@ from fractions import Fraction
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import labelled, unlabelled
-from ray_eval.scoring.final_choice import final_choice, option_number
+from ray_eval.scoring.final_choice import final_choice
 from ray_eval.scoring.interpreter import InvalidProgramError, Value, run_program
 from ray_eval.scoring.numbers import spell
+from ray_eval.scoring.options import quantity
+from ray_eval.scoring.symbolic import equivalent
 
 _ASSIGNS_ANSWER = re.compile(r"\banswer ?[-+*/]?=")
 # Options are often rounded.
@@ -28,7 +31,7 @@ def solve(reply: Reply, options: Sequence[str]) -> str | None:
     if options:
         index = _option(result, options)
         return None if index is None else labelled(index, options[index])
-    parts = result if isinstance(result, tuple) else (result,)
+    parts = result if isinstance(result, list) else [result]
     return ", ".join(map(_written, parts))
 
 
@@ -48,19 +51,29 @@ def _option(result: Value, options: Sequence[str]) -> int | None:
         choice = final_choice(Reply(result, "stop"), options)
         return unlabelled(choice)[0] if choice else None
     value = _exact(result)
-    written = [(option_number(option), index) for index, option in enumerate(options)]
-    distances = [(abs(Fraction(number) - value), index) for number, index in written if number]
-    distance, index = min(distances, default=(None, None))
-    return index if distance is not None and distance <= abs(value) * _NEAR else None
+    bound = abs(value) * _NEAR
+    plain = {index: found[0] for index, it in enumerate(options) if (found := quantity(it))}
+    distances = {index: abs(Fraction(number) - value) for index, number in plain.items()}
+    if distances and min(distances.values()) <= bound:
+        return min(distances, key=distances.__getitem__)
+    # The others may be expressions, such as 4\sqrt{2}.
+    others = (index for index in range(len(options)) if index not in plain)
+    tolerance = [float(min(bound, Fraction(10**9)))]
+    near = [index for index in others if equivalent(spell(value), options[index], tolerance)]
+    return near[0] if len(near) == 1 else None
 
 
 def _written(value: Value) -> str:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return f"({', '.join(map(_written, value))})"
     return spell(_exact(value))
 
 
 def _exact(value: Value) -> Fraction:
-    if isinstance(value, str | tuple | bool):
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | Fraction | float)
+        or abs(value) == math.inf
+    ):
         raise InvalidProgramError("`answer` is not a number")
     return Fraction(Decimal(f"{value:.{_FLOAT_DIGITS}g}") if isinstance(value, float) else value)

@@ -22,7 +22,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
 
 def _without_label(index: int, option: str) -> str:
     # Some rows have it twice, and the second would mislead once options are swapped.
-    return re.sub(rf"^(?:\(?{chr(ord('A') + index)}\)\s*)+", "", option)
+    return re.sub(rf"^(?:\(?{chr(ord('A') + index)}(?:\)|[.:] )\s*)+", "", option)
 
 
 def _file(name: str, sha256: str) -> tuple[Download]:

@@ -15,7 +15,6 @@ from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.final_expression import final_expression
-from ray_eval.scoring.latex import spelling
 from ray_eval.scoring.symbolic import equivalent
 
 INSTRUCTION = "Solve the competition maths problem."
@@ -72,8 +71,8 @@ def score(prediction: Answer, sample: Sample) -> Scores:
     )
 
 
-def ballot(prediction: Answer, problem: Problem) -> Answer:
-    return spelling(str(prediction))
+def agree(a: Answer, b: Answer, problem: Problem) -> bool:
+    return bool(equivalent(str(a), str(b)))
 
 
 _ENGLISH = Download(
@@ -109,7 +108,7 @@ OLYMPIADBENCH_EN = Benchmark(
     ),
     max_tokens=protocol.MAX_TOKENS,
     default_method="cot",
-    ballot=ballot,
+    agree=agree,
 )
 OLYMPIADBENCH_ZH = replace(
     OLYMPIADBENCH_EN,

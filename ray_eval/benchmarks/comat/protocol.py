@@ -9,10 +9,11 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_choice import final_choice, option_text
+from ray_eval.scoring.final_choice import final_choice
 from ray_eval.scoring.final_number import final_number
 from ray_eval.scoring.markers import narrow
 from ray_eval.scoring.numbers import numbers, plain
+from ray_eval.scoring.options import option_text
 
 Loader = Callable[[Path, str], Iterable[Sample]]
 
@@ -85,7 +86,7 @@ def multiple_choice(
         metrics=(_EXACT_MATCH, accuracy("choice_accuracy", "percent")),
         max_tokens=MAX_TOKENS,
         default_method="cot",
-        ballot=_picked,
+        agree=_same_option,
     )
 
 
@@ -124,10 +125,10 @@ def _parse_choice(reply: Reply, problem: Problem) -> Answer:
 def _score_choice(prediction: Answer, sample: Sample) -> Scores:
     if prediction is None:
         return {"exact_match": 0, "choice_accuracy": 0}
-    right = _picked(prediction, sample.problem) == _picked(sample.gold, sample.problem)
+    right = _same_option(prediction, sample.gold, sample.problem)
     return {"exact_match": right and bool(unlabelled(prediction)[1]), "choice_accuracy": right}
 
 
-def _picked(choice: Answer, problem: Problem) -> str:
+def _same_option(a: Answer, b: Answer, problem: Problem) -> bool:
     """Two options with one text are one answer: AQuA has four golds with such a twin."""
-    return option_text(problem.options[unlabelled(choice)[0]])
+    return len({option_text(problem.options[unlabelled(choice)[0]]) for choice in (a, b)}) == 1

@@ -47,8 +47,9 @@ def _readings(text: str) -> Iterator[list[str]]:
     # "x = 2, y = 4" is the pair (2, 4), and "x < 0 or x > 1" one set.
     if all(names) and list(names) == sorted(set(names)):
         yield [f"({','.join(members)})"]
-    if all(map(_INEQUALITY.search, items)):
-        yield [r"\cup ".join(items)]
+    if any(map(_INEQUALITY.search, items)):
+        points = (rf"\{{{value}\}}" if name else value for name, value in map(_named, items))
+        yield [r"\cup ".join(points)]
 
 
 def _pair_off(items: Sequence[str], checks: Sequence[Callable[[str], bool]]) -> bool:
@@ -74,8 +75,14 @@ def _same(answer: str, gold: str, bound: float) -> bool:
     (name, value), (gold_name, gold_value) = _named(answer), _named(gold)
     if name and gold_name and _initial(name) != _initial(gold_name):
         return values.same_relation(answer, gold)
-    if name or gold_name:
-        return _same(value, gold_value, bound) or values.same_relation(answer, gold)
+    if "=" in answer and "=" not in gold and not _INEQUALITY.search(answer):
+        value = split(answer, "=")[-1]
+    if value != answer or gold_name:
+        value = _in_golds_variable(value, name, gold_name)
+        is_equation = "=" in value and value == answer
+        return (not is_equation and _same(value, gold_value, bound)) or values.same_relation(
+            answer, gold
+        )
 
     parts, gold_parts = _union(answer), _union(gold)
     if parts != [answer] or gold_parts != [gold]:
@@ -104,6 +111,15 @@ def _named(text: str) -> tuple[str, str]:
 def _initial(name: str) -> str:
     """`m` and `M_{\\max}` name the same thing; `f(n)` and `g(n)` do not, nor `x_1` and `x_2`."""
     return re.sub(r"_\{?\\?(?:max|min)\}?|(?<=.)\(.*", "", spelling(name)).casefold()
+
+
+def _in_golds_variable(value: str, name: str, gold_name: str) -> str:
+    """`f(x) = x` is `f(n) = n`."""
+    ours, golds = (re.search(r"\(([a-z])\)", it) for it in (name, gold_name))
+    if not ours or not golds:
+        return value
+    swap = {ours[1]: golds[1], golds[1]: ours[1]}
+    return re.sub(r"\\[a-zA-Z]+|[a-z]", lambda token: swap.get(token[0], token[0]), value)
 
 
 def _union(text: str) -> list[str]:

@@ -3,30 +3,43 @@
 import re
 from collections.abc import Iterator
 
-from ray_eval.scoring.latex import unwrapped, without_markup
+from ray_eval.scoring.latex import unwrapped, without_conditions, without_markup
+from ray_eval.scoring.numbers import SCALES
 
 # As a word, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
 _UNIT = (
     r"(?: (?:square |cubic )?(?:[ckm]m|kg|mph|min|ft|(?!sqrt|infty)(?=[a-z]*[aeiou])[a-z]{4,})"
-    r"(?:/[a-z]+)?| ?\\(?:text\w*|mathrm|mbox) ?\{(?![ei]\})[^{}\d]*\})(?:\^\{?\d\}?)?"
+    r"(?:/[a-z]+)?| ?[\u4e00-\u9fff]{1,4}"
+    r"| ?\\(?:text\w*|mathrm|mbox) ?\{(?![ei]\}| ?if )[^{}\d\\]*\})(?:\^\{?\d\}?)?"
 )
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _SYMBOLS = str.maketrans(
     {"π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "·": r"\cdot ", "÷": "/", "±": r"\pm "}
-    | {"∪": r"\cup ", "∈": r"\in ", "≈": "=", "、": ",", ";": ",", "√": r"\sqrt"}
+    | {"∪": r"\cup ", "∈": r"\in ", "≈": r"\approx ", "、": ",", ";": ",", "√": r"\sqrt"}
     | {"⌊": r"\lfloor ", "⌋": r"\rfloor ", "⌈": r"\lceil ", "⌉": r"\rceil "}
 )
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"(?:\\text\w* ?\{ ?|,? )(?:and|or)(?: ?\}| )|[或和]", " , "),
-        (r"(?:\\text\w* ?\{ ?|, ?| )\(?(?:for|where)\b.*", ""),
-        (r"\\approx", "="),
-        (r"\{,\}", ""),
+        (r"^(?:\\text\w* ?\{ ?all ?\}|all )", ""),
+        # After a name an approximation is the value; after a value it is a remark.
+        (r"^([a-zA-Z\\_{} ]*?)\\approx", r"\1="),
+        (r"^=|\\approx[^,]*|\{,\}", ""),
         # One gold has lost its "in": `t(0,4]`.
         (r"^[a-z](?=\([^()]*\]$)", ""),
-        (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree|[\u4e00-\u9fff]", ""),
-        (rf"(?<=[\d}}]){_UNIT} ?(?=,|$)", ""),
+        (r"^\\\{ ?[a-z] ?(?:\\mid|\||:)(.*)\\\}$", r"\1"),
+        (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree", ""),
+        (r"负", "-"),
+        (r"\\equiv", "="),
+        *(
+            (rf"(?<=\d) ?(?:\\text\w* ?\{{ ?{word} ?\}}|{word})", rf"\\cdot {scale}")
+            for word, scale in SCALES.items()
+        ),
+        (rf"(?:(?<=[\d}}])|(?<=\\pi)){_UNIT} ?(?=,|$)", ""),
+        (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
+        (r"(?<![\\a-z])(floor|ceil)\(((?:[^()]|\([^()]*\))*)\)", r"\\l\1 \2\\r\1 "),
+        (r"\\lg(?![a-z])", r"\\log_{10}"),
         (r"(?<![\\a-z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-z])", r"\\\1"),
         (r"\\sqrt ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
         (r"\\frac ?(\d|\{[^{}]*\}) ?(\d|[a-z])", r"\\frac{\1}{\2}"),
@@ -50,7 +63,7 @@ def normalised(text: str) -> str:
     text = re.sub(
         "[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+",
         lambda raised: f"^{{{raised[0].translate(_SUPERSCRIPTS)}}}",
-        without_markup(text).translate(_SYMBOLS),
+        without_conditions(without_markup(text)).translate(_SYMBOLS),
     )
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
@@ -84,8 +97,11 @@ def enclosed(text: str) -> tuple[str, list[str]] | None:
 
 
 def both_signs(text: str) -> list[str]:
-    if r"\pm" not in text:
+    """Signs are independent, as in `(\\pm 3, \\pm 2)`, unless one is `\\mp`."""
+    if not 0 < text.count(r"\pm") <= 4:
         return [text]
+    if r"\mp" not in text:
+        return [each for sign in "+-" for each in both_signs(text.replace(r"\pm", sign, 1))]
     return [text.replace(r"\pm", up).replace(r"\mp", down) for up, down in ("+-", "-+")]
 
 

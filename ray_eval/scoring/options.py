@@ -1,0 +1,42 @@
+"""What an option is compared by: its text in one spelling, or its value."""
+
+import re
+
+from ray_eval.scoring.latex import spelling, unwrapped, without_markup
+from ray_eval.scoring.numbers import numbers, plain
+
+# Data sets write options in plain text, and models copy them in LaTeX.
+_AS_PLAIN_TEXT = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\\frac ?(?:\{(\d+)\}|(\d))(?:\{(\d+)\}|(\d))", r" \1\2/\3\4"),
+        (r"\^\{?\\circ\}?", "°"),
+        (r"(?:\\sqrt|sqrt|√) ?(?:[{(](\w+)[})]|(\d+))", r"√\1\2 "),
+        (r"\\pi\b", "π"),
+        (r"\\times\b", "×"),
+    )
+]
+_CURRENCY = re.compile(r"(?:Rs?\.?|[€£¥₹])?", re.IGNORECASE)
+_UNIT = re.compile(r"(?![ei]$|pi$)(?:[%°]|[a-zA-Z/ .]*(?:\^?[23])?|[\u4e00-\u9fff]+)")
+
+
+def option_text(option: str) -> str:
+    text = without_markup(option)
+    for pattern, replacement in _AS_PLAIN_TEXT:
+        text = pattern.sub(replacement, text)
+    return spelling(text).casefold()
+
+
+def quantity(option: str) -> tuple[str, str] | None:
+    """The value and the unit of an option that is one number."""
+    text = plain(unwrapped(without_markup(option)))
+    match numbers(text):
+        case [number] if number.value and _CURRENCY.fullmatch(text[: number.start].strip()):
+            unit = text[number.end :].strip()
+            return (number.value, unit.lower()) if _UNIT.fullmatch(unit) else None
+    return None
+
+
+def same_quantity(a: tuple[str, str], b: tuple[str, str]) -> bool:
+    """A unit may be left out or shortened: `36` and `36 min` are `36 minutes`."""
+    return a[0] == b[0] and (not a[1] or not b[1] or a[1][0] == b[1][0])
