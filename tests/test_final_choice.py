@@ -78,6 +78,12 @@ def test_finished_reply(text, choice):
     assert final_choice(Reply(text, "stop"), OPTIONS) == choice
 
 
+def test_an_option_may_begin_with_an_article():
+    assert (
+        final_choice(Reply("The answer is a point.", "stop"), ("a ray", "a point")) == "(B) a point"
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "choice"),
     [("Final Answer: (C) 3", "(C)"), ("Final Answer: C", None), ("So it is (C)", None)],

@@ -279,22 +279,28 @@ def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path):
 def test_the_comat_suite_at_full_size(real_data, tmp_path):
     sizes = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
     sizes["olympiadbench_en"] = 675
+    for name in sizes:
+        (tmp_path / name).symlink_to(real_data / name)
+    # The real Chinese file has not been seen, so model-written rows stand in for it.
+    rows = [{"question": f"求 {n} 的平方。", "final_answer": [f"${n * n}$"]} for n in range(4)]
+    (tmp_path / "olympiadbench_zh").mkdir()
+    write_json_lines(tmp_path / "olympiadbench_zh/test.json", rows)
+    sizes["olympiadbench_zh"] = len(rows)
     ablation = yaml.safe_load((ROOT / "jobs/comat-ablation.yaml").read_text())["tasks"][0]
     spec = yaml.safe_load((ROOT / "jobs/comat.yaml").read_text())
-    spec["tasks"][0]["benchmarks"] = list(sizes)
     spec["tasks"].append({**ablation, "benchmarks": [{"name": "gaokao", "swap_seed": 0}]})
     # Each takes all four GPUs, so the judge can start only once the model has let them go.
     wide = {"args": {"tensor_parallel_size": 2}, "replicas": 2}
     spec |= {"models": [simulated(**wide)], "judge": simulated("referee", **wide)}
     spec["sampling"] = {"max_tokens": 40}
     (tmp_path / "job.yaml").write_text(json.dumps(spec))
-    done = command("run", "job.yaml", "--data", real_data, cwd=tmp_path)
+    done = command("run", "job.yaml", "--data", tmp_path, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
 
     results = ray_eval.show(tmp_path / "results/latest")
     samples = stored_samples(results.run)
     primary = [it for it in results.results if it.primary and it.subset == "all"]
-    assert [(it.benchmark, it.method, it.n) for it in primary[:18]] == [
+    assert [(it.benchmark, it.method, it.n) for it in primary[:21]] == [
         (name, method, n) for name, n in sizes.items() for method in ("direct", "cot", "comat")
     ]
     assert len(samples) == 3 * sum(sizes.values()) + 16 * 49
@@ -304,9 +310,9 @@ def test_the_comat_suite_at_full_size(real_data, tmp_path):
         assert result.value == pytest.approx(100 * sum(right) / len(right))
         assert result.judge == ("referee" if result.metric == "judge_alignment" else "")
     table = done.stdout.partition("Primary metrics")[2].replace("(doubtful_judge)", "").splitlines()
-    assert table[5].split()[:8] == ["sim", "comat", *(f"{it.value:.1f}" for it in primary[2:18:3])]
+    assert table[5].split()[:9] == ["sim", "comat", *(f"{it.value:.1f}" for it in primary[2:21:3])]
 
-    swapped = {it.method: it.value for it in primary[18:]}
+    swapped = {it.method: it.value for it in primary[21:]}
     shares = [it.value for it in results.results if it.metric.startswith("shapley_s")]
     assert (len(shares), any(shares)) == (4, True)
     assert sum(shares) == pytest.approx(swapped["comat"] - swapped["comat(steps=[])"])

@@ -19,7 +19,8 @@ _FLAGS = re.IGNORECASE | re.MULTILINE | re.VERBOSE
 # Not "the answer is consistent with ...".
 _IS = r"""
     (?: is | are | should[ ]be | must[ ]be ) \b
-    (?![ ] (?:not|correct|consistent|reasonable|verified|confirmed|based|an?[ ](?-i:[a-z]{5,12}))\b)
+    (?![ ] (?: not | correct | consistent | reasonable | verified | confirmed | based
+             | an?[ ](?:positive|whole|integer|number) ) \b)
 """
 # Markers that announce the answer, and weaker ones that count only where those give none.
 _STRONG = re.compile(
