@@ -36,6 +36,8 @@ def pytest_configure(config):
         RAY_USAGE_STATS_REPORT_URL="disabled",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        RAY_enable_metrics_collection="0",
+        REPORTER_UPDATE_INTERVAL_MS="600000",
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=uuid.uuid4().hex,
         AWS_EC2_METADATA_DISABLED="true",

@@ -105,6 +105,8 @@ def ray_cluster(*, workers=(), dashboard=False, autoscaling=None):
         "--min-worker-port=0",
         "--max-worker-port=0",
     ]
+    # Each node's log monitor and metrics would take a tenth of a core from the tests.
+    head.append(f"--include-log-monitor={dashboard}")
     environment = {}
     if autoscaling:
         autoscaling["provider"]["gcs_address"] = address

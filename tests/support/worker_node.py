@@ -20,6 +20,7 @@ if __name__ == "__main__":
         min_worker_port=0,
         max_worker_port=0,
         dashboard_agent_listen_port=0,
+        include_log_monitor=False,
     )
     node = Node(parameters, head=False)
     print("Ray runtime started")
