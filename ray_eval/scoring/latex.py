@@ -3,22 +3,20 @@
 import re
 
 from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.rewriting import rewrites, rewritten
 
-_MARKUP = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<=\d)(?:,\\! ?|\\,)(?=\d{3}(?!\d))", "{,}"),
-        # Python's power, and not Markdown's bold.
-        (r"(?<=[\da-z)])\*\*(?=[\da-z(])", "^"),
-        (r"\\?\$|\\[][()]|\*\*|`|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])", ""),
-        (r"\\[,;:! ]|\\q?quad|\\displaystyle|~", " "),
-        (r"\\[dtc](frac|binom)", r"\\\1"),
-        (r"\\([lg])e(?:q|qslant)?(?![a-zA-Z])", r"\\\1e "),
-        (r"≤|<=", r"\\le "),
-        (r"≥|>=", r"\\ge "),
-        (r"\\%", "%"),
-    )
-]
+_MARKUP = rewrites(
+    (r"(?<=\d)(?:,\\! ?|\\,)(?=\d{3}(?!\d))", "{,}"),
+    # Python's power, and not Markdown's bold.
+    (r"(?<=[\da-z)])\*\*(?=[\da-z(])", "^"),
+    (r"\\?\$|\\[][()]|\*\*|`|\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])", ""),
+    (r"\\[,;:! ]|\\q?quad|\\displaystyle|~", " "),
+    (r"\\[dtc](frac|binom)", r"\\\1"),
+    (r"\\([lg])e(?:q|qslant)?(?![a-zA-Z])", r"\\\1e "),
+    (r"≤|<=", r"\\le "),
+    (r"≥|>=", r"\\ge "),
+    (r"\\%", "%"),
+)
 _WRAPPER = re.compile(
     r"\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|mbox|boldsymbol|boxed) ?\{((?:[^{}]|\{[^{}]*\})*)\}"
 )
@@ -40,9 +38,7 @@ _ONE_CHARACTER = re.compile(r"(?<=[_^])\{(\w)\}")
 
 def without_markup(text: str) -> str:
     """Keeps the commands that wrap text, by which units are known."""
-    text = narrow(text)
-    for pattern, replacement in _MARKUP:
-        text = pattern.sub(replacement, text)
+    text = rewritten(narrow(text), _MARKUP)
     return " ".join(text.split()).rstrip(".。 ")
 
 

@@ -7,6 +7,7 @@ from decimal import Decimal, localcontext
 from fractions import Fraction
 
 from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.rewriting import rewrites, rewritten
 
 # Longer numbers are no answers, and converting them takes quadratic time.
 _MAX_DIGITS = 100
@@ -14,21 +15,18 @@ SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "万": 10**4, "
 # Languages that write 1.234,5. The prompt is in English, so `1,234` still counts as English.
 _DECIMAL_COMMA = ("de", "es", "fr", "ru")
 
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"⁄", "/"),
-        (r"(?:\b[Nn]egative |负)(?=\$?\d)", " -"),
-        (r"\{,\}|,\\!", ","),
-        (r"(?<=\d)\\[,; ](?=\d{3}(?!\d))", ","),
-        (r"\\[dt]?frac ?\{ ?(-?[\d.,]{1,40}) ?\} ?\{ ?([\d.,]{1,40}) ?\}", r" \1/\2"),
-        (r"\\[dt]?frac ?(\d)(\d)", r" \1/\2"),
-        (r"(?<![\w)] )(?<![\w)])- (?=\d{1,40}/)", "-"),
-        (r"\^\{?\\circ\}?", "°"),
-        (r"\\(?:text|textbf|mathbf|mathrm|mbox)\b|\\[,;! ]", " "),
-        (r"\\(?=[$%])", ""),
-    )
-]
+_REWRITES = rewrites(
+    (r"⁄", "/"),
+    (r"(?:\b[Nn]egative |负)(?=\$?\d)", " -"),
+    (r"\{,\}|,\\!", ","),
+    (r"(?<=\d)\\[,; ](?=\d{3}(?!\d))", ","),
+    (r"\\[dt]?frac ?\{ ?(-?[\d.,]{1,40}) ?\} ?\{ ?([\d.,]{1,40}) ?\}", r" \1/\2"),
+    (r"\\[dt]?frac ?(\d)(\d)", r" \1/\2"),
+    (r"(?<![\w)] )(?<![\w)])- (?=\d{1,40}/)", "-"),
+    (r"\^\{?\\circ\}?", "°"),
+    (r"\\(?:text|textbf|mathbf|mathrm|mbox)\b|\\[,;! ]", " "),
+    (r"\\(?=[$%])", ""),
+)
 _RAISED = re.compile(r"[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _VULGAR = re.compile(r"[¼-¾⅐-⅞]")
 _THIN_SPACE = re.compile(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))")
@@ -66,8 +64,7 @@ def plain(text: str, language: str = "") -> str:
     text = _VULGAR.sub(r" \g<0>", _RAISED.sub(r"^\g<0>", _THIN_SPACE.sub(",", text)))
     text = unicodedata.normalize("NFKC", narrow(text))
     text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+    text = rewritten(text, _REWRITES)
     if language in _DECIMAL_COMMA:
         text = _POINTS_GROUP.sub(lambda number: number[0].replace(".", ""), text)
         text = _COMMA_DIVIDES.sub(".", text)

@@ -4,27 +4,22 @@ import re
 
 from ray_eval.scoring.latex import spelling, unwrapped, without_markup
 from ray_eval.scoring.numbers import numbers, plain
+from ray_eval.scoring.rewriting import rewrites, rewritten
 
 # Data sets write options in plain text, and models copy them in LaTeX.
-_AS_PLAIN_TEXT = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"\\frac ?(?:\{(\d+)\}|(\d))(?:\{(\d+)\}|(\d))", r" \1\2/\3\4"),
-        (r"\^\{?\\circ\}?", "°"),
-        (r"(?:\\sqrt|sqrt|√) ?(?:[{(](\w+)[})]|(\d+))", r"√\1\2 "),
-        (r"\\pi\b", "π"),
-        (r"\\times\b", "×"),
-    )
-]
+_AS_PLAIN_TEXT = rewrites(
+    (r"\\frac ?(?:\{(\d+)\}|(\d))(?:\{(\d+)\}|(\d))", r" \1\2/\3\4"),
+    (r"\^\{?\\circ\}?", "°"),
+    (r"(?:\\sqrt|sqrt|√) ?(?:[{(](\w+)[})]|(\d+))", r"√\1\2 "),
+    (r"\\pi\b", "π"),
+    (r"\\times\b", "×"),
+)
 _CURRENCY = re.compile(r"(?:Rs?\.?|[€£¥₹])?", re.IGNORECASE)
 _UNIT = re.compile(r"(?![ei]$|pi$)(?:[%°]|[a-zA-Z/ .]*(?:\^?[23])?|[\u4e00-\u9fff]+)")
 
 
 def option_text(option: str) -> str:
-    text = without_markup(option)
-    for pattern, replacement in _AS_PLAIN_TEXT:
-        text = pattern.sub(replacement, text)
-    return spelling(text).casefold()
+    return spelling(rewritten(without_markup(option), _AS_PLAIN_TEXT)).casefold()
 
 
 def quantity(option: str) -> tuple[str, str] | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ray_eval.scoring.latex import unwrapped, without_conditions, without_markup
 from ray_eval.scoring.numbers import SCALES
+from ray_eval.scoring.rewriting import rewrites, rewritten
 
 # As a word, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
 _UNIT = (
@@ -18,41 +19,38 @@ _SYMBOLS = str.maketrans(
     | {"∪": r"\cup ", "∈": r"\in ", "≈": r"\approx ", "、": ",", ";": ",", "√": r"\sqrt"}
     | {"⌊": r"\lfloor ", "⌋": r"\rfloor ", "⌈": r"\lceil ", "⌉": r"\rceil "}
 )
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?:\\text\w* ?\{ ?|,? )(?:and|or)(?: ?\}| )|[或和]", " , "),
-        (r"^(?:\\text\w* ?\{ ?all ?\}|all )", ""),
-        # After a name an approximation is the value; after a value it is a remark.
-        (r"^([a-zA-Z\\_{} ]*?)\\approx", r"\1="),
-        (r"^=|\\approx[^,]*|\{,\}", ""),
-        # One gold has lost its "in": `t(0,4]`.
-        (r"^[a-z](?=\([^()]*\]$)", ""),
-        (r"^\\\{ ?[a-z] ?(?:\\mid|\||:)(.*)\\\}$", r"\1"),
-        (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree", ""),
-        (r"负", "-"),
-        (r"\\equiv", "="),
-        *(
-            (rf"(?<=\d) ?(?:\\text\w* ?\{{ ?{word} ?\}}|{word})", rf"\\cdot {scale}")
-            for word, scale in SCALES.items()
-        ),
-        (rf"(?:(?<=[\d}}])|(?<=\\pi)){_UNIT} ?(?=,|$)", ""),
-        (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
-        (r"(?<![\\a-z])(floor|ceil)\(((?:[^()]|\([^()]*\))*)\)", r"\\l\1 \2\\r\1 "),
-        (r"\\lg(?![a-z])", r"\\log_{10}"),
-        (r"(?<![\\a-z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-z])", r"\\\1"),
-        (r"\\sqrt ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
-        (r"\\frac ?(\d|\{[^{}]*\}) ?(\d|[a-z])", r"\\frac{\1}{\2}"),
-        (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
-        (r"\^ ?\(([^()]*)\)|\^ ?(-?\d+(?:\.\d+)?)", r"^{\1\2}"),
-        # `2e3` and `1.5e-3` are numbers, but `2e-1` may be about e.
-        (r"(?<=\d)e(\d+)|(?<=\.\d)e([-+]\d+)", r"\\cdot 10^{\1\2}"),
-        (r"(?<=\d) (?=\d{3}(?![\d/]))", ""),
-        # Mixed numbers.
-        (r"(?<![\d.^_])(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})", r"(\1+\2\4/\3\5)"),
-        (r" (?=[_^])", ""),
-    )
-]
+_REWRITES = rewrites(
+    (r"(?:\\text\w* ?\{ ?|,? )(?:and|or)(?: ?\}| )|[或和]", " , "),
+    (r"^(?:\\text\w* ?\{ ?all ?\}|all )", ""),
+    # After a name an approximation is the value; after a value it is a remark.
+    (r"^([a-zA-Z\\_{} ]*?)\\approx", r"\1="),
+    (r"^=|\\approx[^,]*|\{,\}", ""),
+    # One gold has lost its "in": `t(0,4]`.
+    (r"^[a-z](?=\([^()]*\]$)", ""),
+    (r"^\\\{ ?[a-z] ?(?:\\mid|\||:)(.*)\\\}$", r"\1"),
+    (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree", ""),
+    (r"负", "-"),
+    (r"\\equiv", "="),
+    *(
+        (rf"(?<=\d) ?(?:\\text\w* ?\{{ ?{word} ?\}}|{word})", rf"\\cdot {scale}")
+        for word, scale in SCALES.items()
+    ),
+    (rf"(?:(?<=[\d}}])|(?<=\\pi)){_UNIT} ?(?=,|$)", ""),
+    (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
+    (r"(?<![\\a-z])(floor|ceil)\(((?:[^()]|\([^()]*\))*)\)", r"\\l\1 \2\\r\1 "),
+    (r"\\lg(?![a-z])", r"\\log_{10}"),
+    (r"(?<![\\a-z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-z])", r"\\\1"),
+    (r"\\sqrt ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
+    (r"\\frac ?(\d|\{[^{}]*\}) ?(\d|[a-z])", r"\\frac{\1}{\2}"),
+    (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
+    (r"\^ ?\(([^()]*)\)|\^ ?(-?\d+(?:\.\d+)?)", r"^{\1\2}"),
+    # `2e3` and `1.5e-3` are numbers, but `2e-1` may be about e.
+    (r"(?<=\d)e(\d+)|(?<=\.\d)e([-+]\d+)", r"\\cdot 10^{\1\2}"),
+    (r"(?<=\d) (?=\d{3}(?![\d/]))", ""),
+    # Mixed numbers.
+    (r"(?<![\d.^_])(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})", r"(\1+\2\4/\3\5)"),
+    (r" (?=[_^])", ""),
+)
 _GROUPED = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
 # As Chinese texts write it.
 _BINOMIAL = re.compile(r"C_(?:\{([^{}]*)\}|(\w))\^(?:\{([^{}]*)\}|(\w))")
@@ -65,8 +63,7 @@ def normalised(text: str) -> str:
         lambda raised: f"^{{{raised[0].translate(_SUPERSCRIPTS)}}}",
         without_conditions(without_markup(text)).translate(_SYMBOLS),
     )
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+    text = rewritten(text, _REWRITES)
     return _BINOMIAL.sub(r"\\binom{\1\2}{\3\4}", unwrapped(text)).strip(", ")
 
 
