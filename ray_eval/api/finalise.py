@@ -40,8 +40,13 @@ def finalise(
                 return runs.read_results(run)
             scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
-                table = _with_verdicts(table, cell, items, judgement)
-                final = _graded(items, table)
+                verdicts = [judgement.verdicts.get(item.score_key) for item in items]
+                final = [
+                    (sample, with_verdict(cell.benchmark, grade, verdict))
+                    for (sample, grade), verdict in zip(scored, verdicts, strict=True)
+                ]
+                grades = [grade for _, grade in final]
+                table = samples.with_verdicts(table, judgement.judge, grades, verdicts)
                 judged = summarise(cell.name, [metric], cell.marks, final, cell.excluded)
                 rows += _by_judge(judged, judgement)
             # A judge that fails takes nothing from the metrics that need none.
@@ -65,15 +70,6 @@ def _graded(items: Sequence[Item], table: pa.Table) -> Graded:
     # Without their replies, since every cell of a model is held until the last is done.
     grades = samples.grades(table, replies=False)
     return list(zip((item.sample for item in items), grades, strict=True))
-
-
-def _with_verdicts(
-    table: pa.Table, cell: Cell, items: Sequence[Item], judgement: Judgement
-) -> pa.Table:
-    verdicts = [judgement.verdicts.get(item.score_key) for item in items]
-    pairs = zip(samples.grades(table, replies=False), verdicts, strict=True)
-    grades = [with_verdict(cell.benchmark, *pair) for pair in pairs]
-    return samples.with_verdicts(table, judgement.judge, grades, verdicts)
 
 
 def _by_judge(results: Iterator[Result], judgement: Judgement) -> Iterator[Result]:
