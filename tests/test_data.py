@@ -117,6 +117,7 @@ def test_the_same_data_saved_otherwise_is_still_the_reference(real_data, tmp_pat
     [
         ([{"question": "a", "answer": ""}], "line 1: 'answer' is empty"),
         ([{"question": "a", "answer": "2 + 2 = 4"}], "is not one number"),
+        ([{"question": "a", "answer": f"2 {'and so on ' * 30} 4"}], "is not one number"),
         ([{"question": "a", "answer": "7-"}], "which is ambiguous"),
         ([{"question": "a", "answer": "#DIV/0!"}], "which is ambiguous"),
         ([{"id": "x", "question": "a", "answer": 1}] * 2, "several rows have the id 'x'"),

@@ -58,7 +58,7 @@ def number_gold(row: Row, column: str) -> str:
     """A number alone, or the one after `####` in a worked solution."""
     text = ", ".join(row.texts(column)).rpartition("####")[2].strip()
     Row(row.where, {column: text}).check_number(column)
-    match numbers(plain(text[:200])):
+    match numbers(plain(text)):
         case [number] if number.value is not None:
             return number.value
     raise row.error(f"the answer {text[:60]!r} is not one number. End it with '#### <number>'.")
