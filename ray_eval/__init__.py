@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ray_eval.api.catalog import CatalogEntry, catalog
     from ray_eval.api.data import DataStatus, check_data, pull_data
+    from ray_eval.api.highlight import Highlighted, highlight
     from ray_eval.api.run import run
     from ray_eval.api.score import score
     from ray_eval.api.show import show
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CatalogEntry",
     "DataStatus",
+    "Highlighted",
     "InfrastructureError",
     "InputError",
     "RayEvalError",
@@ -26,6 +28,7 @@ __all__ = [
     "Results",
     "catalog",
     "check_data",
+    "highlight",
     "pull_data",
     "run",
     "score",
@@ -35,6 +38,7 @@ __all__ = [
 _HOMES = {
     "api.catalog": ("CatalogEntry", "catalog"),
     "api.data": ("DataStatus", "check_data", "pull_data"),
+    "api.highlight": ("Highlighted", "highlight"),
     "api.run": ("run",),
     "api.score": ("score",),
     "api.show": ("show",),

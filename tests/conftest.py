@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import uuid
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import settings
 from tests.support import servers
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HEAVY = ("autoscaling", "engines", "package", "pipeline", "submit")
+HEAVY = ("autoscaling", "engines", "gpt2", "package", "pipeline", "submit")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -88,15 +89,32 @@ def reference():
     return _folder_named_by("RAY_EVAL_TEST_REFERENCE", "published model outputs")
 
 
-@pytest.fixture(scope="session")
-def hub_model():
+def _downloaded(model):
     from huggingface_hub import snapshot_download
 
+    files = ["*.json", "*.txt", "model.safetensors"]
     try:
-        snapshot_download(HUB_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        snapshot_download(model, allow_patterns=files, ignore_patterns="onnx/*")
     except OSError as error:
-        pytest.skip(f"cannot download {HUB_MODEL}: {error}")
-    return HUB_MODEL
+        pytest.skip(f"cannot download {model}: {error}")
+    return model
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    return _downloaded(HUB_MODEL)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return _downloaded("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def nlp():
+    if not find_spec("en_core_web_sm"):
+        pytest.skip("run `python -m spacy download en_core_web_sm`")
+    return "en_core_web_sm"
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.benchmarks import AQUA, BENCHMARKS, GAOKAO, MGSM, MMLU_REDUX, OLYMPIADBENCH_ZH
+from ray_eval.benchmarks import AQUA, BENCHMARKS, GAOKAO, MGSM, MMLU_REDUX, OLYMPIADBENCH_ZH, SUITES
 from ray_eval.core.sample import unlabelled
 from ray_eval.datasets.load import load
 from ray_eval.datasets.variants import IRRELEVANT, with_swapped_options
@@ -25,7 +25,7 @@ def samples(benchmark, data):
     return {sample.id: sample for sample in load(benchmark, None, str(data)).samples}
 
 
-@pytest.mark.parametrize("name", sorted(BENCHMARKS.keys() - {"olympiadbench_zh", "demo"}))
+@pytest.mark.parametrize("name", sorted({*SUITES["comat"], "mgsm"} - {"olympiadbench_zh"}))
 def test_golds_phrased_as_replies_score_full_marks(real_data, tmp_path, name):
     golds = [sample.gold for sample in samples(BENCHMARKS[name], real_data).values()]
     rows = [{str(n): it.format(gold) for n, it in enumerate(PHRASINGS)} for gold in golds]

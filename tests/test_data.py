@@ -8,6 +8,7 @@ import pytest
 import ray_eval
 from ray_eval import InfrastructureError, InputError
 from ray_eval.benchmarks import BENCHMARKS, DEMO, GSM8K
+from ray_eval.contexts.highlight.graph import WIKI27K
 from ray_eval.core.benchmark import Download
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.datasets.load import first, load
@@ -83,13 +84,14 @@ def test_real_data_is_the_reference_and_has_its_documented_rows(real_data):
     found = {row["benchmark"]: (row["state"], row["rows"]) for row in json.loads(done.stdout)}
     del found["olympiadbench_zh"]
     rows = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
-    rows |= {"olympiadbench_en": 675, "mgsm": 2750, "demo": 6}
+    rows |= {"olympiadbench_en": 675, "mgsm": 2750, "demo": 6, "felm": 445, "race_high": 3498}
+    rows |= {"race_middle": 1436, "nq": 3610, "triviaqa": 11313, "webq": 2032}
     assert (done.returncode, found) == (0, {name: ("reference", n) for name, n in rows.items()})
     golds = [sample.gold for sample in load(GSM8K, None, str(real_data)).samples]
     assert (golds[0], golds[146], golds[489]) == ("18", "2125", "-10")
-    for split in (split for name in rows for split in BENCHMARKS[name].splits.values()):
-        for file in split.downloads:
-            assert hashlib.sha256((real_data / file.path).read_bytes()).hexdigest() == file.sha256
+    splits = [it for name in rows if "race" not in name for it in BENCHMARKS[name].splits.values()]
+    for file in (*WIKI27K, *(file for split in splits for file in split.downloads)):
+        assert hashlib.sha256((real_data / file.path).read_bytes()).hexdigest() == file.sha256
 
 
 def test_a_mirror_need_not_hold_benchmarks_that_are_not_named(tmp_path):

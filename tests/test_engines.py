@@ -10,6 +10,8 @@ from ray_eval.core.generation import Message, Sampling
 from ray_eval.engines import checkpoints, start_engine
 from ray_eval.engines.base import EngineConfig
 
+# A test that takes only the first two shares their engines with the rest.
+ENGINES = ["transformers", "vllm", "simulated"]
 WINDOW = 256
 COUNT = "Count from 1 to 50, with commas."
 
@@ -18,8 +20,8 @@ def user(text):
     return (Message("user", text),)
 
 
-@pytest.fixture(scope="module", params=["simulated", "transformers", "vllm"])
-def ask(request):
+@pytest.fixture(scope="module", params=ENGINES)
+def running(request):
     args, weights = {"max_model_len": WINDOW}, None
     if request.param == "simulated":
         args["reply"] = ", ".join(map(str, range(1, 500)))
@@ -27,13 +29,47 @@ def ask(request):
         args |= request.getfixturevalue("vllm_args") if request.param == "vllm" else {}
         weights = checkpoints.find(request.getfixturevalue("hub_model"))
     engine = start_engine(EngineConfig(request.param, "model", args, weights=weights))
+    with asyncio.Runner() as runner:
+        yield engine, runner.run
+        runner.run(engine.close())
+
+
+@pytest.fixture
+def ask(running):
+    engine, run = running
 
     async def together(requests):
         return await asyncio.gather(*(engine.generate(user(text), how) for text, how in requests))
 
-    with asyncio.Runner() as runner:
-        yield lambda *requests: runner.run(together(requests))
-        runner.run(engine.close())
+    return lambda *requests: run(together(requests))
+
+
+@pytest.mark.parametrize("prefix", ["Where?\n", "Why so? " * 200], ids=["short", "long"])
+def test_logprobs_cover_a_text_longer_than_the_window(running, prefix):
+    engine, run = running
+    text = " ".join(f"Caf\xe9 {number} <|im_end|> 東京." for number in range(20))
+    tokens = run(engine.logprobs(prefix, text))
+    covered = {at for token in tokens for at in range(token.start, token.end)}
+    assert covered >= {at for at, character in enumerate(text) if character != " "}
+    assert [token.start for token in tokens] == sorted(token.start for token in tokens)
+    assert all(-50 < token.logprob <= 0 and token.end <= len(text) for token in tokens)
+    assert run(engine.logprobs(prefix, "")) == []
+
+
+@pytest.mark.parametrize("running", ENGINES[:2], indirect=True)
+def test_logprobs_are_the_models_own(running, hub_model):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    engine, run = running
+    prefix, text = "Which city?\n", "Paris is the capital of France."
+    tokens = run(engine.logprobs(prefix, text))
+    model = AutoModelForCausalLM.from_pretrained(hub_model, dtype="float32")
+    ids = AutoTokenizer.from_pretrained(hub_model)(prefix + text, return_tensors="pt").input_ids
+    expected = model(ids).logits[0, :-1].log_softmax(-1)[torch.arange(ids.numel() - 1), ids[0, 1:]]
+    assert "".join(text[token.start : token.end] for token in tokens) == text
+    found = [token.logprob for token in tokens]
+    assert found == pytest.approx(expected[-len(tokens) :].tolist(), abs=1e-3)
 
 
 @pytest.mark.parametrize("order", [1, -1])

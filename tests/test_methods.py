@@ -1,10 +1,12 @@
 import asyncio
+import re
 from itertools import combinations
 
 import pytest
 
 from ray_eval import InputError
 from ray_eval.benchmarks import AQUA, DEMO, GSM8K, OLYMPIADBENCH_EN
+from ray_eval.contexts.highlight.stage import with_marks
 from ray_eval.core import identity
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
@@ -152,3 +154,50 @@ def test_results_that_are_no_plain_number(benchmark, options, result, gold):
 def test_no_other_method_runs_a_program():
     reply = Reply("```python\nanswer = 2 + 2\n```", "stop")
     assert grade(GSM8K, Sample("0", OPEN, "4"), [reply], method("comat")).prediction is None
+
+
+FACTS = Problem("Mars?", "Check it.", "numbers", segments=("1. Red.", ""), evidence=("It is red.",))
+
+
+@pytest.mark.parametrize(
+    ("name", "sees"),
+    [("direct", False), ("cot", False), ("cove", False), ("ralm", True), ("chain_of_note", True)],
+)
+def test_only_a_method_that_retrieves_shows_evidence(name, sees):
+    [prompt] = first_prompts(method(name), [FACTS])
+    asked = "Question: Mars?\n\nResponse:\nSegment 1: 1. Red.\nSegment 2: "
+    assert prompt[-1].content == "Document 1:\nIt is red.\n\n" * sees + asked
+
+
+def test_a_highlighted_prompt_differs_by_its_marks_and_one_request():
+    [plain] = first_prompts(method("ralm"), [FACTS])
+    none, some = first_prompts(method("direct"), [with_marks(FACTS, it) for it in ([], [(6, 9)])])
+    assert none == plain
+    document, request, *question = some[-1].content.split("\n\n")
+    assert (some[:-1], question) == (plain[:-1], plain[-1].content.split("\n\n")[1:])
+    assert document == "Document 1:\nIt is **red**."
+    assert "Attend" in request
+
+
+def test_cove_checks_concurrently_and_without_its_draft():
+    problem = Problem("Who?", "Answer.", "a name", documents=("A passage.",))
+    plan = "Here they are:\n1. Is A so?\n- **Is B so?**\nQ3: Is A so?\n4) Is C so?\n5. Is D so?"
+    all_asked = asyncio.Barrier(3)
+
+    async def generate(prompt, sampling):
+        last = prompt[-1].content
+        if check := re.search(r"Is (\w) so\?$", last):
+            async with asyncio.timeout(30):
+                await all_asked.wait()
+            return Reply(f"{check[1]} holds.", "stop")
+        said = {"Now do not": plan, "These chec": "Final Answer: Bo"}
+        return Reply(said.get(last[:10], "Final Answer: Draft"), "stop")
+
+    calls, [final] = asyncio.run(run_method(method("cove"), problem, Sampling(9), generate))
+    assert (len(calls), calls[final].reply.text) == (3 + 3, "Final Answer: Bo")
+    for call in calls[2:5]:
+        assert "Draft" not in str(call.prompt)
+        assert "A passage." in call.prompt[-1].content
+    *_, draft, revise = calls[final].prompt
+    assert draft.content == "Final Answer: Draft"
+    assert re.findall(r"Is (\w) so\?\nResult: (\w)", revise.content) == [(it, it) for it in "ABC"]

@@ -2,14 +2,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ray_eval.analysis.intervals import estimate
+from ray_eval.analysis.intervals import estimates
 from ray_eval.analysis.summary import summarise
 from ray_eval.core.cell import CellName, Grade, Status
-from ray_eval.core.metric import Metric, accuracy
+from ray_eval.core.metric import Metric, accuracy, mean
 from ray_eval.core.sample import Problem, Sample
 from tests.support.jobs import counts
 
 RIGHT = accuracy("right", "percent", primary=True)
+
+
+def estimate(metric, scores, clusters):
+    return next(estimates([metric], scores, clusters))
 
 
 @pytest.mark.parametrize(("right", "n"), [(0, 8), (8, 8), (1, 49), (742, 1319)])
@@ -30,6 +34,11 @@ def test_copies_within_a_cluster_do_not_narrow_the_interval():
 def test_clusters_that_are_all_right_leave_doubt():
     _, low, high = estimate(RIGHT, [{"right": 1.0}] * 40, list("abcd") * 10)
     assert (low, high) == pytest.approx(stats.binomtest(4, 4).proportion_ci(method="wilson"))
+
+
+def test_resamples_that_all_agree_leave_doubt():
+    found = estimate(mean("f1", "fraction"), [{"f1": 0}] * 6, [""] * 6)
+    assert found == pytest.approx((0, *stats.binomtest(0, 6).proportion_ci(method="wilson")))
 
 
 def test_a_corpus_level_metric_agrees_with_scipys_bootstrap():

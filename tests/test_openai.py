@@ -155,3 +155,51 @@ def test_openais_key_goes_elsewhere_only_on_request(monkeypatch):
     model = {"model": "m", "engine": "openai", "base_url": "http://localhost/v1"}
     assert locate(ModelSpec(**model)).endpoint.api_key != KEY
     assert locate(ModelSpec(**model, api_key_env="OPENAI_API_KEY")).endpoint.api_key == KEY
+
+
+def logprobs(respond, prefix, text):
+    async def scored(url):
+        engine = start_engine(config(url))
+        try:
+            return await engine.logprobs(prefix, text)
+        finally:
+            await engine.close()
+
+    with http_server(respond) as url:
+        return [(text[start:end], logprob) for start, end, logprob in asyncio.run(scored(url))]
+
+
+def echo(tokens):
+    """The first has no probability, and the last is generated."""
+    scores = {"tokens": tokens, "token_logprobs": [None, *range(-1, -len(tokens), -1)]}
+    usage = {"prompt_tokens": len(tokens) - 1, "completion_tokens": 1}
+    return 200, {"choices": [{"logprobs": scores}], "usage": usage}
+
+
+@pytest.mark.parametrize(
+    ("tokens", "spans"),
+    [
+        (["Q", "\n", "In", " ", "", "東", " we"], ["In", " ", "東", "東", " we"]),
+        (["<s>", "Q\n", "In", "", "", "東", "we"], ["In", " 東", " 東", "東", "we"]),
+        (["Q", "\n", "In", " ", "\ufffd", "\ufffd", " we"], ["In", " 東 ", " 東 ", " 東 ", "we"]),
+    ],
+)
+def test_echoed_tokens_are_found_in_the_text(tokens, spans):
+    found = logprobs(in_turn(echo([*tokens, "!"])), "Q\n", "In 東 we")
+    assert found == list(zip(spans, range(-2, -7, -1), strict=True))
+
+
+def test_a_text_over_the_endpoints_window_is_scored_in_parts():
+    def respond(request):
+        prompt = json.loads(request.body)["prompt"]
+        assert prompt.startswith("Q\n")
+        return OVER_WINDOW if len(prompt) > 20 else echo([*prompt, "!"])
+
+    text = "one two three four five six seven eight nine ten"
+    assert "".join(span for span, _ in logprobs(respond, "Q\n", text)) == text
+
+
+@pytest.mark.parametrize("response", [echo(["!"]), (404, {"error": {"message": "no route"}})])
+def test_an_endpoint_that_cannot_echo_is_refused(response):
+    with pytest.raises(InputError, match="gives no log-probabilities"):
+        logprobs(in_turn(response), "Q\n", "Text")

@@ -13,10 +13,13 @@ from ray_eval.core.sample import labelled
 from ray_eval.scoring.final_choice import final_choice
 from ray_eval.scoring.final_expression import final_expression
 from ray_eval.scoring.final_number import final_number
+from ray_eval.scoring.final_segments import final_segments
+from ray_eval.scoring.final_text import final_text
 from ray_eval.scoring.markers import REACH
 
 OPTIONS = ("1", "10", "A or B", "$e$")
 PARSERS = [final_number, final_expression, lambda reply: final_choice(reply, OPTIONS)]
+PARSERS += [final_text, lambda reply: final_segments(reply, 3)]
 PIECES = [
     *("Final Answer:", "\\boxed{", "####", "answer is", "答案", "选", "A:", "Question:", "option "),
     *"{}()[]$\\\n10,./-e =^*½²٣万十，AC",
@@ -30,7 +33,9 @@ finishes = st.sampled_from(["stop", "length"])
 @settings(max_examples=500)
 @given(texts, finishes)
 def test_any_text_gives_an_answer_or_none(text, finish):
-    number, expression, choice = (parse(Reply(text, finish)) for parse in PARSERS)
+    number, expression, choice, short, segments = (it(Reply(text, finish)) for it in PARSERS)
+    assert short is None or (short == short.strip() != "" and "\n" not in short)
+    assert set(segments or ()) <= {1, 2, 3}
     assert number is None or isinstance(Fraction(number), Fraction)
     assert expression is None or expression.strip()
     assert choice in (None, *(labelled(i, t) for i, it in enumerate(OPTIONS) for t in ("", it)))

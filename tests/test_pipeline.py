@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import ray_eval
-from ray_eval import InputError
+from ray_eval import InfrastructureError, InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
 from tests.support.jobs import (
     ROOT,
@@ -360,3 +360,73 @@ def test_a_store_from_the_release_before_judges_is_read_and_finished(tmp_path):
     model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
     results = ray_eval.run(job(model), store=store, run_id="unfinished")
     assert (results.complete, stored_samples(results.run).cached.sum()) == (True, 5)
+
+
+def test_the_coft_suite(real_data, tmp_path, nlp):
+    """Every cell of the job, on the first rows of each file."""
+    for name in ("felm", "kg", "nq", "webq"):
+        (tmp_path / name).symlink_to(real_data / name)
+    for pattern in ("race/test/*/1?7*.txt", "triviaqa/topics*", "triviaqa/personarag/*"):
+        for file in real_data.glob(pattern):
+            copy = tmp_path / file.relative_to(real_data)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(b"\n".join(file.read_bytes().split(b"\n")[:60]))
+    spec = yaml.safe_load((ROOT / "jobs/coft.yaml").read_text())
+    spec |= {"models": [simulated()], "highlighter": {"scorer": simulated("scorer")}}
+    # Two ratios will do, and each is a pass over the whole split.
+    for task in spec["tasks"][-2:]:
+        task["contexts"]["noise"] = [0, 0.2]
+    (tmp_path / "job.yaml").write_text(json.dumps(spec))
+    done = command("run", "job.yaml", "--data", tmp_path, "--limit", 6, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+    results = ray_eval.show(tmp_path / "results/latest")
+    primary = [it for it in results.results if it.primary and it.subset == "all"]
+    assert (len(primary), {it.n for it in primary}) == (9 + 2 * 8 + 3 * 13, {6})
+    assert {(it.context[:5], it.documents) for it in primary if it.benchmark == "nq"} == {
+        ("", "closed-book"),
+        ("noise", "personarag"),
+    }
+    gains = [it for it in results.results if it.metric.endswith("_gain") and it.subset == "all"]
+    assert len(gains) == 3 * 4 + 3 * 4
+    samples = stored_samples(results.run)
+    marked = samples.calls.map(lambda calls: "Attend to them" in calls[0]["prompt"][-1]["content"])
+    assert set(samples.context[marked]) == {it for it in samples.context if "highlight" in it}
+    assert set(samples.calls[samples.method == "cove"].map(len)) == {4, 5, 6}
+    assert "warning: 41 of the 500 questions of webq" in done.stderr
+    assert "felm/wk" in done.stdout.partition("Gain from highlighting")[2]
+
+
+def test_highlights_are_computed_once_and_depend_on_no_gold_or_limit(bucket, tmp_path, nlp, capsys):
+    def prompts(*models, answer="x", limit=None, highlight="word", fail_on=None):
+        rows = [
+            {
+                "question": "is the river near the city, the sea or the hill",
+                "answers": [answer],
+                "passages": [f"A river. A city. A sea. A hill. {'Far off. ' * 5 * n}"],
+            }
+            for n in range(8)
+        ]
+        spec = job(*models, benchmarks=["nq"])
+        spec["tasks"][0]["contexts"] = {"highlight": highlight}
+        scorer = simulated("scorer", args={"fail_on": fail_on})
+        spec["highlighter"] = {"scorer": scorer, "graph": "none"}
+        data = write_json_lines(tmp_path / "data.jsonl", rows)
+        run = ray_eval.run(spec, store=bucket, data=data, limit=limit).run
+        samples = stored_samples(run).query("context.str.endswith('word')")
+        shown = samples.calls.map(lambda calls: calls[0]["prompt"][-1]["content"])
+        return run, set(zip(samples.id, shown, strict=True))
+
+    with pytest.raises(InfrastructureError, match=r"1 contexts of nq are not weighed: .*simulated"):
+        prompts(fail_on="Far off. " * 34)
+    _, few = prompts(limit=3)
+    assert "8 contexts, 7 already scored" in capsys.readouterr().err
+    run, all_ = prompts(simulated("a"), simulated("b"), answer="city", highlight=["word", "joint"])
+    log = capsys.readouterr().err
+    assert "8 contexts, 8 already scored" in log
+    assert "scorer: replica" not in log
+    assert few < all_
+    marks = [text.partition("\n\n")[0].count("**") // 2 for _, text in sorted(all_)]
+    assert (len(marks), marks[0], marks[-1]) == (8, 0, 4)
+    record = stored_json(run, "run.json")["highlighter"]["contexts"]["nq/k=5, highlight=word"]
+    assert (record["bounds"]["words"], record["marked"]) == ([8, 78], 7)

@@ -38,7 +38,8 @@ def test_shares_and_their_paired_intervals():
     margin = 100 * 1.96 * (0.25 * 0.75 / 400) ** 0.5
     assert (first.ci_low, first.ci_high) == pytest.approx((25 - margin, 25 + margin), abs=0.5)
     # Drawn apart, the cells would give an idle step an interval of some width.
-    assert (fourth.value, fourth.ci_low, fourth.ci_high) == (0, 0, 0)
+    assert fourth.value == 0
+    assert fourth.ci_high == -fourth.ci_low == pytest.approx(100 * 3.84 / (fourth.n + 3.84), 1e-3)
 
 
 def test_a_row_that_failed_under_one_subset_counts_under_none():

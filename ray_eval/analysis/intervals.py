@@ -1,7 +1,8 @@
 """A metric's value and its 95% interval."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from math import sqrt
 from statistics import NormalDist
 
@@ -14,18 +15,22 @@ _RESAMPLES = 2000
 _SEED = 0
 
 
-def estimate(
-    metric: Metric, scores: Sequence[Scores], clusters: Sequence[str]
-) -> tuple[float, float, float]:
+def estimates(
+    metrics: Sequence[Metric], scores: Sequence[Scores], clusters: Sequence[str]
+) -> Iterator[tuple[float, float, float]]:
     """Value, low and high; NaN where undefined. A sample with no cluster is one of its own."""
-    if not scores:
-        return np.nan, np.nan, np.nan
     names, totals = _cluster_totals(scores, clusters)
-    value = float(_evaluate(metric, names, totals.sum(axis=0, keepdims=True))[0])
-    # Resampling rows that are all right, or all wrong, would claim certainty.
-    if metric.right_or_wrong and (len(totals) == len(scores) or value in (0, 1)):
-        return value, *wilson(value, len(totals))
-    return value, *_bootstrap(metric, names, totals)
+    resampled = cache(lambda: _resample(totals))
+    for metric in metrics:
+        if not scores:
+            yield np.nan, np.nan, np.nan
+            continue
+        value = float(_evaluate(metric, names, totals.sum(axis=0, keepdims=True))[0])
+        # Resampling rows that are all right, or all wrong, would claim certainty.
+        if metric.right_or_wrong and (len(totals) == len(scores) or value in (0, 1)):
+            yield value, *wilson(value, len(totals))
+        else:
+            yield value, *_percentiles(metric, _evaluate(metric, names, resampled()), len(totals))
 
 
 def wilson(share: float, n: int) -> tuple[float, float]:
@@ -37,18 +42,25 @@ def wilson(share: float, n: int) -> tuple[float, float]:
     return 0.0 if share == 0 else low, 1.0 if share == 1 else high
 
 
-def _bootstrap(metric: Metric, names: list[str], totals: Floats) -> tuple[float, float]:
-    """The percentile interval over resamples of whole clusters."""
+def _resample(totals: Floats) -> Floats:
+    """The sums over each resample of whole clusters."""
     count = len(totals)
-    if count < 2:
-        return np.nan, np.nan
     random = np.random.default_rng(_SEED)
     draws = (random.integers(count, size=count) for _ in range(_RESAMPLES))
-    sums = np.array([np.bincount(drawn, minlength=count) @ totals for drawn in draws])
-    values = _evaluate(metric, names, sums)
+    return np.array([np.bincount(drawn, minlength=count) @ totals for drawn in draws])
+
+
+def _percentiles(metric: Metric, values: Floats, clusters: int) -> tuple[float, float]:
     defined = values[np.isfinite(values)]
-    low, high = np.quantile(defined, [0.025, 0.975]) if defined.size else (np.nan, np.nan)
-    return float(low), float(high)
+    if clusters < 2 or not defined.size:
+        return np.nan, np.nan
+    low, high = map(float, np.quantile(defined, [0.025, 0.975]))
+    if high - low > 1e-12:
+        return low, high
+    # Resamples that all agree prove no certainty: this share of clusters may be unlike any seen.
+    _, unseen = wilson(0, clusters)
+    least = -1 if metric.signed else 0
+    return low - unseen * (low - least), high + unseen * (1 - high)
 
 
 def _cluster_totals(scores: Sequence[Scores], clusters: Sequence[str]) -> tuple[list[str], Floats]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import comb
 
-from ray_eval.analysis.summary import Graded, summarise
+from ray_eval.analysis.summary import Graded, cell_results
 from ray_eval.core.cell import UNSCORED, Cell, Grade
 from ray_eval.core.metric import Metric, mean
 from ray_eval.core.results import Result
@@ -53,8 +53,8 @@ def ablation_results(
             )
             for index, (sample, _) in enumerate(graded)
         ]
-        metrics = [mean(_name(step), metric.unit) for step in STEPS]
-        yield metric, summarise(cell.name, metrics, cell.marks, shared, cell.excluded)
+        metrics = [replace(mean(_name(step), metric.unit), signed=True) for step in STEPS]
+        yield metric, cell_results(cell, metrics, shared)
 
 
 def _shares(grades: Mapping[Coalition, Grade], metric: Metric) -> Grade:

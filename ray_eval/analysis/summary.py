@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from math import isfinite
 
-from ray_eval.analysis.intervals import estimate
-from ray_eval.core.cell import UNSCORED, CellName, Flag, Grade, Status
+from ray_eval.analysis.intervals import estimates
+from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, Grade, Status
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.results import Result
 from ray_eval.core.sample import Sample
@@ -15,6 +15,11 @@ Graded = Sequence[tuple[Sample, Grade]]
 
 _SCALES = {"percent": 100, "fraction": 1}
 _CAUSES_SHOWN = 3
+
+
+def cell_results(cell: Cell, metrics: Sequence[Metric], graded: Graded) -> Iterator[Result]:
+    for result in summarise(cell.name, metrics, cell.marks, graded, cell.excluded):
+        yield replace(result, documents=cell.documents)
 
 
 def summarise(
@@ -33,10 +38,9 @@ def summarise(
         scored = [(sample, grade) for sample, grade in members if grade.status not in UNSCORED]
         scores = [grade.scores for _, grade in scored]
         clusters = [sample.cluster for sample, _ in scored]
-        for metric in metrics:
+        for metric, figures in zip(metrics, estimates(metrics, scores, clusters), strict=True):
             value, low, high = (
-                figure * _SCALES[metric.unit] if isfinite(figure) else None
-                for figure in estimate(metric, scores, clusters)
+                figure * _SCALES[metric.unit] if isfinite(figure) else None for figure in figures
             )
             yield Result(
                 **asdict(cell),

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ray_eval.benchmarks import BENCHMARKS, get_benchmark, without_suites
+from ray_eval.benchmarks import BENCHMARKS, SUITES, get_benchmark, without_suites
+from ray_eval.contexts.highlight.graph import WIKI27K
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import InputError, MissingDataError
 from ray_eval.datasets.download import cached, download
@@ -31,13 +32,12 @@ def pull_data(
     """Download every split of the benchmarks (by default, of all), and give the files' addresses.
 
     They go to the local cache and, with `to`, also into a mirror: a folder or `s3://`.
+    The highlighter's graph comes with any of COFT's benchmarks.
     """
-    files = [
-        file
-        for benchmark in _chosen(benchmarks)
-        for split in benchmark.splits.values()
-        for file in split.downloads
-    ]
+    chosen = _chosen(benchmarks)
+    files = [file for it in chosen for split in it.splits.values() for file in split.downloads]
+    if any(benchmark.name in SUITES["coft"] for benchmark in chosen):
+        files += WIKI27K
     if to is None:
         return [str(download(file)) for file in files]
     mirror = open_store(os.fspath(to))

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from ray_eval.analysis.gains import highlighting_gains
 from ray_eval.analysis.shapley import ablation_results
-from ray_eval.analysis.summary import Graded, failures, summarise
+from ray_eval.analysis.summary import Graded, cell_results, failures
 from ray_eval.api.judge_pass import Judgement
 from ray_eval.core.cell import Cell, Flag, Item
 from ray_eval.core.errors import RayEvalError
@@ -47,14 +48,15 @@ def finalise(
                 ]
                 grades = [grade for _, grade in final]
                 table = samples.with_verdicts(table, judgement.judge, grades, verdicts)
-                judged = summarise(cell.name, [metric], cell.marks, final, cell.excluded)
+                judged = cell_results(cell, [metric], final)
                 rows += _by_judge(judged, judgement)
             # A judge that fails takes nothing from the metrics that need none.
             metrics = cell.benchmark.unjudged_metrics
-            rows += summarise(cell.name, metrics, cell.marks, scored, cell.excluded)
+            rows += cell_results(cell, metrics, scored)
             samples.write_samples(run, cell.name, table)
             causes += failures(cell.name, final)
             graded.append((cell, final))
+        rows += highlighting_gains(graded)
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
             rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
     results = Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)

@@ -1,16 +1,18 @@
-"""`run`: check, plan, generate and score, judge, finalise."""
+"""`run`: check, highlight, plan, generate and score, judge, finalise."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ray_eval.api.finalise import finalise
+from ray_eval.api.highlight_pass import highlight_tasks
 from ray_eval.api.judge_pass import judge_replies
 from ray_eval.core.errors import InputError
 from ray_eval.core.progress import Watcher
 from ray_eval.core.results import Results
 from ray_eval.datasets.load import data_address
 from ray_eval.job.backlog import Backlog, subtract_stored
+from ray_eval.job.highlighting import locate_highlighter
 from ray_eval.job.judging import locate_judge
 from ray_eval.job.models import Model, check_endpoint, locate, place
 from ray_eval.job.placement import Capacity
@@ -49,14 +51,27 @@ def run(
     tasks = load_tasks(spec, data_address(data), limit)
     located = [locate(model) for model in spec.models]
     found_judge = locate_judge(spec, tasks)
+    highlights = any(task.view.context.highlight for task in tasks)
+    highlighter = locate_highlighter(spec.highlighter, data_address(data)) if highlights else None
 
     from ray_eval.pipeline import cluster  # Ray is slow to import
 
     with cluster.connected(), watching(quiet=quiet) as watcher:
         capacity, software = cluster.survey(target)
-        plans = [plan_model(spec, place(model, capacity, software), tasks) for model in located]
+        models = [place(model, capacity, software) for model in located]
         judge = place(found_judge, capacity, software) if found_judge else None
+        for warning in dict.fromkeys(filter(None, (task.view.warning for task in tasks))):
+            watcher.say(f"warning: {warning}")
+        highlighting = None
+        if highlighter:
+            # Before the run is chosen, since the prompts are part of what makes it the same job.
+            scorer = place(highlighter.scorer, capacity, software)
+            tasks, highlighting = highlight_tasks(
+                target, tasks, highlighter.recaller, scorer, models, capacity, watcher
+            )
+        plans = [plan_model(spec, model, tasks) for model in models]
         record = new_record(spec, tasks, plans, judge, limit, cache)
+        record["highlighter"] = highlighting
         this, earlier = choose_run(target, run_id, record)
         if earlier and earlier["state"] == "complete":
             watcher.say(f"{this.uri} is already complete")

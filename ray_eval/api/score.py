@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from ray_eval.analysis.summary import failures, summarise
 from ray_eval.benchmarks import get_benchmark
+from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import CellName, Grade, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.results import Results
+from ray_eval.core.sample import Sample
 from ray_eval.datasets.load import data_address, load
-from ray_eval.datasets.predictions import read_outputs
+from ray_eval.datasets.predictions import Accepted, read_outputs
 from ray_eval.datasets.variants import with_subsets
 from ray_eval.engines.replies import make_reply
 from ray_eval.scoring.grading import grade
 from ray_eval.store import fetch_file
-
-_NO_ROW = Grade(Status.ERROR, error="the file has no row for it")
 
 
 def score(
@@ -39,20 +39,20 @@ def score(
         raise InputError(f"there is no file {predictions}. Check the path.")
     dataset = load(definition, split, data_address(data))
     dataset = with_subsets(dataset, [subsets] if isinstance(subsets, str) else subsets)
-    replies = {
-        name: make_reply(text, "stop", (), 0, 0)
-        for name, text in read_outputs(path, dataset, column).items()
-    }
-    graded = [
-        (
-            sample,
-            grade(definition, sample, [replies[sample.id]]) if sample.id in replies else _NO_ROW,
-        )
-        for sample in dataset.samples
-    ]
+    outputs = read_outputs(path, dataset, column)
+    graded = [(it, _grade(definition, it, outputs.get(it.id))) for it in dataset.samples]
     cell = CellName(column or path.name.removesuffix(".gz").rsplit(".", 1)[0], dataset.label, "")
     causes = tuple(failures(cell, graded))
     marks = dataset.marks + (("no_judge",) if definition.judged_metric else ())
     excluded = [sample.subset for sample in dataset.excluded]
-    rows = tuple(summarise(cell, definition.unjudged_metrics, marks, graded, excluded))
-    return Results(complete=not causes, results=rows, failures=causes)
+    summary = summarise(cell, definition.unjudged_metrics, marks, graded, excluded)
+    return Results(complete=not causes, results=tuple(summary), failures=causes)
+
+
+def _grade(benchmark: Benchmark, sample: Sample, output: str | Accepted | None) -> Grade:
+    if output is None:
+        return Grade(Status.ERROR, error="the file has no row for it")
+    if isinstance(output, Accepted):
+        status = Status.UNPARSED if output.prediction in (None, "") else Status.OK
+        return Grade(status, output.prediction, benchmark.score(output.prediction, sample))
+    return grade(benchmark, sample, [make_reply(output, "stop", (), 0, 0)])

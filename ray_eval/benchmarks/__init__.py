@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
+from ray_eval.benchmarks.coft.felm import FELM
+from ray_eval.benchmarks.coft.open_domain import NQ, TRIVIAQA, WEBQ
+from ray_eval.benchmarks.coft.race import RACE_HIGH, RACE_MIDDLE
 from ray_eval.benchmarks.comat.aqua import AQUA
 from ray_eval.benchmarks.comat.gaokao import GAOKAO
 from ray_eval.benchmarks.comat.gsm8k import GSM8K
@@ -17,9 +20,13 @@ from ray_eval.core.errors import InputError, unknown
 T = TypeVar("T")
 
 _COMAT = (AQUA, MULTIARITH, GSM8K, MMLU_REDUX, GAOKAO, OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH)
+_COFT = (FELM, RACE_HIGH, RACE_MIDDLE, NQ, TRIVIAQA, WEBQ)
 
-SUITES = {"comat": tuple(benchmark.name for benchmark in _COMAT)}
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (*_COMAT, MGSM, DEMO)}
+SUITES = {
+    "comat": tuple(benchmark.name for benchmark in _COMAT),
+    "coft": tuple(benchmark.name for benchmark in _COFT),
+}
+BENCHMARKS = {benchmark.name: benchmark for benchmark in (*_COMAT, MGSM, *_COFT, DEMO)}
 
 
 def get_benchmark(name: str) -> Benchmark:

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -102,6 +103,41 @@ def score(
     end_with(results, as_json=as_json)
 
 
+@app.command()
+def highlight(
+    query: str,
+    file: Annotated[str, Argument(help="A UTF-8 text. Default: standard input.")] = "-",
+    granularity: Annotated[
+        str, Option(metavar="G", help="word, sentence, paragraph or joint.")
+    ] = "word",
+    threshold: Annotated[
+        float | None, Option(metavar="SHARE", help="Of the candidates, to mark. Default: 0.5.")
+    ] = None,
+    scorer: Annotated[str | None, Option(metavar="M", help="A model. Default: GPT-2.")] = None,
+    graph: Annotated[
+        str | None, Option(metavar="FILE", help="Triples, or none. Default: Wiki27K.")
+    ] = None,
+    labels: Annotated[str | None, Option(metavar="FILE", help="Names for the graph's ids.")] = None,
+    nlp: Annotated[str | None, Option(metavar="NAME", help="A spaCy pipeline.")] = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Mark the parts of a text that matter for a query, as COFT does."""
+    with reported():
+        result = ray_eval.highlight(
+            query,
+            _text(file),
+            granularity=granularity,
+            threshold=threshold,
+            highlighter={"scorer": scorer, "graph": graph, "labels": labels, "nlp": nlp},
+            data=data,
+        )
+    if as_json:
+        print_json(asdict(result))
+    else:
+        sys.stdout.buffer.write(result.marked.encode())
+
+
 @app.command("list")
 def list_(as_json: Json = False) -> None:
     """List the benchmarks, suites, methods and engines."""
@@ -150,6 +186,16 @@ def _job(
         "models": [{"model": name, "engine": engine} for name in models],
         "tasks": [task],
     }, words
+
+
+def _text(file: str) -> str:
+    """With its line endings as they are."""
+    from ray_eval.datasets.text import blocks, decoded
+
+    if file == "-" and sys.stdin.isatty():
+        raise InputError("there is no text. Name a file after the query, or pipe the text in.")
+    content = iter([sys.stdin.buffer.read()]) if file == "-" else blocks(Path(file))
+    return "".join(decoded(content, Path(file), any_ending=False))
 
 
 def _names(*lists: str) -> list[str]:

@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Problem, Sample
+
+CLOSED_BOOK = "closed-book"
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,8 @@ class Download:
     sha256: str
     # Where a split has several files, each is one subset.
     subset: str = ""
-    # Other places in a mirror, for a file that people have in another form.
+    # Other places in a mirror, for a file that people have in another form. A `*` in the last
+    # part stands for many files.
     other_paths: tuple[str, ...] = ()
 
 
@@ -57,6 +62,15 @@ class Benchmark:
     marks: tuple[str, ...] = ()
     # Whether two unequal predictions are one answer in a vote.
     agree: Callable[[Answer, Answer, Problem], bool] | None = None
+    # Reads a prediction that was parsed elsewhere, given as a list of its items, and raises
+    # ValueError if it is none. Without this, it is parsed as a reply's marked answer.
+    accept: Callable[[list[JsonValue], Problem], Answer] | None = None
+    # Whether the protocol allows no other decoding.
+    greedy: bool = False
+    # Whether the protocol reports each subset, and not their total.
+    by_subset: bool = False
+    # For an open-domain benchmark, the split that contexts use if the job names no documents.
+    open_book_split: str = ""
 
     @property
     def default_split(self) -> str:
@@ -86,6 +100,10 @@ class Dataset:
     is_reference: bool
     # What has been done to it since it was loaded, such as "swap_seed=0".
     variant: tuple[str, ...] = ()
+    # Of the split's other subsets, if only some were chosen.
+    unchosen: tuple[Sample, ...] = ()
+    # For an open-domain benchmark, where its passages are from.
+    documents: str = ""
 
     @property
     def label(self) -> str:

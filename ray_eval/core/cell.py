@@ -56,6 +56,9 @@ class Cell:
     marks: tuple[str, ...]
     # The subset of each sample that the protocol leaves out.
     excluded: tuple[str, ...] = ()
+    documents: str = ""
+    # If its context highlights, the same context without the marks.
+    unmarked: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

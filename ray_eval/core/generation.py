@@ -1,8 +1,10 @@
 """What goes to a model and what comes back."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 # "filtered" is a reply that an API's content filter withheld or cut short.
 Finish = Literal["stop", "length", "too_long", "filtered"]
@@ -30,6 +32,19 @@ class Sampling:
         return self.temperature == 0
 
 
+# With no room for a new token, a call has its prompt's last message scored, and not continued.
+# Log-probabilities thus travel, and are stored, as any reply is.
+SCORE_ONLY = Sampling(max_tokens=0)
+
+
+class Token(NamedTuple):
+    """A span of a text, in characters, and the natural logarithm of its probability."""
+
+    start: int
+    end: int
+    logprob: float
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
@@ -38,6 +53,16 @@ class Reply:
     reasoning: str = ""
     prompt_tokens: int = 0
     completion_tokens: int = 0
+
+    @classmethod
+    def of_tokens(cls, tokens: Sequence[Token]) -> "Reply":
+        rounded = [(start, end, round(logprob, 6)) for start, end, logprob in tokens]
+        # A model that overflows gives NaN, which would rank as anything.
+        return cls(json.dumps(rounded, allow_nan=False), "stop", prompt_tokens=len(tokens))
+
+    def tokens(self) -> list[Token]:
+        """Of the reply to a `SCORE_ONLY` call."""
+        return [Token(*token) for token in json.loads(self.text)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,7 +60,13 @@ def judged_score_key(score: str, verdict: str) -> str:
 def data_fingerprint(samples: Iterable[Sample]) -> str:
     """Of the data alone: rewording a benchmark's instruction leaves it as it is."""
     bare: dict[str, Any] = {"instruction": "", "answer_format": "", "examples": ()}
-    return digest([replace(sample, problem=replace(sample.problem, **bare)) for sample in samples])
+
+    def data(sample: Sample) -> object:
+        sample = replace(sample, problem=replace(sample.problem, **bare))
+        # Passages are many, and are not all spelled out at once.
+        return digest(sample) if sample.retrieved else sample
+
+    return digest([*map(data, samples)])
 
 
 def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:

@@ -24,6 +24,8 @@ class Method(BaseModel):
     # Of the control flow. Wording needs none: the module's text is part of a generation's key.
     version: ClassVar[int]
     summary: ClassVar[str]
+    # Whether it also shows a problem's evidence, and makes no sense without any documents.
+    retrieves: ClassVar[bool] = False
 
     @abstractmethod
     async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:
@@ -41,6 +43,10 @@ class Method(BaseModel):
     def inner(self) -> dict[str, "Method"]:
         """The options that are methods themselves."""
         return {name: value for name, value in self if isinstance(value, Method)}
+
+    @property
+    def shows_evidence(self) -> bool:
+        return self.retrieves or any(method.shows_evidence for method in self.inner.values())
 
     @property
     def label(self) -> str:

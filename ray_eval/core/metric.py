@@ -28,6 +28,8 @@ class Metric:
     right_or_wrong: bool = False
     # Whether its counts come from a judge's verdicts, and not from the benchmark's scorer.
     judged: bool = False
+    # Whether it is a difference, and so may be as low as -1.
+    signed: bool = False
 
 
 def mean(name: str, unit: Unit) -> Metric:

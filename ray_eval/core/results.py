@@ -31,6 +31,8 @@ class Result:
     flags: dict[str, int] = field(default_factory=dict)
     # Another judge is another metric. Empty for a metric that has none.
     judge: str = ""
+    # For an open-domain benchmark, where its passages are from, or "closed-book".
+    documents: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """What a benchmark is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import JsonValue
 
@@ -16,6 +16,7 @@ class Example:
     reasoning: str
     answer: str
     options: tuple[str, ...] = ()
+    segments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,24 @@ class Problem:
     options: tuple[str, ...] = ()
     # An ISO 639-1 code, where it bears on how a reply is read.
     language: str = ""
+    # Of a response to the question, each of which is to be checked.
+    segments: tuple[str, ...] = ()
+    # What every method shows before the question.
+    documents: tuple[str, ...] = ()
+    # Documents that only a method which retrieves shows.
+    evidence: tuple[str, ...] = ()
+    highlighted: bool = False
+
+    def with_evidence(self) -> "Problem":
+        return replace(self, documents=self.documents + self.evidence, evidence=())
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A retriever's find. It is relevant if it holds a gold, so a model never sees it as it is."""
+
+    text: str
+    relevant: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +63,8 @@ class Sample:
     tolerance: tuple[float, ...] = ()
     # The protocol leaves it out: it is counted, and never asked.
     excluded: bool = False
+    # The best first. A context picks the problem's documents from them.
+    retrieved: tuple[Passage, ...] = ()
 
 
 def labelled(index: int, text: str = "") -> str:
@@ -54,3 +75,9 @@ def labelled(index: int, text: str = "") -> str:
 def unlabelled(option: Answer) -> tuple[int, str]:
     assert isinstance(option, str)
     return ord(option[1]) - ord("A"), option[4:]
+
+
+def texts(answer: Answer) -> list[str]:
+    """A gold that is a list of aliases."""
+    assert isinstance(answer, list)
+    return [str(alias) for alias in answer]

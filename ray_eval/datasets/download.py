@@ -17,6 +17,10 @@ _PAUSES = (0.0, 0.5, 2.0)
 _TIMEOUT = 30
 
 
+def github(repository: str, commit: str, path: str) -> str:
+    return f"https://raw.githubusercontent.com/{repository}/{commit}/{path}"
+
+
 def cached(file: Download) -> Path | None:
     path = _place(file)
     return path if path.is_file() and file_sha256(path) == file.sha256 else None

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from ray_eval.core.benchmark import Dataset
+from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.errors import InputError, unknown
+from ray_eval.core.sample import Answer, Sample
 from ray_eval.datasets.delimited import column_name
 from ray_eval.datasets.rows import Row, read_rows
 
@@ -15,10 +17,17 @@ _COLUMNS = ("output", "prediction")
 _ENOUGH_TO_TELL = 20
 
 
-def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, str]:
-    """Each sample's text, by its id."""
+@dataclass(frozen=True)
+class Accepted:
+    """A prediction that is scored as it stands."""
+
+    prediction: Answer
+
+
+def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, str | Accepted]:
+    """Each sample's reply or prediction, by its id."""
     wanted = [column_name(column)] if column else _COLUMNS
-    rows = read_rows(path, wanted)
+    rows = list(read_rows(path, wanted))
     present = {name for row in rows for name in row.cells}
     if column and present.isdisjoint(wanted):
         raise InputError(f"{path}: {unknown('column', column, present)}")
@@ -32,7 +41,29 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
     _check_indices(rows, dataset, wanted[-1], path)
     # Where answers are lists or options, "3,5" is one of them and no spreadsheet's 3.5.
     numeric = all(re.fullmatch(r"-?[\d./]+", str(sample.gold)) for sample in dataset.samples)
-    return {name: _text(row, wanted, numeric=numeric) for name, row in by_id.items()}
+    return {
+        sample.id: _accepted(row, wanted, dataset.benchmark, sample)
+        or _text(row, wanted, numeric=numeric)
+        for sample in dataset.samples
+        if (row := by_id.get(sample.id))
+    }
+
+
+def _accepted(
+    row: Row, columns: Sequence[str], benchmark: Benchmark, sample: Sample
+) -> Accepted | None:
+    """None if the row has a reply, or the benchmark reads a prediction as one."""
+    if not (benchmark.accept and "prediction" in columns and "prediction" in row.cells):
+        return None
+    if "output" in columns and "output" in row.cells and row.text("output"):
+        return None
+    cell = row.cells["prediction"]
+    if not isinstance(cell, list) and not row.text("prediction").strip():
+        return Accepted(benchmark.accept([""], sample.problem))
+    try:
+        return Accepted(benchmark.accept(row.items("prediction"), sample.problem))
+    except ValueError as error:
+        raise row.error(f"'prediction' is {str(cell)[:60]!r}: {error}") from None
 
 
 def _text(row: Row, columns: Sequence[str], *, numeric: bool) -> str:
@@ -91,9 +122,11 @@ def _check_questions(rows: dict[str, Row], dataset: Dataset) -> None:
 def _check_indices(rows: Sequence[Row], dataset: Dataset, column: str, path: Path) -> None:
     """An option's index would be taken for its text, and score by chance."""
     most = max(len(sample.problem.options) for sample in dataset.samples)
+    if not most:
+        return
     indices = {str(index) for index in range(-1, most + 1)}
     given = [row.text(column).strip() for row in rows if row.cells.get(column) not in (None, "")]
-    if most and len(given) >= _ENOUGH_TO_TELL and indices.issuperset(given):
+    if len(given) >= _ENOUGH_TO_TELL and indices.issuperset(given):
         raise InputError(
             f"{path}: {column!r} seems to hold the options' indices. Give each option's letter, "
             "its text, or both, as in '(B) 12 cm'."

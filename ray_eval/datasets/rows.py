@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ import pyarrow.parquet as pq
 
 from ray_eval.core.errors import InputError
 from ray_eval.datasets.delimited import column_name, delimited, refuse_twins
-from ray_eval.datasets.text import decode, read_bytes
+from ray_eval.datasets.json_stream import json_records
+from ray_eval.datasets.text import blocks, decoded
 
-_BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
+_PARQUET_ROWS = 64
 # How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
 _SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0]+[!?]")
-_JSON = json.JSONDecoder()
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # As Python prints a list, and as NumPy does, without commas.
 _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
@@ -61,6 +62,24 @@ class Row:
             raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
         return [Row(self.where, {column: item}).filled(column) for item in items]
 
+    def items(self, column: str) -> list[Any]:
+        """A list of any values, which a delimited file holds as JSON or as Python prints it."""
+        if isinstance(items := self.cells.get(column), list):
+            return items
+        text = self.text(column).strip()
+        if _PRINTED_LIST.fullmatch(text) and "\\u" not in text:
+            return _listed(text)
+        for parse in (json.loads, ast.literal_eval) if text.startswith("[") else ():
+            with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
+                if isinstance(items := parse(text), list):
+                    return items
+        return [self.cells[column]] if text else []
+
+    def lines(self, column: str) -> list[str]:
+        """Each item as trimmed text in NFC. Blank ones stay, so that positions line up."""
+        texts = (Row(self.where, {column: item}).text(column) for item in self.items(column))
+        return [unicodedata.normalize("NFC", text.strip()) for text in texts]
+
     def column(self, *names: str) -> str:
         """The first of a column's names that the row has."""
         return next((name for name in names if name in self.cells), names[0])
@@ -80,34 +99,45 @@ def _listed(text: str) -> list[Any]:
     if not _PRINTED_LIST.fullmatch(text):
         return [text]
     with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
-        return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+        items = re.findall(_QUOTED, text)
+        return [ast.literal_eval(item) if "\\" in item else item[1:-1] for item in items]
     return [text]
 
 
 def read_rows(
     path: Path, any_of: Collection[str], *, under: str = "", headless: Sequence[str] = ()
-) -> list[Row]:
+) -> Iterator[Row]:
     """The file's rows. A delimited file's header is the first line with a column of `any_of`.
 
     JSON may hold the rows `under` a key. Tab-separated text may lack a header if its columns are
-    named in `headless`.
+    named in `headless`. JSON is streamed, since retrieval results run to gigabytes.
     """
-    data = read_bytes(path)
-    if data.startswith(b"PAR1"):
-        records = _parquet(data, path)
-    elif data.startswith(b"PK\x03\x04"):
-        raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV.")
-    elif (text := decode(data, path)).lstrip().startswith(("{", "[")):
-        records = _json(text, path, under)
-    else:
-        records = delimited(text, path, any_of, headless) if text.strip() else iter(())
-    rows = [_row(f"{path}, {place}", record) for place, record in records]
-    if not rows:
+    place = None
+    for place, record in _records(path, any_of, under, headless):
+        yield to_row(f"{path}, {place}", record)
+    if place is None:
         raise InputError(f"{path} has no rows. Check that it was written whole.")
-    return rows
 
 
-def _row(where: str, record: Any) -> Row:
+def _records(
+    path: Path, any_of: Collection[str], under: str, headless: Sequence[str]
+) -> Iterator[tuple[str, Any]]:
+    content = blocks(path)
+    start = next(content, b"")
+    content = chain([start], content)
+    if start.startswith(b"PAR1"):
+        return _parquet(b"".join(content), path)
+    if start.startswith(b"PK\x03\x04"):
+        raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV.")
+    pieces = decoded(content, path)
+    opening = next(pieces)
+    if opening.lstrip().startswith(("{", "[")):
+        return json_records(chain([opening], pieces), path, under)
+    text = opening + "".join(pieces)
+    return delimited(text, path, any_of, headless) if text.strip() else iter(())
+
+
+def to_row(where: str, record: Any) -> Row:
     if not isinstance(record, dict):
         raise InputError(f"{where}: expected an object with named fields.")
     pairs = list(_flatten(record))
@@ -125,30 +155,8 @@ def _flatten(record: dict[str, Any], outer: str = "") -> Iterator[tuple[str, Any
 
 def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
     try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
+        batches = pq.ParquetFile(pa.BufferReader(data)).iter_batches(_PARQUET_ROWS)
+        for number, record in enumerate((row for it in batches for row in it.to_pylist()), 1):
+            yield f"row {number}", record
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from error
-    for number, record in enumerate(table.to_pylist(), 1):
-        yield f"row {number}", record
-
-
-def _json(text: str, path: Path, under: str) -> Iterator[tuple[str, Any]]:
-    """Values one after another, which covers JSON Lines, indented records and one array."""
-    position, line = 0, 1
-    while gap := _BETWEEN_RECORDS.match(text, position):
-        if (start := gap.end()) == len(text):
-            return
-        line += text.count("\n", position, start)
-        try:
-            value, position = _JSON.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(
-                f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend that line."
-            ) from error
-        if under and isinstance(value, dict) and isinstance(value.get(under), list):
-            value = value[under]
-        if isinstance(value, list):
-            yield from ((f"item {number}", record) for number, record in enumerate(value, 1))
-        else:
-            yield f"line {line}", value
-        line += text.count("\n", start, position)

@@ -2,7 +2,10 @@
 
 import codecs
 import gzip
+import io
 import zlib
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from ray_eval.core.errors import InputError
@@ -14,28 +17,43 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_BLOCK_BYTES = 1 << 20
 
 
-def read_bytes(path: Path) -> bytes:
+def blocks(path: Path) -> Iterator[bytes]:
+    """The file's content, unzipped, a piece at a time."""
     try:
-        data = path.read_bytes()
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        with path.open("rb") as file:
+            source = gzip.GzipFile(fileobj=file) if file.peek().startswith(b"\x1f\x8b") else file
+            while block := source.read(_BLOCK_BYTES):
+                yield block
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def decode(data: bytes, path: Path) -> str:
+def decoded(content: Iterator[bytes], path: Path, *, any_ending: bool = True) -> Iterator[str]:
+    """With `any_ending`, every line ends in a line feed alone."""
+    first = next(content, b"")
+    characters = codecs.getincrementaldecoder(_encoding(first))()
+    decoder = io.IncrementalNewlineDecoder(characters, translate=any_ending)
+    line = 1
     try:
-        text = data.decode(_encoding(data))
+        for block in chain([first], content, [b""]):
+            text = decoder.decode(block, final=not block)
+            line += text.count("\n")
+            yield text
     except UnicodeDecodeError as error:
         # The legacy code pages cannot be told apart, and a wrong guess changes questions.
-        line = data.count(b"\n", 0, error.start) + 1
+        line += error.object.count(b"\n", 0, error.start)
         raise InputError(
             f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    return "".join(decoded(blocks(path), path))
 
 
 def _encoding(data: bytes) -> str:

@@ -34,6 +34,7 @@ def with_subsets(dataset: Dataset, subsets: Sequence[str]) -> Dataset:
         dataset,
         samples=samples,
         excluded=excluded,
+        unchosen=tuple(sample for sample in dataset.samples if sample.subset not in subsets),
         ids=tuple(name for name in dataset.ids if name in kept),
         variant=(*dataset.variant, f"subsets={'+'.join(sorted(set(subsets)))}"),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from ray_eval.core.errors import InfrastructureError
-from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.generation import SCORE_ONLY, Prompt, Reply, Sampling, Token
 from ray_eval.engines.checkpoints import Checkpoint
 
 EngineName = Literal["vllm", "transformers", "openai", "simulated"]
@@ -36,7 +36,7 @@ class EngineConfig:
 
 
 class Engine(Protocol):
-    """`generate` raises `InputError` if no request can succeed, as with a wrong API key, and
+    """A call raises `InputError` if no request can succeed, as with a wrong API key, and
     `EngineDiedError` if a new engine is needed. Any other exception fails that request alone.
     """
 
@@ -45,8 +45,21 @@ class Engine(Protocol):
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply: ...
 
+    async def logprobs(self, prefix: str, text: str) -> list[Token]:
+        """Each token of `text`, given `prefix` and the text before it, with no chat template.
+
+        Either may exceed the window. `prefix` must not be empty.
+        """
+
     async def close(self) -> None:
         """Returns once the engine's processes have ended."""
+
+
+async def answer(engine: Engine, prompt: Prompt, sampling: Sampling) -> Reply:
+    if sampling != SCORE_ONLY:
+        return await engine.generate(prompt, sampling)
+    prefix, text = prompt
+    return Reply.of_tokens(await engine.logprobs(prefix.content, text.content))
 
 
 class EngineDiedError(InfrastructureError):

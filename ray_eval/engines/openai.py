@@ -8,15 +8,20 @@ from typing import Any
 import openai
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.generation import Finish, Prompt, Reply, Sampling
+from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.echo import Echoed, echoed_logprobs
 from ray_eval.engines.replies import make_reply
 
 # As OpenAI, vLLM, SGLang and llama.cpp word it.
 _OVER_WINDOW = re.compile(r"context[ _](?:length|size|window)|maximum model length", re.I)
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "filtered"}
 _CHECK_SECONDS = 10
+_NO_ECHO = (
+    "the endpoint gives no log-probabilities of a prompt ({}). "
+    "Use a local model, or a server whose /completions takes `echo`, as vLLM's does."
+)
 
 
 class OpenAI:
@@ -55,8 +60,36 @@ class OpenAI:
                         raise _translate(error, self._config) from None
         return Reply("", "too_long")
 
+    async def logprobs(self, prefix: str, text: str) -> list[Token]:
+        return await echoed_logprobs(prefix, text, self._echo)
+
     async def close(self) -> None:
         await self._client.close()
+
+    async def _echo(self, prompt: str) -> Echoed | None:
+        """The prompt's tokens, or None if it exceeds the window. Chat completions give none."""
+        try:
+            async with self._in_flight:
+                response = await self._client.completions.create(
+                    model=self._config.model,
+                    prompt=prompt,
+                    echo=True,
+                    logprobs=0,
+                    max_tokens=1,
+                    extra_body=self._extra_body,
+                )
+        except openai.APIError as error:
+            if _is_over_window(error):
+                return None
+            if not isinstance(error, openai.NotFoundError | openai.BadRequestError):
+                raise _translate(error, self._config) from None
+            raise InputError(_NO_ECHO.format(_translate(error, self._config))) from None
+        echo = response.choices[0].logprobs if response.choices else None
+        # Some servers ignore `echo`, and score only the token that they generate.
+        if not (echo and echo.tokens and echo.token_logprobs and len(echo.tokens) > 1):
+            raise InputError(_NO_ECHO.format("it ignores `echo`"))
+        count = response.usage.prompt_tokens if response.usage else -1
+        return list(zip(echo.tokens, echo.token_logprobs, strict=True))[:count]
 
 
 def start(config: EngineConfig) -> OpenAI:

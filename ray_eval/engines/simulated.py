@@ -9,7 +9,7 @@ import random
 import re
 import time
 
-from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.generation import Prompt, Reply, Sampling, Token
 from ray_eval.core.identity import digest
 from ray_eval.engines.arguments import SimulatedArguments
 from ray_eval.engines.base import EngineConfig, EngineDiedError
@@ -18,6 +18,7 @@ from ray_eval.engines.replies import make_reply
 # Lengths are log-normal, but for a few replies that run on to the limit.
 _SIGMA = 0.6
 _RUNAWAY_SHARE = 0.01
+_MEAN_SURPRISAL = 4.0
 
 
 class Simulated:
@@ -35,24 +36,33 @@ class Simulated:
         room = min(sampling.max_tokens, args.max_model_len - prompt_tokens)
         if room < 1:
             return Reply("", "too_long", prompt_tokens=prompt_tokens)
-        if args.fail_on and args.fail_on in prompt[-1].content:
-            raise RuntimeError(f"simulated failure on {args.fail_on!r}")
-        self._dead |= bool(args.die_on and args.die_on in prompt[-1].content)
-
         words = re.findall(r"\s*\S+", args.reply or self._invent(prompt, sampling))
         kept = words[:room]
-        async with self._busy:
-            await asyncio.sleep(len(kept) * args.seconds_per_token)
-        if self._dead or self._answered == args.die_after:
-            raise EngineDiedError(f"simulated death after {self._answered} replies")
-        self._answered += 1
+        await self._work_on(prompt[-1].content, len(kept))
         cut_off = len(kept) < len(words)
         return make_reply(
             "".join(kept), "length" if cut_off else "stop", sampling.stop, prompt_tokens, len(kept)
         )
 
+    async def logprobs(self, prefix: str, text: str) -> list[Token]:
+        await self._work_on(text, tokens=1)
+        chance = random.Random(digest(self._model, prefix, text))
+        words = re.finditer(r"\S+", text)
+        return [Token(*word.span(), -chance.expovariate(1 / _MEAN_SURPRISAL)) for word in words]
+
     async def close(self) -> None:
         """There is no process to end."""
+
+    async def _work_on(self, text: str, tokens: int) -> None:
+        args = self._args
+        if args.fail_on and args.fail_on in text:
+            raise RuntimeError(f"simulated failure on {args.fail_on!r}")
+        self._dead |= bool(args.die_on and args.die_on in text)
+        async with self._busy:
+            await asyncio.sleep(tokens * args.seconds_per_token)
+        if self._dead or self._answered == args.die_after:
+            raise EngineDiedError(f"simulated death after {self._answered} replies")
+        self._answered += 1
 
     def _invent(self, prompt: Prompt, sampling: Sampling) -> str:
         chance = random.Random(digest(self._model, prompt, sampling.seed))
@@ -62,8 +72,11 @@ class Simulated:
         question = prompt[-1].content
         if question.endswith(" 1 or 0."):
             return chance.choice("01")
+        if question.endswith(" a question mark."):
+            return "\n".join(f"Is claim {number} true?" for number in range(chance.randint(1, 3)))
+        segments = re.findall(r"^Segment (\d+):", question, re.MULTILINE)
         options = re.findall(r"^\([A-Z]\) .*", question.partition("\nOptions:\n")[2], re.MULTILINE)
-        guess = chance.choice(options or re.findall(r"\d+", question) or ["0"])
+        guess = chance.choice(options or segments or re.findall(r"\d+", question) or ["0"])
         return "simulated " * max(length - 3, 0) + f"\nFinal Answer: {guess}"
 
 

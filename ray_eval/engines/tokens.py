@@ -27,7 +27,7 @@ class Tokenizer:
         # Reasoning tags are special tokens in some vocabularies, and must survive decoding.
         self._hidden = {id_ for id_ in special if tokenizer.decode([id_]) not in REASONING_TAGS}
         bos = [tokenizer.bos_token_id]
-        self._bos = bos if tokenizer.encode("a")[:1] == bos else []
+        self.bos: list[int] = bos if tokenizer.encode("a")[:1] == bos else []
         self.eos: int | None = tokenizer.eos_token_id
 
     def render(self, prompt: Prompt) -> str:
@@ -48,7 +48,18 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """With one BOS token, whether the template adds it, or the tokenizer, or both."""
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        return ids if ids[:1] == self._bos else self._bos + ids
+        return ids if ids[:1] == self.bos else self.bos + ids
+
+    def locate(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The tokens and their spans. Text that spells a control token stays text."""
+        encoded = self._tokenizer(
+            text,
+            add_special_tokens=False,
+            split_special_tokens=True,
+            return_offsets_mapping=True,
+            verbose=False,
+        )
+        return encoded["input_ids"], encoded["offset_mapping"]
 
     def decode(self, ids: Sequence[int]) -> str:
         shown = [id_ for id_ in ids if id_ not in self._hidden]

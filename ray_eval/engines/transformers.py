@@ -13,11 +13,12 @@ import torch
 from transformers import AutoModelForCausalLM, TopPLogitsWarper
 
 from ray_eval.core.errors import InputError
-from ray_eval.core.generation import Finish, Prompt, Reply, Sampling
+from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
 from ray_eval.engines.arguments import TransformersArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
 from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
+from ray_eval.engines.windows import windowed_logprobs
 
 # Requests arrive one by one. A batch begins once none has come for this long.
 _QUIET_SECONDS = 0.1
@@ -39,6 +40,7 @@ class Transformers:
         self._eos = {tokenizer.eos, *(listed if isinstance(listed, list) else [listed])}
         self._waiting: list[_Request] = []
         self._worker: asyncio.Task[None] | None = None
+        self._scoring = asyncio.Lock()
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         completion = Completion.begin(self._tokenizer, prompt, sampling, self._window)
@@ -50,9 +52,26 @@ class Transformers:
             self._worker = asyncio.create_task(self._work())
         return await request.reply
 
+    async def logprobs(self, prefix: str, text: str) -> list[Token]:
+        return await windowed_logprobs(self._tokenizer, self._window, prefix, text, self._score)
+
     async def close(self) -> None:
         if self._worker:
             self._worker.cancel()
+
+    async def _score(self, ids: list[int]) -> list[float]:
+        def forward() -> list[float]:
+            tokens = torch.tensor(ids, device=self._model.device)
+            with torch.inference_mode():
+                logits = self._model(input_ids=tokens[None, :-1], use_cache=False).logits[0]
+                losses = torch.nn.functional.cross_entropy(
+                    logits.float(), tokens[1:], reduction="none"
+                )
+            return [-loss for loss in losses.tolist()]
+
+        # One text's logits can take a gigabyte, and one text already keeps the cores busy.
+        async with self._scoring:
+            return await asyncio.to_thread(forward)
 
     async def _work(self) -> None:
         while self._waiting:

@@ -5,7 +5,8 @@ import os
 import re
 import tempfile
 import uuid
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from ray_eval.core.errors import InfrastructureError, explain
-from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.generation import Prompt, Reply, Sampling, Token
 from ray_eval.core.identity import digest
 from ray_eval.engines.arguments import parallel_size
 from ray_eval.engines.base import EngineConfig, EngineDiedError
 from ray_eval.engines.checkpoints import fetch
 from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
+from ray_eval.engines.windows import windowed_logprobs
 
 # The share of its part of a GPU that a replica may fill.
 _MEMORY_USE = 0.9
@@ -39,15 +41,37 @@ class Vllm:
         completion = Completion.begin(self._tokenizer, prompt, sampling, self._window)
         if completion.too_long:
             return completion.reply("too_long")
-        try:
+        with self._watched():
             return await self._complete(completion)
+
+    async def logprobs(self, prefix: str, text: str) -> list[Token]:
+        with self._watched():
+            return await windowed_logprobs(self._tokenizer, self._window, prefix, text, self._score)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._llm.shutdown)
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             if self._llm.errored:
                 raise EngineDiedError(f"vLLM died: {_root_cause(error)}") from error
             raise
 
-    async def close(self) -> None:
-        await asyncio.to_thread(self._llm.shutdown)
+    async def _score(self, ids: list[int]) -> list[float]:
+        parameters = SamplingParams(
+            max_tokens=1,
+            temperature=0,
+            prompt_logprobs=0,
+            detokenize=False,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+        )
+        request = self._llm.generate(tokens_input(ids), parameters, uuid.uuid4().hex)
+        [output] = [output async for output in request]
+        pairs = zip(ids[1:], output.prompt_logprobs[1:], strict=True)
+        return [candidates[id_].logprob for id_, candidates in pairs]
 
     async def _complete(self, completion: Completion) -> Reply:
         sampling = completion.sampling

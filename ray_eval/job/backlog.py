@@ -23,14 +23,15 @@ class Backlog:
 
 def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:
     to_generate, to_score = [], defaultdict(list)
+    # The cells of a sweep differ only in their prompts, and so share their parts.
+    stored: dict[str, dict[str, str]] = {}
     for cell, items in plan.cells:
         scored = samples.scored_keys(run, cell.name)
-        stored = cache.index(run.store, run.id, cell, other_runs=other_runs)
-        for item in items:
-            if item.score_key in scored:
-                continue
-            if item.key in stored:
-                to_score[stored[item.key]].append(item)
+        for item in (item for item in items if item.score_key not in scored):
+            if cell.key not in stored:
+                stored[cell.key] = cache.index(run.store, run.id, cell, other_runs=other_runs)
+            if part := stored[cell.key].get(item.key):
+                to_score[part].append(item)
             else:
                 to_generate.append(item)
     cells = {cell.name: cell for cell, _ in plan.cells}

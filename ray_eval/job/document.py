@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.datasets.text import decode, read_bytes
+from ray_eval.datasets.text import read_text
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -55,7 +55,7 @@ _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    document = _parse(decode(read_bytes(path), path), str(path))
+    document = _parse(read_text(path), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a job. It needs the keys `models` and `tasks`.")
     return document

@@ -1,33 +1,38 @@
 """The job's matrix, spelled out as cells and keyed items."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core import identity
 from ray_eval.core.benchmark import Dataset
 from ray_eval.core.cell import Cell, CellName, Item
-from ray_eval.core.errors import InputError, MissingDataError
+from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Sampling
 from ray_eval.core.method import Method
 from ray_eval.core.sample import Sample
-from ray_eval.datasets.load import first, load
-from ray_eval.datasets.variants import with_subsets, with_swapped_options
 from ray_eval.job.models import Model
-from ray_eval.job.schema import NO_JUDGE, BenchmarkSpec, Job
+from ray_eval.job.schema import NO_JUDGE, Job
+from ray_eval.job.views import View, load_views
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
 
 
 @dataclass(frozen=True)
 class Task:
-    """A data set under a method: a column of the matrix, the same for every model."""
+    """A view under a method: a column of the matrix, the same for every model."""
 
-    dataset: Dataset
+    view: View
     method: Method
-    samples: Sequence[Sample]
-    request_keys: Sequence[str]
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.view.dataset
+
+    @cached_property
+    def request_keys(self) -> list[str]:
+        return request_keys(self.method, self.view.samples)
 
 
 @dataclass(frozen=True)
@@ -37,25 +42,20 @@ class ModelPlan:
 
 
 def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
-    loaded = _load_all(job, data)
-    datasets: dict[str, Dataset] = {}
     tasks: dict[tuple[str, str], Task] = {}
-    for entry in job.tasks:
-        for dataset in (loaded[spec] for spec in entry.benchmarks):
-            if datasets.setdefault(dataset.label, dataset).fingerprint != dataset.fingerprint:
-                raise InputError(
-                    f"{dataset.label} is in the job twice, with different data. "
-                    "Run each copy as a job of its own."
-                )
-            for method in entry.methods or [METHODS[dataset.benchmark.default_method]()]:
-                tasks[dataset.label, method.label] = _task(dataset, method, limit)
+    for entry, views in zip(job.tasks, load_views(job, data, limit), strict=True):
+        for view in views:
+            for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
+                _check_documents(view, method)
+                tasks[view.name, method.label] = Task(view, method)
     return list(tasks.values())
 
 
 def plan_model(job: Job, model: Model, tasks: Sequence[Task]) -> ModelPlan:
     cells = [(_cell(job, model, task), task) for task in tasks]
     return ModelPlan(
-        model, [(cell, keyed_items(cell, task.samples, task.request_keys)) for cell, task in cells]
+        model,
+        [(cell, keyed_items(cell, task.view.samples, task.request_keys)) for cell, task in cells],
     )
 
 
@@ -89,54 +89,36 @@ def describe(plans: Sequence[ModelPlan], judge: Cell | None) -> dict[str, Any]:
     }
 
 
-def _load_all(job: Job, data: str | None) -> dict[BenchmarkSpec, Dataset]:
-    """One message names all the data that is missing."""
-    specs = dict.fromkeys(spec for task in job.tasks for spec in task.benchmarks)
-    alone = len({spec.name for spec in specs}) == 1
-    loaded, missing = {}, {}
-    for spec in specs:
-        try:
-            loaded[spec] = _load(spec, spec.path or data, alone=alone or bool(spec.path))
-        except MissingDataError as error:
-            missing[spec.name] = str(error)
-    if missing:
-        raise MissingDataError("\n".join([*missing.values(), *_way_on(job, missing)]))
-    return loaded
-
-
-def _load(spec: BenchmarkSpec, address: str | None, *, alone: bool) -> Dataset:
-    dataset = with_subsets(
-        load(BENCHMARKS[spec.name], spec.split, address, alone=alone), spec.subsets
-    )
-    return dataset if spec.swap_seed is None else with_swapped_options(dataset, spec.swap_seed)
-
-
-def _way_on(job: Job, missing: Collection[str]) -> Iterator[str]:
-    for index, task in enumerate(job.tasks):
-        rest = [spec for spec in task.benchmarks if spec.name not in missing]
-        plain = all(spec.model_fields_set == {"name"} for spec in rest)
-        if plain and 0 < len(rest) < len(task.benchmarks):
-            names = ",".join(spec.name for spec in rest)
-            yield f"To run the rest, add 'tasks.{index}.benchmarks=[{names}]'."
-
-
-def _task(dataset: Dataset, method: Method, limit: int | None) -> Task:
-    samples = first(dataset.samples, limit)
-    return Task(dataset, method, samples, request_keys(method, samples))
+def _check_documents(view: View, method: Method) -> None:
+    problems = (sample.problem.with_evidence() for sample in view.whole)
+    if method.shows_evidence and not any(problem.documents for problem in problems):
+        retrieves = view.dataset.benchmark.open_book_split
+        remedy = (
+            "Add a context such as {k: 5} to its task" if retrieves else "Choose another method"
+        )
+        raise InputError(f"{method.label} needs documents, and {view.label} has none. {remedy}.")
 
 
 def _cell(job: Job, model: Model, task: Task) -> Cell:
-    benchmark = task.dataset.benchmark
+    view, benchmark = task.view, task.dataset.benchmark
     given = job.sampling.given | model.spec.sampling.given
     sampling = task.method.sampling(replace(Sampling(benchmark.max_tokens), **given))
-    marks = task.dataset.marks
+    marks = view.marks
     if model.config.engine == "simulated":
         marks = ("simulated", *marks)
-    if len(task.samples) < len(task.dataset.samples):
-        marks = (*marks, "limited")
     if benchmark.judged_metric and job.judge == NO_JUDGE:
         marks = (*marks, "no_judge")
-    name = CellName(model.name, task.dataset.label, task.method.label)
-    key = identity.cell_key(benchmark, task.method, sampling)
-    excluded = tuple(sample.subset for sample in task.dataset.excluded)
-    return Cell(name, benchmark, task.method, sampling, model.key, key, marks, excluded)
+    if benchmark.greedy and not sampling.greedy:
+        marks = (*marks, "off_protocol")
+    return Cell(
+        CellName(model.name, view.label, task.method.label, view.context.label),
+        benchmark,
+        task.method,
+        sampling,
+        model.key,
+        identity.cell_key(benchmark, task.method, sampling),
+        tuple(dict.fromkeys(marks)),
+        view.excluded,
+        view.dataset.documents,
+        view.context.unmarked.label if view.context.highlight else None,
+    )

@@ -39,8 +39,8 @@ def new_record(
         "use_cache": use_cache,
         "versions": versions(),
         "data": {task.dataset.label: _data(task) for task in tasks},
-        "models": {plan.model.name: _model(plan.model) for plan in plans},
-        "judge": judge and {"name": judge_name(judge), **_model(judge)},
+        "models": {plan.model.name: model_record(plan.model) for plan in plans},
+        "judge": judge and {"name": judge_name(judge), **model_record(judge)},
         "cells": describe(plans, judge_cell(judge) if judge else None),
     }
 
@@ -91,11 +91,12 @@ def _data(task: Task) -> dict[str, Any]:
         "rows": len(dataset.samples),
         "fingerprint": dataset.fingerprint,
         "is_reference": dataset.is_reference,
+        "documents": dataset.documents,
         "scorer_version": dataset.benchmark.version,
     }
 
 
-def _model(model: Model) -> dict[str, Any]:
+def model_record(model: Model) -> dict[str, Any]:
     config = model.config
     return {
         "engine": config.engine,

@@ -4,25 +4,34 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, Self, TypeVar
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationError,
     model_validator,
 )
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES, without_suites
-from ray_eval.core.errors import InputError, unknown
+from ray_eval.contexts.highlight.graph import DEFAULT_GRAPH
+from ray_eval.contexts.highlight.recaller import DEFAULT_NLP
+from ray_eval.core.errors import unknown
 from ray_eval.core.method import Method
+from ray_eval.job.context_spec import ContextSpec, combinations
 from ray_eval.job.document import expand, override, read_document, typed
+from ray_eval.job.section import (
+    Count,
+    OneOrMore,
+    Section,
+    Text,
+    among,
+    checked,
+    listed,
+    refuse_unknown,
+    short_for,
+)
 from ray_eval.methods import METHODS
-
-T = TypeVar("T")
 
 NO_JUDGE: Final = "none"
 
@@ -30,63 +39,22 @@ _ENGINES = ("auto", "vllm", "transformers", "openai", "simulated")
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "concurrency")
 
 
-def _among(kind: str, known: Sequence[str] | Mapping[str, object]) -> BeforeValidator:
-    def check(name: Any) -> str:
-        if str(name) not in known:
-            raise ValueError(unknown(kind, str(name), known))
-        return str(name)
-
-    return BeforeValidator(check)
-
-
-def _short_for(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
-
-
-def _refuse_unknown(keys: Any, known: Mapping[str, object], kind: str = "key") -> None:
-    for key in keys if isinstance(keys, dict) else ():
-        if key not in known:
-            raise ValueError(unknown(kind, key, known))
-
-
 def _method(value: Any) -> Method:
     options = dict(value) if isinstance(value, dict) else {"name": value}
     name = str(options.pop("name", ""))
     if name not in METHODS:
         raise ValueError(unknown("method", name, METHODS))
-    _refuse_unknown(options, METHODS[name].model_fields, f"{name} option")
+    refuse_unknown(options, METHODS[name].model_fields, f"{name} option")
     for option, field in METHODS[name].model_fields.items():
         if field.annotation is Method and option in options:
             options[option] = _method(options[option])
     return METHODS[name].model_validate(options)
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def _http(url: str) -> str:
     if not url.startswith(("http://", "https://")):
         raise ValueError("write it as http://host:port/v1.")
     return url
-
-
-Text = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(gt=0)]
-OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        _refuse_unknown(given, cls.model_fields)
-        if not isinstance(given, dict):
-            raise ValueError(f"expected keys such as {next(iter(cls.model_fields))!r}.")
-        # A key with nothing after it is as good as absent.
-        return {key: value for key, value in given.items() if value is not None}
 
 
 class SamplingSpec(Section):
@@ -105,12 +73,12 @@ class ModelSpec(Section):
     model: Text
     name: str = ""
     engine: Annotated[
-        Literal["auto", "vllm", "transformers", "openai", "simulated"], _among("engine", _ENGINES)
+        Literal["auto", "vllm", "transformers", "openai", "simulated"], among("engine", _ENGINES)
     ] = "auto"
     revision: Text | None = None
     replicas: Count | None = None
     gpus: Annotated[float, Field(ge=0)] | None = None
-    engine_args: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
+    engine_args: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
     sampling: SamplingSpec = SamplingSpec()
     base_url: Annotated[str, AfterValidator(_http)] | None = None
     api_key_env: Text | None = None
@@ -141,11 +109,12 @@ def _judge(value: Any) -> ModelSpec | str:
 
 
 class BenchmarkSpec(Section):
-    name: Annotated[str, _among("benchmark", [*BENCHMARKS, *SUITES])]
+    name: Annotated[str, among("benchmark", [*BENCHMARKS, *SUITES])]
     split: Text | None = None
     path: Text | None = None
     subsets: OneOrMore[Text] = ()
     swap_seed: int | None = None
+    corpus: Text | None = None
 
     @model_validator(mode="after")
     def _is_no_suite(self) -> Self:
@@ -158,18 +127,28 @@ class BenchmarkSpec(Section):
 
 class TaskSpec(Section):
     benchmarks: Annotated[
-        tuple[Annotated[BenchmarkSpec, _short_for("name")], ...],
-        BeforeValidator(lambda value: without_suites(_listed(value))),
+        tuple[Annotated[BenchmarkSpec, short_for("name")], ...],
+        BeforeValidator(lambda value: without_suites(listed(value))),
     ]
     # By default, each benchmark's own.
     methods: OneOrMore[Annotated[Method, BeforeValidator(_method)]] = ()
+    contexts: Annotated[tuple[ContextSpec, ...], BeforeValidator(combinations)] = (ContextSpec(),)
+
+
+class HighlighterSpec(Section):
+    scorer: Annotated[ModelSpec, short_for("model")] = ModelSpec(model="openai-community/gpt2")
+    graph: Text = DEFAULT_GRAPH
+    labels: Text | None = None
+    nlp: Text = DEFAULT_NLP
 
 
 class Job(Section):
     name: Text = "run"
     store: Text = "results"
-    models: OneOrMore[Annotated[ModelSpec, _short_for("model")]]
+    models: OneOrMore[Annotated[ModelSpec, short_for("model")]]
     judge: Annotated[ModelSpec | Literal["none"] | None, BeforeValidator(_judge)] = None
+    highlighter: HighlighterSpec = HighlighterSpec()
+    same_questions: bool = True
     sampling: SamplingSpec = SamplingSpec()
     tasks: OneOrMore[TaskSpec]
 
@@ -211,19 +190,4 @@ def read_job(
         document = override(document, assignment)
     if store:
         document["store"] = store
-    try:
-        return Job.model_validate(expand(document))
-    except ValidationError as error:
-        raise InputError(f"{where}: {_first_problem(error)}") from None
-
-
-def _first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    place = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "missing":
-        return f"{place} is missing. Add it."
-    if problem["type"] == "value_error":
-        message = str(problem["ctx"]["error"])
-    else:
-        message = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r}."
-    return f"{place}: {message}" if place else message
+    return checked(Job, expand(document), where)

@@ -1,16 +1,18 @@
 """Runs a method: against an engine to record its calls, or against nothing to see its first."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from ray_eval.core.generation import Call, Prompt, Reply, Sampling
 from ray_eval.core.identity import call_seed
 from ray_eval.core.method import Method
 from ray_eval.core.sample import Problem
 
+T = TypeVar("T")
 Generate = Callable[[Prompt, Sampling], Awaitable[Reply]]
 
 
@@ -38,6 +40,16 @@ async def run_method(
         return tuple(calls), ()
     places = {id(call.reply): index for index, call in enumerate(calls)}
     return tuple(calls), tuple(places[id(reply)] for reply in finals)
+
+
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Concurrently. All are awaited even if one fails, so that no call outlives its sample."""
+    results = []
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
 
 
 def first_prompts(method: Method, problems: Sequence[Problem]) -> list[Prompt]:

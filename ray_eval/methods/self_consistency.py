@@ -1,6 +1,5 @@
 """Self-consistency (Wang et al., arXiv 2203.11171): another method, sampled and put to a vote."""
 
-import asyncio
 from dataclasses import replace
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Problem
 from ray_eval.methods.cot import ChainOfThought
+from ray_eval.methods.running import together
 
 _TEMPERATURE = 0.7
 
@@ -30,14 +30,8 @@ class SelfConsistency(Method):
 
             return ask
 
-        # All are awaited even if one fails, so that no call outlives its sample.
         attempts = (self.method(problem, numbered(sample)) for sample in range(self.samples))
-        finals: list[Reply] = []
-        for outcome in await asyncio.gather(*attempts, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            finals += outcome
-        return finals
+        return [reply for finals in await together(attempts) for reply in finals]
 
     def sampling(self, given: Sampling) -> Sampling:
         # Greedy samples would all be the same.

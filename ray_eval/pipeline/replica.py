@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.engines import start_engine
-from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError
+from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError, answer
 from ray_eval.engines.requirements import versions
 from ray_eval.pipeline.cluster import node_cpus
 
@@ -35,7 +35,7 @@ class Replica:
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         try:
             with _portable_errors():
-                return await self._engine.generate(prompt, sampling)
+                return await answer(self._engine, prompt, sampling)
         except (EngineDiedError, InputError) as error:
             self._cause = self._cause or error
             self._ended.set()

@@ -68,7 +68,9 @@ def _figures(model: Progress) -> list[str]:
         figures.append(f"{model.failed:,} failed")
     if model.generated and model.seconds:
         pace = model.generated / model.seconds
-        figures += [f"{pace:,.1f} samples/s", f"{model.tokens / model.seconds:,.0f} tok/s"]
+        figures.append(f"{pace:,.1f} samples/s")
+        if model.tokens:
+            figures.append(f"{model.tokens / model.seconds:,.0f} tok/s")
         if model.done < model.total and not model.ended:
             figures.append(f"{timedelta(seconds=round((model.total - model.done) / pace))} left")
     return figures

@@ -1,13 +1,15 @@
 """Tables for a terminal or a log."""
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ray_eval.analysis.gains import GAIN
+from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.cell import UNSCORED
 from ray_eval.core.results import Result, Results
 
@@ -17,6 +19,8 @@ _MARKS = {
     "limited": "only part of the data (--limit)",
     "custom_data": "the data differs from the reference copy",
     "no_judge": "no judge was asked, so the benchmark's primary metric is missing",
+    "off_protocol": "sampled at a temperature, where the protocol decodes greedily",
+    "few_questions": "few questions have the passages to fill every noise ratio",
     "doubtful_judge": "the judge often disagrees with symbolic_accuracy; read the disputed samples",
 }
 
@@ -35,31 +39,60 @@ def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> 
 
 def print_results(results: Results) -> None:
     print_table([_row(result) for result in results.results], right=("value", "n"))
-    if len(benchmarks := {result.benchmark for result in results.results}) > 1:
-        print("\nPrimary metrics")
-        print_table(_overview(results.results), right=benchmarks)
+    for title, shown in _overviews(results.results):
+        print(f"\n{title}")
+        print_table(_overview(shown), right={_column(result) for result in shown})
     marks = {mark for result in results.results for mark in result.marks}
     notes = [f"{mark}: {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
     if notes := [*notes, *results.failures]:
         print("", *notes, sep="\n")
 
 
+def _overviews(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
+    headline = [result for result in results if _column(result)]
+    if len({(result.benchmark, result.context) for result in results}) > 1:
+        yield "Primary metrics", headline
+    if gains := [result for result in headline if result.metric.endswith(GAIN)]:
+        yield "Gain from highlighting, over the same context unmarked, with its 95% CI", gains
+
+
 def _overview(results: Sequence[Result]) -> list[dict[str, str]]:
-    """The table of a paper: a row for each model and method, a column for each benchmark."""
-    blank = dict.fromkeys((result.benchmark for result in results), "-")
+    """The table of a paper, with a column for each benchmark."""
+    blank = dict.fromkeys(map(_column, results), "-")
     rows: dict[tuple[str, str, str], dict[str, str]] = {}
+    firsts: dict[tuple[str, ...], Result] = {}
+    # A cell's first result is its primary metric, or the next best if that is missing.
     for result in results:
+        firsts.setdefault((result.model, result.method, result.context, _column(result)), result)
+    for result in firsts.values():
         names = {"model": result.model, "method": result.method, "context": result.context}
         row = rows.setdefault((result.model, result.method, result.context), names | blank)
-        # A cell's first result is its primary metric, or the next best if that is missing.
-        if row[result.benchmark] == "-":
-            notes = [
-                *([] if result.primary else [result.metric]),
-                *(["incomplete"] if any(result.counts[status] for status in UNSCORED) else []),
-                *(mark for mark in result.marks if mark == "doubtful_judge"),
-            ]
-            row[result.benchmark] = "".join(f"({n}) " for n in notes) + _shown(result, result.value)
+        row[_column(result)] = _entry(result)
     return list(rows.values())
+
+
+def _column(result: Result) -> str:
+    """Empty for a result that the protocol does not put in its table."""
+    benchmark = BENCHMARKS.get(result.benchmark.partition("(")[0])
+    if result.subset == "all":
+        return "" if benchmark and benchmark.by_subset else result.benchmark
+    return f"{result.benchmark}/{result.subset}" if benchmark and benchmark.by_subset else ""
+
+
+def _entry(result: Result) -> str:
+    is_gain = result.metric.endswith(GAIN)
+    notes = [
+        *([] if result.primary or is_gain else [result.metric]),
+        *(["incomplete"] if any(result.counts[status] for status in UNSCORED) else []),
+        *([f"n={result.n}"] if "few_questions" in result.marks else []),
+        *(mark for mark in result.marks if mark in ("doubtful_judge", "off_protocol")),
+    ]
+    figures = _shown(result, result.value) + (f" {_interval(result)}" if is_gain else "")
+    return "".join(f"({note}) " for note in notes) + figures
+
+
+def _interval(result: Result) -> str:
+    return f"[{_shown(result, result.ci_low)}, {_shown(result, result.ci_high)}]"
 
 
 def _shown(result: Result, figure: float | None) -> str:
@@ -75,10 +108,11 @@ def _row(result: Result) -> dict[str, str]:
         "benchmark": result.benchmark,
         "method": result.method,
         "context": result.context,
+        "documents": result.documents,
         "subset": "" if result.subset == "all" else result.subset,
         "metric": result.metric,
         "value": _shown(result, result.value),
-        "95% CI": f"[{_shown(result, result.ci_low)}, {_shown(result, result.ci_high)}]",
+        "95% CI": _interval(result),
         "n": f"{result.n:,}",
         "statuses": listed(result.counts),
         "flags": listed(result.flags),

@@ -43,8 +43,8 @@ _WEAK = re.compile(
     """,
     _FLAGS,
 )
-_END_OF_TURN = re.compile(r"<\|(?:endoftext|im_end|eot_id|end)\|>|</s>|<end_of_turn>")
-_QUESTION = re.compile(
+END_OF_TURN = re.compile(r"<\|(?:endoftext|im_end|eot_id|end)\|>|</s>|<end_of_turn>")
+QUESTION = re.compile(
     r"^ [\#* ]{0,6} (?:question|problem|q|user|human|问题) (?: [ \d]{0,4} \*{0,3} : "
     r"| [ ]\d{1,3} \*{0,3} $ )",
     _FLAGS,
@@ -118,7 +118,7 @@ def last_sentence(text: str) -> str:
 
 
 def read(reply: Reply) -> Reading:
-    turn, *more = _END_OF_TURN.split(narrow(reply.text), maxsplit=1)
+    turn, *more = END_OF_TURN.split(narrow(reply.text), maxsplit=1)
     text = _first_problem(turn.lstrip())
     cut_off = reply.finish == "length" and not more
     strong = list(_STRONG.finditer(text))
@@ -147,7 +147,7 @@ def _is_no_opener(marker: re.Match[str]) -> bool:
 
 def _first_problem(text: str) -> str:
     """Drops the questions that a model goes on to set itself once it has answered."""
-    run_on = _QUESTION.search(text, _answered_at(text))
+    run_on = QUESTION.search(text, _answered_at(text))
     return text[: run_on.start()] if run_on else text
 
 
@@ -157,7 +157,7 @@ def _answered_at(text: str) -> int:
         first = _WEAK.search(text) or _VALUE.search(text)
         return first.end() if first else len(text)
     # Before a strong marker, a weak one may answer a sub-question, and "A: 5" define a symbol.
-    question = _QUESTION.search(text)
+    question = QUESTION.search(text)
     for marker in _WEAK.finditer(text, 0, min(strong.start(), (question or strong).start())):
         if marker[0].upper() != "A:" and _VALUE_NEXT.match(text, marker.end()):
             return marker.end()

@@ -24,13 +24,15 @@ _ADDRESS = re.compile(r"(?:(.*?)/)??(?:runs/([^/@]+)|latest)/?(?:@(.+))?")
 class Run:
     store: Store
     id: str
+    # Another, for scored parts that all runs share.
+    folder: str = "runs"
 
     @property
     def uri(self) -> str:
-        return f"{self.store.uri}/runs/{self.id}"
+        return f"{self.store.uri}/{self.folder}/{self.id}"
 
     def key(self, name: str) -> str:
-        return f"runs/{self.id}/{name}"
+        return f"{self.folder}/{self.id}/{name}"
 
 
 def check_run_id(run_id: str) -> None:

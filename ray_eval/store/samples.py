@@ -31,6 +31,13 @@ def scored_keys(run: Run, cell: CellName) -> set[str]:
     return {row["score_key"] for row in rows if row["status"] not in UNSCORED}
 
 
+def predictions(run: Run, cell: CellName) -> dict[str, str]:
+    """By score key. The earliest counts, so that one which has been used never changes."""
+    table = _read_parts(run, cell, ["score_key", "prediction", "scored_at"]).drop_null()
+    rows = table.sort_by([("scored_at", "descending")]).to_pylist()
+    return {row["score_key"]: row["prediction"] for row in rows}
+
+
 def collect(
     run: Run, cell: Cell, items: Sequence[Item], why_missing: Exception | None = None
 ) -> pa.Table:

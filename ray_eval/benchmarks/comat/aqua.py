@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
+from ray_eval.benchmarks.fields import choice_gold, sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import read_rows
 
 
@@ -14,9 +16,9 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["question"])):
         options = [_without_label(*pair) for pair in enumerate(row.texts("options"))]
         yield Sample(
-            protocol.sample_id(row, number),
+            sample_id(row, number),
             protocol.choice_problem(row, row.filled("question"), options),
-            protocol.choice_gold(row, "correct", options),
+            choice_gold(row, "correct", options),
         )
 
 
@@ -26,7 +28,7 @@ def _without_label(index: int, option: str) -> str:
 
 
 def _file(name: str, sha256: str) -> tuple[Download]:
-    url = protocol.github("google-deepmind/AQuA", "26b64ed1f22208c6742f47df547dfd65088ec30d", name)
+    url = github("google-deepmind/AQuA", "26b64ed1f22208c6742f47df547dfd65088ec30d", name)
     return (Download(f"aqua/{name}", url, sha256),)
 
 

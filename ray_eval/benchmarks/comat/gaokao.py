@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
+from ray_eval.benchmarks.fields import choice_gold, sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import read_rows
 
 # The options are the question's last four lines. One label in the data lacks its full stop.
@@ -24,15 +26,15 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
         stem, *options = (part.strip() for part in match.groups())
         options = [_STRAY_ARROW.sub("", option) for option in options]
         yield Sample(
-            protocol.sample_id(row, number, column=row.column("index", "id")),
+            sample_id(row, number, column=row.column("index", "id")),
             protocol.choice_problem(row, _EXAM_NUMBER.sub("", stem), options),
-            protocol.choice_gold(row, "answer", options),
+            choice_gold(row, "answer", options),
         )
 
 
 _FILE = Download(
     "gaokao/2023_Math_MCQs.json",
-    protocol.github(
+    github(
         "OpenLMLab/GAOKAO-Bench-Updates",
         "a606c88ab6039f9282d5135c767e13bc0ec99079",
         "Data/GAOKAO-Bench-2023/2023_Math_MCQs.json",

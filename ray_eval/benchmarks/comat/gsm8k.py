@@ -4,20 +4,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
+from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import read_rows
 
 
 def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["question"])):
         problem = protocol.word_problem(row.filled("question"))
-        yield Sample(protocol.sample_id(row, number), problem, protocol.number_gold(row, "answer"))
+        yield Sample(sample_id(row, number), problem, protocol.number_gold(row, "answer"))
 
 
 def _file(name: str, sha256: str) -> tuple[Download]:
     repository = "openai/grade-school-math", "3101c7d5072418e28b9008a6636bde82a006892c"
-    url = protocol.github(*repository, f"grade_school_math/data/{name}")
+    url = github(*repository, f"grade_school_math/data/{name}")
     return (Download(f"gsm8k/{name}", url, sha256),)
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
+from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import read_rows
 
 _SHA256 = {
@@ -28,7 +30,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
     seen: Counter[str] = Counter()
     for row in read_rows(path, ["question"], headless=("question", "answer")):
         language = row.filled("language") if "language" in row.cells else subset
-        name = protocol.sample_id(row, seen[language], language)
+        name = sample_id(row, seen[language], language)
         seen[language] += 1
         yield Sample(
             name,
@@ -44,9 +46,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
 
 def _file(language: str, sha256: str) -> Download:
     path = f"mgsm/mgsm_{language}.tsv"
-    url = protocol.github(
-        "google-research/url-nlp", "452a21ad3dae5668c06ceeac21ff073e1e40f9be", path
-    )
+    url = github("google-research/url-nlp", "452a21ad3dae5668c06ceeac21ff073e1e40f9be", path)
     return Download(path, url, sha256, language)
 
 

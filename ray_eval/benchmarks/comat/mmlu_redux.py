@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
+from ray_eval.benchmarks.fields import choice_gold, sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.markers import narrow
 
@@ -27,9 +29,9 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
         subject = row.filled("subject") if "subject" in row.cells else subset
         options = row.texts("choices")
         yield Sample(
-            protocol.sample_id(row, seen[subject], subject),
+            sample_id(row, seen[subject], subject),
             protocol.choice_problem(row, row.filled("question"), options),
-            protocol.choice_gold(row, "answer", options),
+            choice_gold(row, "answer", options),
             subset=subject,
             excluded=_is_faulty(row),
         )
@@ -44,7 +46,7 @@ def _is_faulty(row: Row) -> bool:
 
 def _file(subject: str, sha256: str) -> Download:
     path = f"mmlu_redux/mmlu_{subject}.csv"
-    url = protocol.github("aryopg/mmlu-redux", "4563cfa79b659d76716e5b6019f46bba85fa02db", path)
+    url = github("aryopg/mmlu-redux", "4563cfa79b659d76716e5b6019f46bba85fa02db", path)
     return Download(path, url, sha256, subject)
 
 

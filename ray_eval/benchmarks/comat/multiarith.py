@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
+from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import read_rows
 
 
@@ -16,7 +18,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
     # The other names are those of the hub's copies.
     for number, row in enumerate(read_rows(path, ["squestion", "question"])):
         yield Sample(
-            protocol.sample_id(row, number, column=row.column("iindex", "id")),
+            sample_id(row, number, column=row.column("iindex", "id")),
             protocol.word_problem(row.filled(row.column("squestion", "question"))),
             protocol.number_gold(row, row.column("lsolutions", "final_ans", "answer")),
         )
@@ -24,7 +26,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
 
 _FILE = Download(
     "multiarith/MultiArith.json",
-    protocol.github(
+    github(
         "kojima-takeshi188/zero_shot_cot",
         "5ef330fcdeec0cd26aee27943504f91f8ec1c33c",
         "dataset/MultiArith/MultiArith.json",

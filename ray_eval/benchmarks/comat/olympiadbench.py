@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
+from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.cell import Flag
 from ray_eval.core.example import EXAMPLE
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.final_expression import final_expression
 from ray_eval.scoring.symbolic import equivalent
@@ -25,7 +27,7 @@ _GROUPED = re.compile(r"\$?[1-9]\d{0,2}(?:,\d{3})+\$?")
 def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["question"])):
         yield Sample(
-            protocol.sample_id(row, number),
+            sample_id(row, number),
             Problem(row.filled("question"), INSTRUCTION, ANSWER_FORMAT, (EXAMPLE,)),
             _gold(row),
             tolerance=_tolerance(row),
@@ -77,7 +79,7 @@ def agree(a: Answer, b: Answer, problem: Problem) -> bool:
 
 _ENGLISH = Download(
     "olympiadbench_en/test.json",
-    protocol.github(
+    github(
         "QwenLM/Qwen2.5-Math",
         "a45202bd16f1ec06f433442dc1152d0074773465",
         "evaluation/data/olympiadbench/test.json",

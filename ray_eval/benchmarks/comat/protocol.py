@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from ray_eval.benchmarks.fields import checked_options
 from ray_eval.core.benchmark import Benchmark, Split
 from ray_eval.core.example import CHOICE_EXAMPLE, EXAMPLE
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy
-from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
+from ray_eval.core.sample import Answer, Problem, Sample, unlabelled
 from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_choice import final_choice
 from ray_eval.scoring.final_number import final_number
-from ray_eval.scoring.markers import narrow
 from ray_eval.scoring.numbers import numbers, plain
 from ray_eval.scoring.options import option_text
 
@@ -20,18 +20,6 @@ Loader = Callable[[Path, str], Iterable[Sample]]
 # The limit in the CoMAT authors' code, for all methods.
 MAX_TOKENS = 3500
 _EXACT_MATCH = accuracy("exact_match", "percent", primary=True)
-# One letter must be left for the option that swapping adds.
-_MOST_OPTIONS = 25
-
-
-def github(repository: str, commit: str, path: str) -> str:
-    return f"https://raw.githubusercontent.com/{repository}/{commit}/{path}"
-
-
-def sample_id(row: Row, number: int, subset: str = "", column: str = "id") -> str:
-    """The data's own id if it has one, else the row's number from 0."""
-    name = row.filled(column) if column in row.cells else str(number)
-    return f"{subset}/{name.removeprefix(f'{subset}/')}" if subset else name
 
 
 def word_problems(name: str, summary: str, load: Loader, splits: Mapping[str, Split]) -> Benchmark:
@@ -91,30 +79,12 @@ def multiple_choice(
 
 
 def choice_problem(row: Row, question: str, options: Sequence[str]) -> Problem:
-    if not 2 <= len(options) <= _MOST_OPTIONS or not all(options):
-        raise row.error(
-            f"{sum(map(bool, options))} option(s) found. Give 2 to {_MOST_OPTIONS}, none empty."
-        )
     return Problem(
         question,
         "Solve the multiple-choice maths problem.",
         "the letter of the right option and then its full text, copied exactly",
         (CHOICE_EXAMPLE,),
-        tuple(options),
-    )
-
-
-def choice_gold(row: Row, column: str, options: Sequence[str]) -> str:
-    """From a letter, or from an index that counts from 0."""
-    given = ", ".join(row.texts(column))
-    # A column of indices may have been through a float type.
-    name = narrow(given).removesuffix(".0").strip("(). ").upper()
-    for index, text in enumerate(options):
-        if name == str(index) or f"({name})" == labelled(index):
-            return labelled(index, text)
-    raise row.error(
-        f"{column!r} is {given[:60]!r}, which names none of the {len(options)} options. "
-        "Give one letter, or an index from 0."
+        checked_options(row, options),
     )
 
 

@@ -1,0 +1,99 @@
+"""`highlight`: COFT's marks for one query and one text, with no Ray and no store."""
+
+import asyncio
+import os
+import threading
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ray_eval.contexts.highlight.scorer import weigh
+from ray_eval.contexts.highlight.selector import marked, select
+from ray_eval.contexts.highlight.stage import prefix
+from ray_eval.core.errors import InputError
+from ray_eval.core.generation import Token
+from ray_eval.datasets.load import data_address
+from ray_eval.engines import start_engine
+from ray_eval.job.context_spec import ContextSpec
+from ray_eval.job.highlighting import locate_highlighter
+from ray_eval.job.models import place
+from ray_eval.job.placement import Capacity
+from ray_eval.job.schema import HighlighterSpec
+from ray_eval.job.section import checked
+
+# What the dynamic threshold gives a text that is its own least and most.
+_ALONE = 0.5
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Highlighted:
+    # The text, with `**` before and after each of `spans`.
+    marked: str
+    # In characters of the text as it was given.
+    spans: tuple[tuple[int, int], ...]
+    threshold: float
+    # Of every entity that the text mentions, the heaviest first.
+    weights: dict[str, float]
+
+
+def highlight(
+    query: str,
+    text: str,
+    *,
+    granularity: str = "word",
+    threshold: float | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    highlighter: Mapping[str, Any] | None = None,
+    data: str | os.PathLike[str] | None = None,
+) -> Highlighted:
+    """Mark the words, sentences or paragraphs of `text` that matter for `query`.
+
+    `threshold` and `bounds` are as in a job's contexts, and `highlighter` is as in a job. Its
+    models are loaded once, and kept until other ones are asked for. Threads may share them.
+    """
+    marking = {"highlight": granularity or "", "threshold": threshold, "bounds": bounds}
+    context = checked(ContextSpec, marking, "highlight")
+    spec = checked(HighlighterSpec, dict(highlighter or {}), "highlighter")
+    if not (isinstance(query, str) and query.strip() and isinstance(text, str)):
+        raise InputError("highlighting needs a query and a text, each one string. Give both.")
+    with _loading:
+        loaded = _loaded(spec.model_dump_json(exclude_unset=True), data_address(data))
+    # Half of a surrogate pair, which no tokenizer takes, becomes one question mark.
+    asked, shown = (it.encode(errors="replace").decode() for it in (query.strip(), text))
+    asked = unicodedata.normalize("NFC", asked)
+    weighed = weigh(shown, loaded.recaller.mentions(asked, shown), loaded.logprobs(asked, shown))
+
+    share = _ALONE if context.threshold is None else context.threshold
+    share = context.fixed_bounds.threshold(weighed) if context.fixed_bounds else share
+    assert context.highlight
+    spans = select(shown, weighed, context.highlight, share)
+    ranked = sorted(weighed.entities, key=lambda entity: -entity.weight)
+    return Highlighted(
+        marked=marked(text, spans),
+        spans=tuple(spans),
+        threshold=share,
+        weights={entity.name: entity.weight for entity in ranked},
+    )
+
+
+class _Loaded:
+    def __init__(self, spec: str, data: str | None) -> None:
+        found = locate_highlighter(HighlighterSpec.model_validate_json(spec), data)
+        self.recaller = found.recaller
+        # With no cluster to ask, a GPU is used only if the scorer's `gpus` says so.
+        gpus = found.scorer.spec.gpus
+        config = place(found.scorer, Capacity((max(gpus, 1),) if gpus else ()), None).config
+        self._engine = start_engine(config)
+        # An engine stays with one event loop, and the caller may be running another.
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def logprobs(self, query: str, text: str) -> list[Token]:
+        call = self._engine.logprobs(prefix(query), text)
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+
+_loaded = lru_cache(maxsize=1)(_Loaded)

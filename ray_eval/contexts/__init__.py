@@ -1,0 +1,1 @@
+"""What is done to a problem's documents before any model sees them."""

@@ -1,0 +1,123 @@
+"""Free-text answers, FELM's lists of segments, and the overlap of an answer with its aliases."""
+
+import unicodedata
+
+import pytest
+
+from ray_eval.core.generation import Reply
+from ray_eval.engines.replies import make_reply
+from ray_eval.scoring.final_segments import final_segments
+from ray_eval.scoring.final_text import final_text
+from ray_eval.scoring.overlap import overlap
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("Hanoi? No.</think>Hue", "Hue"),
+        ("St. Paul, Minnesota", "St. Paul, Minnesota"),
+        (unicodedata.normalize("NFD", "Đà Nẵng"), "Đà Nẵng"),
+        ("Final Answer: 2017–18", "2017–18"),
+        ("Final Answer: Liverpool F.C.", "Liverpool F.C."),
+        ("Final Answer: M*A*S*H", "M*A*S*H"),
+        ("Final Answer: F**k It", "F**k It"),
+        ("**Final Answer:** **Bobby** Scott", "Bobby Scott"),
+        ("Final Answer: the **theme song**", "the theme song"),
+        ("**Final Answer: *Jaws***", "Jaws"),
+        ("### Final Answer\n\nParis\n\nIt is the capital.", "Paris"),
+        (
+            "Final Answer:\n- Bobby Scott\n- Bob Russell\n\nBoth wrote it.",
+            "Bobby Scott, Bob Russell",
+        ),
+        ("Final Answer: <Paris>", "Paris"),
+        ("Final Answer: <answer>Paris</answer>", "Paris"),
+        ("So:\n$\\boxed{\\text{Paris}}$", "Paris"),
+        ("Final Answer: Lyon\nNo, wait.\nFinal Answer: Paris", "Paris"),
+        ("Final Answer: Paris\n\nQuestion: And Spain?\nFinal Answer: Madrid", "Paris"),
+        ("Paris\nQuestion: And Spain?\nAnswer: Madrid", "Paris"),
+        ("Notes first.\nQuestion: which city?\nFinal Answer: Paris<|im_end|>Hi", "Paris"),
+        ("Let me see. The answer is Paris.", "Paris"),
+        ("The final answer is Washington, D.C.", "Washington, D.C."),
+        ("Paris\n\nIt has been the capital since 987.", "Paris"),
+        ("The capital is:\n\nParis", "Paris"),
+        ("Final Answer:", None),
+        (" \n", None),
+    ],
+)
+def test_the_answer_of_a_finished_reply(reply, answer):
+    assert final_text(make_reply(reply, "stop", (), 0, 0)) == answer
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("Final Answer: New", None),
+        ("Let me think.\nIt may be Paris, or", None),
+        ("Final Answer: New York\nIt lies on the", "New York"),
+        ("Final Answer:\n- Bobby Scott\n- Bob", None),
+    ],
+)
+def test_the_answer_of_a_reply_that_was_cut_off(reply, answer):
+    assert final_text(Reply(reply, "length")) == answer
+
+
+@pytest.mark.parametrize(
+    ("reply", "segments"),
+    [
+        ("Final Answer: 2, 4", [2, 4]),
+        ("Segment 1 is right.\n**Final Answer:** Segments 4 and 2.", [2, 4]),
+        ("Final Answer: [1, 3]", [1, 3]),
+        ("Final Answer: 1,2", [1, 2]),
+        ("Final Answer: 2–4", [2, 3, 4]),
+        ("Final Answer: Segment 3 (it was in 1965, not in 4 BC)", [3]),
+        ("Final Answer: 2, 9", [2]),
+        ("Segment 2 contains a factual error.", [2]),
+        ('Final Answer: "None"', []),
+        ("Final Answer: None of the segments holds an error.", []),
+        ("All segments are correct.", []),
+        ("Final Answer: 9", None),
+        ("Final Answer: 1965", None),
+        ("Final Answer: 2.5", None),
+        ("Final Answer: 1 is correct, 2 is wrong", None),
+        ("Final Answer: None, except segment 2", None),
+        ("Final Answer: None of the segments are correct", None),
+        ("Segment 1: true\nSegment 2: false", None),
+        ("1. The first claim is fine.\n2. So is the second.", None),
+    ],
+)
+def test_the_segments_that_a_reply_flags(reply, segments):
+    assert final_segments(Reply(reply, "stop"), 5) == segments
+
+
+def test_the_two_recipes_by_hand():
+    # As sets, {new, york} is two of three words. As multisets, two of four.
+    assert overlap("The New York, New City", ["Boston", "new york"]) == pytest.approx(
+        {
+            "f1": 0.8,
+            "precision": 2 / 3,
+            "recall": 1,
+            "em": False,
+            "official_f1": 2 / 3,
+            "official_em": False,
+        }
+    )
+
+
+def test_precision_and_recall_are_those_of_the_first_best_alias():
+    scores = overlap("red fox", ["red", "red fox den cub"])
+    assert (scores["precision"], scores["recall"]) == (0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "gold", "raw", "official"),
+    [
+        ("Paris", "Paris", True, True),
+        ("paris.", "Paris", False, True),
+        ("May 18", "May\xa018", False, True),
+        ("bàn", "bán", False, False),
+        ("---", "---", False, True),
+    ],
+)
+def test_exact_matches(prediction, gold, raw, official):
+    scores = overlap(prediction, ["other", gold])
+    assert (scores["em"], scores["official_em"]) == (raw, official)
