@@ -90,6 +90,37 @@ def test_a_published_felm_row_from_its_counts(real_data, tmp_path):
     assert figures == [76.9, 27.2, 40.2]
 
 
+def test_predictions_are_matched_by_the_datas_own_ids_or_their_order_is_checked(
+    real_data, tmp_path
+):
+    felm, race = (dataset(name, real_data).samples for name in ("felm", "race_middle"))
+    rows = [{"index": it.id, "prediction": it.gold} for it in reversed(felm)]
+    assert scored("felm", rows, real_data, tmp_path)["all", "f1"].value == 1
+    rows = [
+        {"example_id": it.id.partition("/")[0], "output": f'"Final Answer: {it.gold[1]}"'}
+        for it in race
+    ]
+    rows.sort(key=lambda row: row["example_id"], reverse=True)
+    assert scored("race_middle", rows, real_data, tmp_path)["all", "precision"].value == 1
+    rows = [{"prompt": f"{it.problem.question.lower()}?", "output": "1"} for it in reversed(felm)]
+    with pytest.raises(InputError, match="its question is that of sample 846"):
+        scored("felm", rows, real_data, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,question,answer\n1,a,x\n1,b,y\n", "several rows have the id '1'"),
+        ("query\tgold\na\tx\n", "there is no 'answers'"),
+        ("question,answer,ctxs\na,x,[{'text': 'p'} {'text': 'q'}]\n", "list that cannot be read"),
+    ],
+)
+def test_questions_that_could_be_misread_are_refused(tmp_path, text, message):
+    (file := tmp_path / "data").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load(NQ, None, str(file))
+
+
 FELM_ROW = {"prompt": "?", "segmented_response": ["a", "b", "c"], "labels": [True, False, True]}
 
 
@@ -100,7 +131,10 @@ def test_felm_refuses_a_prediction_that_could_be_misread(tmp_path, prediction):
         scored("felm", [{"prediction": prediction}], data, tmp_path)
 
 
-@pytest.mark.parametrize("prediction", ["2", "[2]", "[True, False, True]", "segment 2"])
+@pytest.mark.parametrize(
+    "prediction",
+    ["2", "[2]", "[True, False, True]", "segment 2", "[ True False  True]", "true, false, true"],
+)
 def test_felm_reads_lists_from_a_spreadsheet(tmp_path, prediction):
     pd.DataFrame([FELM_ROW | {"prediction": prediction}]).to_csv(file := tmp_path / "both.csv")
     assert ray_eval.score("felm", file, data=file).results[0].value == 1

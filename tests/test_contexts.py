@@ -125,6 +125,7 @@ def test_lists_of_values_stand_for_their_combinations(ranked):
         (("nq", {"noise": 40}), "less than or equal to 1, not 40"),
         (("nq", {"noise": 0.3}), "1.5 of 5 documents"),
         (("nq", {"noise": 0, "min_words": 1500}), "0 of the 500 questions"),
+        (("nq", {"k": 20}), "more than 10 passages"),
         (("nq", {"highlight": "words"}), "Did you mean 'word'"),
         (("nq", {"weights": "random"}), "Add `highlight: word`"),
         (({"name": "nq", "split": "test"}, {"noise": 0}), "has no passages"),
@@ -138,6 +139,17 @@ def test_lists_of_values_stand_for_their_combinations(ranked):
 def test_a_context_that_cannot_apply_is_refused(real_data, task, message):
     with pytest.raises(InputError, match=message):
         views(real_data, *task)
+
+
+def test_the_seeds_of_a_random_ablation_share_one_baseline(ranked):
+    planned = cells(
+        ranked, "nq", {"highlight": ["none", "word"], "weights": "random", "seed": [1, 2]}
+    )
+    assert [(cell.name.context[:11], cell.unmarked) for cell, _ in planned] == [
+        ("k=5", None),
+        ("k=5, seed=1", "k=5"),
+        ("k=5, seed=2", "k=5"),
+    ]
 
 
 def test_sampling_is_off_protocol(ranked):

@@ -161,9 +161,22 @@ def test_wiki27k_gives_neighbours_in_both_directions(real_data, nlp):
     near = ("american broadcasting company", "disney channel", "united states of america")
     assert graph.neighbours["ducktales"] == near
     assert "ducktales" in graph.neighbours["disney channel"]
+    assert "switzerland" in graph.neighbours["zürich"]
     text = "DuckTales, who he is, ran on Disney Channel. Its theme song is by Mark Mueller."
     found = make_recaller(nlp, graph).mentions("who wrote the theme song of ducktales", text)
     assert list(found) == ["ducktales", "disney channel", "theme song"]
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("When did World War I end?", ["world war i"]),
+        ("Who did Will Smith's son marry in the U.S.?", ["will smith", "u s"]),
+    ],
+)
+def test_a_name_keeps_its_stop_words(nlp, query, names):
+    text = "Will Smith and John Smith will tell us of World War I, and of the U.S."
+    assert list(make_recaller(nlp, load_graph("none", None, None)).mentions(query, text)) == names
 
 
 def test_a_graph_of_ones_own(tmp_path):
@@ -196,9 +209,10 @@ def test_the_public_function(nlp):
     ("options", "message"),
     [
         ({"granularity": "sentences"}, "Did you mean 'sentence'"),
+        ({"highlighter": "gpt2"}, "expected keys such as 'scorer'"),
         ({"threshold": 50}, "less than or equal to 1"),
         ({"highlighter": {"scoror": "x"}}, "Did you mean 'scorer'"),
-        ({"highlighter": SIMULATED | {"nlp": "xx_absent"}}, "python -m spacy download xx_absent"),
+        ({"highlighter": SIMULATED | {"nlp": "numpy"}}, "python -m spacy download numpy"),
     ],
 )
 def test_the_public_function_names_a_mistake(options, message):

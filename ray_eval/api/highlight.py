@@ -6,7 +6,7 @@ import threading
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 from ray_eval.contexts.highlight.scorer import weigh
@@ -17,6 +17,7 @@ from ray_eval.core.generation import Token
 from ray_eval.datasets.load import data_address
 from ray_eval.engines import start_engine
 from ray_eval.job.context_spec import ContextSpec
+from ray_eval.job.document import expand
 from ray_eval.job.highlighting import locate_highlighter
 from ray_eval.job.models import place
 from ray_eval.job.placement import Capacity
@@ -52,11 +53,11 @@ def highlight(
     """Mark the words, sentences or paragraphs of `text` that matter for `query`.
 
     `threshold` and `bounds` are as in a job's contexts, and `highlighter` is as in a job. Its
-    models are loaded once, and kept until other ones are asked for. Threads may share them.
+    models are loaded once and kept. Threads may share them.
     """
     marking = {"highlight": granularity or "", "threshold": threshold, "bounds": bounds}
     context = checked(ContextSpec, marking, "highlight")
-    spec = checked(HighlighterSpec, dict(highlighter or {}), "highlighter")
+    spec = checked(HighlighterSpec, expand(highlighter or {}), "highlighter")
     if not (isinstance(query, str) and query.strip() and isinstance(text, str)):
         raise InputError("highlighting needs a query and a text, each one string. Give both.")
     with _loading:
@@ -96,4 +97,4 @@ class _Loaded:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
 
-_loaded = lru_cache(maxsize=1)(_Loaded)
+_loaded = cache(_Loaded)

@@ -51,7 +51,7 @@ def highlight_tasks(
         view = with_highlights(view, weighed, bounds[name])
         views[name] = replace(view, marks=plan.cells[0][0].marks + view.marks)
     record = {
-        "scorer": {"model": scorer.spec.label.removeprefix("highlighter "), **model_record(scorer)},
+        "scorer": model_record(scorer),
         "recaller": recaller.key,
         "contexts": {
             name: {

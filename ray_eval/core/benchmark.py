@@ -65,6 +65,8 @@ class Benchmark:
     # Reads a prediction that was parsed elsewhere, given as a list of its items, and raises
     # ValueError if it is none. Without this, it is parsed as a reply's marked answer.
     accept: Callable[[list[JsonValue], Problem], Answer] | None = None
+    # What its own files call `id`, and so may a file of predictions.
+    id_columns: tuple[str, ...] = ()
     # Whether the protocol allows no other decoding.
     greedy: bool = False
     # Whether the protocol reports each subset, and not their total.

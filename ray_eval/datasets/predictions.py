@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +37,8 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
             f"{path} has no `output` or `prediction`; it has {', '.join(sorted(present))}. "
             "Name the one that holds the replies with --column."
         )
-    by_id = _by_id(rows, dataset) if "id" in present else _in_order(rows, dataset, path)
+    ids = next((name for name in ("id", *dataset.benchmark.id_columns) if name in present), None)
+    by_id = _by_id(rows, dataset, ids) if ids else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
     _check_indices(rows, dataset, wanted[-1], path)
     # Where answers are lists or options, "3,5" is one of them and no spreadsheet's 3.5.
@@ -78,11 +80,16 @@ def _text(row: Row, columns: Sequence[str], *, numeric: bool) -> str:
     return ""
 
 
-def _by_id(rows: Sequence[Row], dataset: Dataset) -> dict[str, Row]:
+def _by_id(rows: Sequence[Row], dataset: Dataset, column: str) -> dict[str, Row]:
     known = set(dataset.ids)
     found: dict[str, Row] = {}
+    seen: Counter[str] = Counter()
     for row in rows:
-        name = row.filled("id")
+        name = given = row.filled(column)
+        # A passage's id stands for each of its questions in turn.
+        if name not in known and f"{name}/0" in known:
+            name = f"{name}/{seen[name]}"
+        seen[given] += 1
         # A column of ids that has been through a float type.
         name = name if name in known else name.removesuffix(".0")
         if name not in known:
@@ -108,15 +115,20 @@ def _in_order(rows: Sequence[Row], dataset: Dataset, path: Path) -> dict[str, Ro
 
 def _check_questions(rows: dict[str, Row], dataset: Dataset) -> None:
     """A shuffled file would otherwise score near zero without a word."""
-    questions = {sample.id: sample.problem.question for sample in dataset.samples}
-    ids = {question: name for name, question in questions.items()}
+    samples = (*dataset.excluded, *dataset.samples)
+    questions = {sample.id: _words(sample.problem.question) for sample in samples}
+    ids = {question: name for name, question in questions.items() if question}
     for name, row in rows.items():
-        asked = unicodedata.normalize("NFC", str(row.cells.get("question", "")).strip())
-        if asked != questions.get(name) and asked in ids:
+        asked = _words(str(row.cells.get(row.column("question", "prompt", "qtext"), "")))
+        if asked != questions[name] and asked in ids:
             raise row.error(
                 f"this row would be scored as sample {name}, but its question is that of "
                 f"sample {ids[asked]}. Give each row its right `id`."
             )
+
+
+def _words(question: str) -> str:
+    return " ".join(re.findall(r"\w+", unicodedata.normalize("NFC", question).lower()))
 
 
 def _check_indices(rows: Sequence[Row], dataset: Dataset, column: str, path: Path) -> None:

@@ -27,6 +27,7 @@ _SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # As Python prints a list, and as NumPy does, without commas.
 _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
+_PRINTED_ARRAY = re.compile(r"\[\s*(?:(?:True|False|\d+)(?:\s+|(?=\])))+\]")
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,14 @@ class Row:
         text = self.text(column).strip()
         if _PRINTED_LIST.fullmatch(text) and "\\u" not in text:
             return _listed(text)
+        if _PRINTED_ARRAY.fullmatch(text):
+            text = f"[{', '.join(text[1:-1].split())}]"
         for parse in (json.loads, ast.literal_eval) if text.startswith("[") else ():
             with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
                 if isinstance(items := parse(text), list):
                     return items
+        if text.startswith("[{"):
+            raise self.error(f"{column!r} is a list that cannot be read. Save the file as JSON.")
         return [self.cells[column]] if text else []
 
     def lines(self, column: str) -> list[str]:

@@ -74,6 +74,8 @@ class Simulated:
             return chance.choice("01")
         if question.endswith(" a question mark."):
             return "\n".join(f"Is claim {number} true?" for number in range(chance.randint(1, 3)))
+        # A revision is asked for in a turn of its own.
+        question = next((it.content for it in prompt[::-1] if "Question: " in it.content), question)
         segments = re.findall(r"^Segment (\d+):", question, re.MULTILINE)
         options = re.findall(r"^\([A-Z]\) .*", question.partition("\nOptions:\n")[2], re.MULTILINE)
         guess = chance.choice(options or segments or re.findall(r"\d+", question) or ["0"])

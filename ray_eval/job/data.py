@@ -51,7 +51,7 @@ def _refuse_namesakes(datasets: Collection[Dataset]) -> None:
     for dataset in datasets:
         if fingerprints[dataset.label] != dataset.fingerprint:
             raise InputError(
-                f"{dataset.label} is in the job twice, with different data. "
+                f"{dataset.benchmark.name} is in the job twice, with different data. "
                 "Run each copy as a job of its own."
             )
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,9 @@ def override(document: dict[str, Any], assignment: str) -> dict[str, Any]:
 
 def expand(value: Any) -> Any:
     """With each `${VAR}` replaced. The variable's value is never read as YAML."""
-    if isinstance(value, dict):
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
         return {str(name): expand(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [expand(inner) for inner in value]

@@ -63,7 +63,14 @@ def _label(spec: BenchmarkSpec, dataset: Dataset) -> str:
 
 def _fitted(context: ContextSpec, dataset: Dataset) -> ContextSpec:
     """With `k` spelled out wherever passages are shown. Refuses a context that cannot apply."""
+    if context.noise is None and context.weights != "random":
+        context = context.model_copy(update={"seed": 0})
     if dataset.documents not in ("", CLOSED_BOOK):
+        if (context.k or 0) > (most := max(len(it.retrieved) for it in dataset.samples)):
+            raise InputError(
+                f"`k` is {context.k}, but no question of {dataset.label} has more than {most} "
+                "passages. Lower it, or bring deeper retrieval results."
+            )
         return context.model_copy(update={"k": context.k or DEFAULT_K})
     problems = (sample.problem.with_evidence() for sample in dataset.samples)
     unmarkable = context.highlight and not any(problem.documents for problem in problems)

@@ -42,6 +42,7 @@ _DENIAL = re.compile(r"\b(?:none|not|neither|incorrect|wrong)\b|n't\b|不", re.I
 _RULED_OUT = re.compile(r"is (?:wrong|incorrect|not)\b|是?(?:错|不[符正对满成])")
 _REMARK = re.compile(r" \([^()]*\)$|,? (?:because|since|which|as|is the|is correct)\b.*")
 _QUOTED = re.compile(r"""^["“'<](.*)["”'>]$""")
+_QUOTED_LETTER = re.compile(r'^([A-Z])["”]\.?$')
 
 
 def final_choice(reply: Reply, options: Sequence[str]) -> str | None:
@@ -124,4 +125,6 @@ def _by_value(text: str, options: Sequence[str]) -> str | None:
 
 
 def _tidy(text: str) -> str:
-    return _QUOTED.sub(r"\1", unwrapped(without_markup(text)).strip("*_ "))
+    text = _QUOTED.sub(r"\1", unwrapped(without_markup(text)).strip("*_ "))
+    # The end of a quotation that began before the marker.
+    return _QUOTED_LETTER.sub(r"\1", text)

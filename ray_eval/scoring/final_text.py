@@ -6,19 +6,34 @@ markers that maths is read by, and so do names such as "St. Paul", which look li
 
 import re
 import unicodedata
+from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 
 from ray_eval.core.generation import Reply
 from ray_eval.scoring.markers import END_OF_TURN, QUESTION, REACH
 
 _FLAGS = re.IGNORECASE | re.MULTILINE | re.VERBOSE
-_STRONG = re.compile(
-    r"\bfinal[ ]answers? [*_ ]{0,4} (?: [:：] | (?:is|are)\b :? | $ ) | <answer> (?![\"”,])", _FLAGS
-)
-_WEAK = re.compile(
-    r"^ [\#*_ ]{0,6} (?:answer | (?-i:A)) [*_ ]{0,4} : | \banswer [ ] is\b (?![ ]not\b) :?", _FLAGS
-)
+# Not "the answer is found in Document 2".
+_IS = r"""
+    [ ] (?:is|are) \b (?:[ ]as[ ]follows)? :?
+    (?! [ ] (?: not | correct | consistent | based | supported | found | given | stated | derived
+              | mentioned | confirmed | provided | taken | (?:in|from)[ ](?:the[ ])?document ) s? \b
+    )
+"""
+# The surest first. Each counts only in a reply that has none of those before it.
+_MARKERS = [
+    re.compile(pattern, _FLAGS)
+    for pattern in (
+        r"\bfinal[ ]answers? [*_ ]{0,4} (?: [:：] | $ ) | <answer> (?![\"”,])",
+        rf"\bfinal[ ]answers? {_IS}",
+        r"^ [\#*_ ]{0,6} (?:answer | (?-i:A)) [*_ ]{0,4} :",
+        rf"\banswer {_IS}",
+    )
+]
+_MARKERS_TRIED = 3
 _BOX = re.compile(r"\\boxed\{(?:\\text(?:bf)?\{([^{}]*)\}|([^{}]*))\}")
-_BULLET = re.compile(r" *(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
+_FENCE = re.compile(r"\\[\[\]]|\$\$|```\w*")
+_BULLET = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
 # A model that was shown highlighted text copies the marks, and must not lose by that.
 _MARKUP = re.compile(r"\*\*(?![a-z])|(?<![A-Za-z])\*\*|</?answer>")
 _WRAPPED = re.compile(r"(?:\*([^*]+)\*|_([^_]+)_|`([^`]+)`|<([^<>]+)>)\.?")
@@ -26,24 +41,35 @@ _WRAPPED = re.compile(r"(?:\*([^*]+)\*|_([^_]+)_|`([^`]+)`|<([^<>]+)>)\.?")
 _FULL_STOP = re.compile(r"(?<!\.\w)\.$")
 
 
+@dataclass(frozen=True, slots=True)
+class Announced:
+    """The rest of a marker's line, or the lines below it up to a blank one; without markup."""
+
+    lines: list[str]
+    # If not, `lines` are all of the reply's.
+    marked: bool = True
+
+
 def final_text(reply: Reply) -> str | None:
     """What the last marker announces; without one, the first line of a reply that finished."""
+    found = announced(reply)
+    bullets = takewhile(bool, map(_BULLET.match, found.lines)) if found.lines[1:] else ()
+    items = [bullet.string[bullet.end() :] for bullet in bullets if bullet]
+    return ", ".join(items) or next(iter(found.lines), None)
+
+
+def announced(reply: Reply) -> Announced:
     text, finished = _first_turn(reply)
-    markers = list(_STRONG.finditer(text)) or list(_WEAK.finditer(text))
-    for marker in reversed(markers[-3:]):
-        rest = text[marker.end() : marker.end() + REACH]
-        whole = finished and marker.end() + REACH >= len(text)
-        if answer := _announced(rest, finished=whole):
-            ends_sentence = marker[0].lower().endswith((" is", " are"))
-            return _FULL_STOP.sub("", answer) if ends_sentence else answer
+    markers = next(filter(None, (list(pattern.finditer(text)) for pattern in _MARKERS)), [])
+    for marker in reversed(markers[-_MARKERS_TRIED:]):
+        if lines := _after(marker, finished=finished and marker.end() + REACH >= len(text)):
+            return Announced(lines)
     if markers or not finished:
-        return None
-    if boxes := _BOX.findall(text[-REACH:]):
-        return _plain("".join(boxes[-1])) or None
-    first, _, rest = text[:REACH].partition("\n")
-    if first.endswith(":"):
-        return _announced(f"\n{rest}", finished=True) or None
-    return _plain(first) or None
+        return Announced([])
+    if boxed := [line for line in text[-REACH:].split("\n") if _BOX.search(line)]:
+        return Announced([*filter(None, [_plain(boxed[-1])])])
+    lines = [*filter(None, map(_plain, text[:REACH].split("\n")))]
+    return Announced(lines[1:] if lines and lines[0].endswith(":") else lines, marked=False)
 
 
 def _first_turn(reply: Reply) -> tuple[str, bool]:
@@ -51,31 +77,33 @@ def _first_turn(reply: Reply) -> tuple[str, bool]:
     turn, *more = END_OF_TURN.split(reply.text.replace("\r", ""), maxsplit=1)
     turn = unicodedata.normalize("NFC", turn).lstrip()
     # Reasoning may restate the question, or ask smaller ones, before it answers.
-    answered = _STRONG.search(turn)
+    answered = _MARKERS[0].search(turn)
     if run_on := QUESTION.search(turn, answered.end() if answered else 1):
         return turn[: run_on.start()], True
     return turn, reply.finish != "length" or bool(more)
 
 
-def _announced(rest: str, *, finished: bool) -> str:
-    """The rest of the marker's line, or else the line or the list below it."""
-    rest, closed, _ = rest.partition("</answer>")
-    lines = rest.split("\n")
-    # "New" may be the start of "New York".
-    own, *below = lines if finished or closed else [*lines[:-1], ""]
-    if answer := _plain(own):
-        return answer
-    items: list[str] = []
-    for line in filter(_plain, below):
-        if not (bullet := _BULLET.match(line)):
-            return ", ".join(items) or _plain(line)
-        items.append(_plain(line[bullet.end() :]))
-    return ", ".join(items) if finished or closed else ""
+def _after(marker: re.Match[str], *, finished: bool) -> list[str]:
+    rest, closed, _ = marker.string[marker.end() : marker.end() + REACH].partition("</answer>")
+    finished = finished or bool(closed)
+    # "New" may be the start of "New York", so a line that was cut off is none.
+    own, *below = map(_plain, rest.split("\n") if finished else [*rest.split("\n")[:-1], ""])
+    # The prompt shows the answer's line in quotes, and a model may copy those.
+    if marker.string.endswith(('"', "“"), 0, marker.start()):
+        own = re.sub(r'["”]\.?$', "", own)
+    if own:
+        in_sentence = marker[0].lower().endswith((" is", " are"))
+        return [*filter(None, [_FULL_STOP.sub("", own).strip() if in_sentence else own])]
+    block = list(dropwhile(lambda line: not line, below))
+    lines = list(takewhile(bool, block))
+    # Nor is a list that may have been going on.
+    return lines if finished or len(lines) < len(block) - 1 else []
 
 
 def _plain(line: str) -> str:
-    if box := _BOX.search(line):
-        line = box[1] or box[2] or ""
+    if boxes := _BOX.findall(line):
+        line = ", ".join(dict.fromkeys(map("".join, boxes)))
     line = _MARKUP.sub("", line).strip()
     wrapped = _WRAPPED.fullmatch(line)
-    return "".join(wrapped.groups("")).strip() if wrapped else line
+    line = "".join(wrapped.groups("")).strip() if wrapped else line
+    return "" if _FENCE.fullmatch(line) else line

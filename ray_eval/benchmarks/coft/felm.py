@@ -44,7 +44,7 @@ _OUTCOMES = {(True, True): "tp", (True, False): "fp", (False, True): "fn", (Fals
 def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["segmented_response"])):
         domain = row.filled("domain").lower() if "domain" in row.cells else ""
-        if domain not in (known := (*_SUBSETS, *_SUBSETS.values(), *_LEFT_OUT, "")):
+        if domain not in (known := {*_SUBSETS, *_SUBSETS.values(), *_LEFT_OUT, ""}):
             raise row.error(unknown("domain", domain, filter(None, known)))
         segments = row.lines("segmented_response")
         evidence = row.lines("ref_contents") if "ref_contents" in row.cells else []
@@ -82,8 +82,9 @@ def _parse(reply: Reply, problem: Problem) -> Answer:
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
     count = len(problem.segments)
-    if len(items) == count and all(isinstance(item, bool) for item in items):
-        return [number for number, factual in enumerate(items, 1) if not factual]
+    labels = [str(item).lower() for item in items]
+    if len(items) == count and set(labels) <= {"true", "false"}:
+        return [number for number, label in enumerate(labels, 1) if label == "false"]
     if len(items) == 1 and isinstance(items[0], str) and not items[0].strip().isdigit():
         return _parse(Reply(f"Final Answer: {items[0]}", "stop"), problem)
     # A 0 or a repeat gives away labels written as 0 and 1, and numbers that count from 0.
@@ -151,6 +152,7 @@ FELM = Benchmark(
     max_tokens=MAX_TOKENS,
     default_method="direct",
     accept=_accept,
+    id_columns=("index",),
     greedy=True,
     by_subset=True,
 )

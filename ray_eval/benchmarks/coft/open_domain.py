@@ -26,7 +26,8 @@ from ray_eval.scoring.overlap import overlap, same_words
 
 _INSTRUCTION = "Answer the question."
 _ANSWER_FORMAT = "the answer alone, in as few words as possible and with no full stop"
-_QUESTION = ("question", "qtext", "utterance")
+_QUESTION = ("question", "qtext", "utterance", "query")
+_IDS = ("qid", "question_id")
 _ALIASES = ("answers", "answer", "golden_answers", "answer.value", "answer.aliases")
 # Some of TriviaQA's questions went through a CSV writer once too often.
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
@@ -35,7 +36,8 @@ _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 def load(path: Path, subset: str) -> list[Sample]:
     samples = list(_samples(path))
     ids = {sample.id for sample in samples} - {""}
-    if len(ids) == len(samples):
+    # Rows' numbers in place of numbers that repeat would match predictions to the wrong rows.
+    if len(ids) == len(samples) or any(name.isdigit() for name in ids):
         return samples
     return [replace(sample, id=str(number)) for number, sample in enumerate(samples)]
 
@@ -46,7 +48,7 @@ def _samples(path: Path) -> Iterator[Sample]:
         if quoted := _QUOTED.fullmatch(question):
             question = quoted[1].replace('""', '"')
         aliases = _aliases(row)
-        column = row.column("id", "qid", "question_id")
+        column = row.column("id", *_IDS)
         yield Sample(
             row.text(column).strip() if column in row.cells else "",
             Problem(question, _INSTRUCTION, _ANSWER_FORMAT),
@@ -106,6 +108,7 @@ def _open_domain(name: str, summary: str, splits: Mapping[str, Split]) -> Benchm
         default_method="direct",
         agree=lambda a, b, problem: same_words(str(a), str(b)),
         accept=_accept,
+        id_columns=_IDS,
         greedy=True,
         open_book_split="personarag",
     )

@@ -87,6 +87,7 @@ def _race(level: str, other_level: str, sha256: str, rows: int, fingerprint: str
         max_tokens=MAX_TOKENS,
         default_method="direct",
         agree=_same_letter,
+        id_columns=("example_id",),
         greedy=True,
     )
 

@@ -65,7 +65,7 @@ def multiple_choice(
 ) -> Benchmark:
     return Benchmark(
         name=name,
-        version=1,
+        version=2,
         summary=summary,
         splits=splits,
         load=load,

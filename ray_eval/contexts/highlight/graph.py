@@ -1,5 +1,6 @@
 """The knowledge graph in which the recaller finds an entity's neighbours."""
 
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from ray_eval.store import fetch_file, open_store
 DEFAULT_GRAPH = "wiki27k"
 NO_GRAPH = "none"
 
+_ESCAPE = re.compile(r"\\u[0-9A-Fa-f]{4}|\\U000[0-9A-Fa-f]{5}")
 _SHA256 = {
     "train.txt": "414b4678d2b6ce80c358b45d302929c5137e5fdc09db171588f213a265567e21",
     "valid.txt": "ba23ae4b045aa2bad56c97d701d2161e05a107332a38c68a855219fde590dfae",
@@ -93,9 +95,14 @@ def _read(triples: Sequence[Path], labels: Path | None) -> Graph:
     return Graph(neighbours, digest(neighbours))
 
 
+def _unescaped(name: str) -> str:
+    """Names that come from Wikidata's dumps, as Wiki27K's do, spell only ASCII directly."""
+    return _ESCAPE.sub(lambda escape: chr(int(escape[0][2:], 16)), name)
+
+
 def _lines(path: Path, expected: str, widths: range) -> Iterator[list[str]]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        cells = [cell.strip() for cell in line.strip().split("\t")]
+        cells = [_unescaped(cell.strip()) for cell in line.strip().split("\t")]
         if len(cells) in widths and all(cells):
             yield cells
         elif any(cells):

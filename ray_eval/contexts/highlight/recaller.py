@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import entry_points, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,9 @@ from ray_eval.store.base import file_sha256
 DEFAULT_NLP = "en_core_web_sm"
 
 _LONGEST_NAME = 12
-_CONTRACTED = re.compile(r"(?:^\w+n't|'(?:d|ll|m|re|ve)|^s)$")
+_CONTRACTED = re.compile(r"(?:^\w+n't|'(?:d|ll|m|re|ve))$")
+_POSSESSIVE = re.compile(r"['’]s$")
+_ARTICLES = ("a", "an", "the")
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,18 @@ class Recaller:
 
     def candidates(self, query: str) -> set[Phrase]:
         nlp = _pipeline(self.nlp)
-        stop_words = nlp.Defaults.stop_words
+        stop_words, parsed = nlp.Defaults.stop_words, nlp(query)
+        # A name keeps its stop words, as "Will Smith" and "World War I" must.
+        names = {_phrase(span.text) for span in parsed.ents}
+        names |= {it for it in self._names_in(phrase(query)) if _trimmed(it, stop_words)}
         # Noun phrases find the names that a tagger misses in a query without capitals.
-        parsed = nlp(query)
-        found = {phrase(span.text) for span in (*parsed.ents, *parsed.noun_chunks)}
-        found |= set(self._names_in(phrase(query)))
-        own = {form for it in found if (core := _trimmed(it, stop_words)) for form in (it, core)}
-        near = {name for it in own for name in self.graph.neighbours.get(" ".join(it), ())}
-        # "The Who" is no use as "who", nor as two stop words.
-        neighbours = {it for name in near if _trimmed(it := tuple(name.split()), stop_words)}
-        return {_trimmed(it, stop_words) for it in own} | neighbours
+        chunks = {_phrase(span.text) for span in parsed.noun_chunks}
+        own = {it[1:] if it[0] in _ARTICLES and it[1:] else it for it in names if it}
+        own |= {_trimmed(it, stop_words) for it in chunks - names} - {()}
+        near = {name for it in own | names for name in self.graph.neighbours.get(" ".join(it), ())}
+        found = own | {it for name in near if _trimmed(it := tuple(name.split()), stop_words)}
+        # One stop word or letter, such as "who" of "The Who", would be found everywhere.
+        return {it for it in found if it[1:] or _trimmed(it, stop_words)}
 
     def _names_in(self, query: Phrase) -> Iterator[Phrase]:
         for start in range(len(query)):
@@ -64,13 +68,12 @@ def make_recaller(nlp: str, graph: Graph) -> Recaller:
     if (folder := Path(nlp).expanduser().absolute()).joinpath("config.cfg").is_file():
         files = sorted(path for path in folder.rglob("*") if path.is_file())
         return Recaller(str(folder), graph, digest([*map(file_sha256, files)], graph.fingerprint))
-    try:
-        return Recaller(nlp, graph, digest(nlp, version(nlp), graph.fingerprint))
-    except PackageNotFoundError:
+    if not entry_points(group="spacy_models", name=nlp):
         raise InputError(
             f"the spaCy pipeline {nlp} is neither installed nor a folder. "
             f"On every node, run: python -m spacy download {nlp}"
-        ) from None
+        )
+    return Recaller(nlp, graph, digest(nlp, version(nlp), graph.fingerprint))
 
 
 def find(candidates: Set[Phrase], text: str) -> dict[str, list[Span]]:
@@ -100,6 +103,10 @@ def _longest(matches: list[range]) -> list[range]:
             kept.append(match)
             taken.update(match)
     return sorted(kept, key=lambda match: match.start)
+
+
+def _phrase(text: str) -> Phrase:
+    return phrase(_POSSESSIVE.sub("", text))
 
 
 def _trimmed(words: Phrase, stop_words: Set[str]) -> Phrase:
