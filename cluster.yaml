@@ -60,9 +60,11 @@ rsync_exclude: ["**/.git", "**/.git/**"]
 rsync_filter: [".gitignore"]
 
 head_setup_commands:
-  - pip install "/home/ray/ray_eval[openai]"
+  - pip install "/home/ray/ray_eval[coft,openai]"
+  - python -m spacy download en_core_web_sm
 worker_setup_commands:
-  - pip install "/home/ray/ray_eval[vllm]" vllm==0.32.0
+  - pip install "/home/ray/ray_eval[coft,vllm]" vllm==0.32.0
+  - python -m spacy download en_core_web_sm
 
 head_start_ray_commands:
   - ray stop

@@ -84,6 +84,8 @@ def test_the_answer_of_a_reply_that_was_cut_off(reply, answer):
         ("Final Answer: None of the segments holds an error.", []),
         ("All segments are correct.", []),
         ("Final Answer: []", []),
+        ("Final Answer: (2 and 4)", [2, 4]),
+        ("Final Answer: (see above)", None),
         ("Final Answer: 2 (wrong date), 4 (wrong name)", [2, 4]),
         ("Final Answer:\n2\n4\n\nThat is all.", [2, 4]),
         ("Final Answer:\n- Segment 2: wrong date\n- Segment 4: wrong", [2, 4]),

@@ -117,8 +117,8 @@ def _cell(job: Job, model: Model, task: Task) -> Cell:
         sampling,
         model.key,
         identity.cell_key(benchmark, task.method, sampling),
-        tuple(dict.fromkeys(marks)),
-        view.excluded,
-        view.dataset.documents,
-        view.context.unmarked.label if view.context.highlight else None,
+        marks=tuple(dict.fromkeys(marks)),
+        excluded=view.excluded,
+        documents=view.dataset.documents,
+        unmarked=view.context.unmarked.label if view.context.highlight else None,
     )

@@ -38,7 +38,7 @@ _LIST = re.compile(
 _MENTION = re.compile(rf"(?: \bsegments?[ ] | [,;][ ] (?=\d+[ ]?[:-][ ]) ) {_RANGE}", _FLAGS)
 _CALLED_RIGHT = re.compile(rf"(?: ^ | \( ) (?:is[ ])? {_RIGHT} [ ]? (?: [.,;:)] | $ )", _FLAGS)
 _BULLET = re.compile(r"^(?:[-•*] +|\d{1,2}[.)] +(?=[Ss]egment ))")
-_ASIDE = re.compile(r" ?\([^()]*[A-Za-z][^()]*\)")
+_ASIDE = re.compile(r"(?<=\S) ?\([^()]*[A-Za-z][^()]*\)")
 _DELIMITER = re.compile(r"""\\[(){}]|[\[\](){}$"'“”]""")
 
 
