@@ -114,6 +114,7 @@ def test_what_a_run_stores_and_prints(tmp_path):
         "marks": ["simulated", "demo"],
         "flags": {},
         "judge": "",
+        "documents": "",
     }
     assert {path.name for path in folder.iterdir()} == {
         "run.json",
@@ -393,7 +394,7 @@ def test_the_coft_suite(real_data, tmp_path, nlp):
     marked = samples.calls.map(lambda calls: "Attend to them" in calls[0]["prompt"][-1]["content"])
     assert set(samples.context[marked]) == {it for it in samples.context if "highlight" in it}
     assert set(samples.calls[samples.method == "cove"].map(len)) == {4, 5, 6}
-    assert "warning: 41 of the 500 questions of webq" in done.stderr
+    assert "warning: 54 of the 500 questions of nq" in done.stderr
     assert "felm/wk" in done.stdout.partition("Gain from highlighting")[2]
 
 
