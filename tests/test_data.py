@@ -82,10 +82,12 @@ def test_pull_leaves_a_users_own_file(upstream, tmp_path):
 def test_real_data_is_the_reference_and_has_its_documented_rows(real_data):
     done = command("data", "check", "--data", real_data, "--json")
     found = {row["benchmark"]: (row["state"], row["rows"]) for row in json.loads(done.stdout)}
-    del found["olympiadbench_zh"]
+    for name in ("olympiadbench_zh", "viquad", "vinli", "vsmec", "niivtb_pos"):
+        assert found.pop(name) == ("absent", None)
     rows = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
     rows |= {"olympiadbench_en": 675, "mgsm": 2750, "demo": 6, "felm": 445, "race_high": 3498}
     rows |= {"race_middle": 1436, "nq": 3610, "triviaqa": 11313, "webq": 2032}
+    rows |= {"vihos": 1106, "xquad_vi": 1190, "ud_vtb_pos": 800}
     assert (done.returncode, found) == (0, {name: ("reference", n) for name, n in rows.items()})
     golds = [sample.gold for sample in load(GSM8K, None, str(real_data)).samples]
     assert (golds[0], golds[146], golds[489]) == ("18", "2125", "-10")

@@ -12,6 +12,7 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.sample import labelled
 from ray_eval.scoring.final_choice import final_choice
 from ray_eval.scoring.final_expression import final_expression
+from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.final_number import final_number
 from ray_eval.scoring.final_segments import final_segments
 from ray_eval.scoring.final_text import final_text
@@ -91,5 +92,5 @@ def work(parse, reply):
 def test_work_grows_no_faster_than_the_text(before, pieces, after, finish):
     unit = "".join(pieces)
     short, long = (before + unit * (n * REACH // len(unit)) + after for n in (5, 20))
-    for parse in PARSERS:
+    for parse in (*PARSERS, Labels({"yes": ["A"], "no": ["C"]}).final):
         assert work(parse, Reply(long, finish)) <= 5 * work(parse, Reply(short, finish))

@@ -14,6 +14,7 @@ import yaml
 import ray_eval
 from ray_eval import InfrastructureError, InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from tests.support import vlue
 from tests.support.jobs import (
     ROOT,
     command,
@@ -431,3 +432,41 @@ def test_highlights_are_computed_once_and_depend_on_no_gold_or_limit(bucket, tmp
     assert (len(marks), marks[0], marks[-1]) == (8, 0, 4)
     record = stored_json(run, "run.json")["highlighter"]["contexts"]["nq/k=5, highlight=word"]
     assert (record["bounds"]["words"], record["marked"]) == ([8, 78], 7)
+
+
+def test_the_vlue_suite(real_data, tmp_path):
+    """ViHOS and the stand-ins are real; the other four are model-written rows."""
+    vlue.mirror(tmp_path)
+    for name in ("vihos", "xquad", "ud_vtb"):
+        (tmp_path / name).symlink_to(real_data / name)
+    spec = yaml.safe_load((ROOT / "jobs/vlue.yaml").read_text()) | {"models": [simulated()]}
+    spec["tasks"][0]["shots"] = [0, 2]
+    # Four of the five tasks, and both stand-ins, make no VLUE score.
+    others = ["xquad_vi", "vinli", "vsmec", "vihos", "niivtb_pos", "ud_vtb_pos"]
+    spec["tasks"].append({"benchmarks": others, "methods": ["cot"]})
+    (tmp_path / "job.yaml").write_text(json.dumps(spec))
+    done = command("run", "job.yaml", "--data", tmp_path, "--limit", 40, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+    results = ray_eval.show(tmp_path / "results/latest")
+    overall = [it for it in results.results if it.subset == "all"]
+    assert all(it.counts["ok"] >= 0.8 * it.n for it in overall)
+    scores = [it for it in overall if it.benchmark == "vlue"]
+    assert [(it.method, it.context) for it in scores] == [("direct", f"shots={n}") for n in (0, 2)]
+    table = done.stdout.partition("\nVLUE\n")[2].splitlines()
+    for score, line in zip(scores, table[2:], strict=False):
+        own = {(it.benchmark, it.metric): it.value for it in overall if it.context == score.context}
+        columns = [
+            own["viquad", "official_em"],
+            own["viquad", "official_f1"],
+            own["vinli", "accuracy"],
+        ]
+        columns += [own[name, "macro_f1"] for name in ("vinli", "vsmec", "vihos", "niivtb_pos")]
+        assert score.ci_low < score.value == pytest.approx(sum(columns) / 7)
+        assert score.value < score.ci_high
+        assert (score.n, set(score.marks)) == (74, {"simulated", "custom_data", "limited"})
+        assert line.split()[3:] == [f"{value:.3f}" for value in (*columns, score.value)]
+    assert (table[4].split()[:4], table[4].split()[-1]) == (["sim", "cot", "-", "-"], "-")
+    turns = stored_samples(results.run).groupby("context").calls.first()
+    assert [len(calls[0]["prompt"]) for calls in turns] == [2, 2, 6]
+    assert stored_json(results.run, "run.json")["shots"]["vihos/shots=2"]["rows"] == 8844

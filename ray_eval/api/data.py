@@ -7,7 +7,7 @@ from typing import Literal
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES, get_benchmark, without_suites
 from ray_eval.contexts.highlight.graph import WIKI27K
-from ray_eval.core.benchmark import Benchmark
+from ray_eval.core.benchmark import Benchmark, Download, Standing
 from ray_eval.core.errors import InputError, MissingDataError
 from ray_eval.datasets.download import cached, download
 from ray_eval.datasets.load import data_address, load
@@ -20,7 +20,7 @@ class DataStatus:
 
     benchmark: str
     split: str
-    state: Literal["reference", "custom", "absent", "unusable"]
+    state: Literal[Standing, "absent", "unusable"]
     rows: int | None
     expected_rows: int
     detail: str
@@ -32,15 +32,24 @@ def pull_data(
     """Download every split of the benchmarks (by default, of all), and give the files' addresses.
 
     They go to the local cache and, with `to`, also into a mirror: a folder or `s3://`.
-    The highlighter's graph comes with any of COFT's benchmarks.
+    The highlighter's graph comes with any of COFT's benchmarks. Data under an agreement is never
+    downloaded: if some is named and is not in place, an error says so once the rest is pulled.
     """
-    chosen = _chosen(benchmarks)
-    files = [file for it in chosen for split in it.splits.values() for file in split.downloads]
+    chosen, mirror = _chosen(benchmarks), None if to is None else os.fspath(to)
+    splits = [split for it in chosen if not it.access for split in it.splits.values()]
+    files = [file for split in splits for file in split.downloads]
     if any(benchmark.name in SUITES["coft"] for benchmark in chosen):
         files += WIKI27K
-    if to is None:
-        return [str(download(file)) for file in files]
-    mirror = open_store(os.fspath(to))
+    addresses = [str(download(file)) for file in files] if mirror is None else _fill(mirror, files)
+    brought = [_status(it, mirror, alone=False) for it in chosen if benchmarks and it.access]
+    if missing := [status.detail for status in brought if status.rows is None]:
+        pulled = [f"The other {len(addresses)} file(s) were pulled."] if addresses else []
+        raise MissingDataError("\n".join([*missing, *pulled]))
+    return addresses
+
+
+def _fill(uri: str, files: Sequence[Download]) -> list[str]:
+    mirror = open_store(uri)
     mirror.check()
     for file in files:
         content = download(file).read_bytes()
@@ -84,7 +93,7 @@ def _status(benchmark: Benchmark, data: str | None, alone: bool) -> DataStatus:
         expected_rows=split.rows,
         detail=f"not downloaded. Run `ray-eval data pull {benchmark.name}`, or pass --data.",
     )
-    if not data and not all(map(cached, split.downloads)):
+    if not (data or benchmark.access) and not all(map(cached, split.downloads)):
         return absent
     try:
         dataset = load(benchmark, None, data, alone=alone)
@@ -92,5 +101,4 @@ def _status(benchmark: Benchmark, data: str | None, alone: bool) -> DataStatus:
         return replace(absent, detail=str(error))
     except InputError as error:
         return replace(absent, state="unusable", detail=str(error))
-    state: Literal["reference", "custom"] = "reference" if dataset.is_reference else "custom"
-    return replace(absent, state=state, rows=len(dataset.samples), detail=dataset.origin)
+    return replace(absent, state=dataset.standing, rows=len(dataset.samples), detail=dataset.origin)

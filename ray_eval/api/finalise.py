@@ -8,6 +8,7 @@ import pyarrow as pa
 from ray_eval.analysis.gains import highlighting_gains
 from ray_eval.analysis.shapley import ablation_results
 from ray_eval.analysis.summary import Graded, cell_results, failures
+from ray_eval.analysis.vlue import vlue_scores
 from ray_eval.api.judge_pass import Judgement
 from ray_eval.core.cell import Cell, Flag, Item
 from ray_eval.core.errors import RayEvalError
@@ -57,6 +58,7 @@ def finalise(
             causes += failures(cell.name, final)
             graded.append((cell, final))
         rows += highlighting_gains(graded)
+        rows += vlue_scores(graded)
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
             rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
     results = Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)

@@ -60,7 +60,7 @@ def run(
         capacity, software = cluster.survey(target)
         models = [place(model, capacity, software) for model in located]
         judge = place(found_judge, capacity, software) if found_judge else None
-        for warning in dict.fromkeys(filter(None, (task.view.warning for task in tasks))):
+        for warning in dict.fromkeys(warning for task in tasks for warning in task.warnings):
             watcher.say(f"warning: {warning}")
         highlighting = None
         if highlighter:

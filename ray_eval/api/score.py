@@ -14,7 +14,7 @@ from ray_eval.datasets.load import data_address, load
 from ray_eval.datasets.predictions import Accepted, read_outputs
 from ray_eval.datasets.variants import with_subsets
 from ray_eval.engines.replies import make_reply
-from ray_eval.scoring.grading import grade
+from ray_eval.scoring.grading import grade, graded
 from ray_eval.store import fetch_file
 
 
@@ -27,7 +27,7 @@ def score(
     column: str | None = None,
     subsets: Sequence[str] = (),
 ) -> Results:
-    """Score a JSON Lines, CSV or Parquet file, local or on S3.
+    """Score a JSON Lines, CSV, Parquet or Excel file, local or on S3.
 
     A row has an `output` or a `prediction`, or else the `column` named, and an `id`. Without ids,
     rows are in the data's order. Samples that have no row make the results incomplete.
@@ -40,12 +40,12 @@ def score(
     dataset = load(definition, split, data_address(data))
     dataset = with_subsets(dataset, [subsets] if isinstance(subsets, str) else subsets)
     outputs = read_outputs(path, dataset, column)
-    graded = [(it, _grade(definition, it, outputs.get(it.id))) for it in dataset.samples]
+    grades = [(it, _grade(definition, it, outputs.get(it.id))) for it in dataset.samples]
     cell = CellName(column or path.name.removesuffix(".gz").rsplit(".", 1)[0], dataset.label, "")
-    causes = tuple(failures(cell, graded))
+    causes = tuple(failures(cell, grades))
     marks = dataset.marks + (("no_judge",) if definition.judged_metric else ())
     excluded = [sample.subset for sample in dataset.excluded]
-    summary = summarise(cell, definition.unjudged_metrics, marks, graded, excluded)
+    summary = summarise(cell, definition.unjudged_metrics, marks, grades, excluded)
     return Results(complete=not causes, results=tuple(summary), failures=causes)
 
 
@@ -53,6 +53,5 @@ def _grade(benchmark: Benchmark, sample: Sample, output: str | Accepted | None) 
     if output is None:
         return Grade(Status.ERROR, error="the file has no row for it")
     if isinstance(output, Accepted):
-        status = Status.UNPARSED if output.prediction in (None, "") else Status.OK
-        return Grade(status, output.prediction, benchmark.score(output.prediction, sample))
+        return graded(benchmark, sample, output.prediction)
     return grade(benchmark, sample, [make_reply(output, "stop", (), 0, 0)])

@@ -14,6 +14,12 @@ from ray_eval.benchmarks.comat.mmlu_redux import MMLU_REDUX
 from ray_eval.benchmarks.comat.multiarith import MULTIARITH
 from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH
 from ray_eval.benchmarks.demo import DEMO
+from ray_eval.benchmarks.vlue.niivtb import NIIVTB_POS
+from ray_eval.benchmarks.vlue.reading import VIQUAD, XQUAD_VI
+from ray_eval.benchmarks.vlue.ud_vtb import UD_VTB_POS
+from ray_eval.benchmarks.vlue.vihos import VIHOS
+from ray_eval.benchmarks.vlue.vinli import VINLI
+from ray_eval.benchmarks.vlue.vsmec import VSMEC
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import InputError, unknown
 
@@ -21,12 +27,17 @@ T = TypeVar("T")
 
 _COMAT = (AQUA, MULTIARITH, GSM8K, MMLU_REDUX, GAOKAO, OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH)
 _COFT = (FELM, RACE_HIGH, RACE_MIDDLE, NQ, TRIVIAQA, WEBQ)
+_VLUE = (VIQUAD, VINLI, VSMEC, VIHOS, NIIVTB_POS)
 
 SUITES = {
     "comat": tuple(benchmark.name for benchmark in _COMAT),
     "coft": tuple(benchmark.name for benchmark in _COFT),
+    "vlue": tuple(benchmark.name for benchmark in _VLUE),
 }
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (*_COMAT, MGSM, *_COFT, DEMO)}
+BENCHMARKS = {
+    benchmark.name: benchmark
+    for benchmark in (*_COMAT, MGSM, *_COFT, *_VLUE, XQUAD_VI, UD_VTB_POS, DEMO)
+}
 
 
 def get_benchmark(name: str) -> Benchmark:

@@ -84,9 +84,9 @@ def show(
 @app.command()
 def score(
     benchmark: str,
-    predictions: Annotated[str, Argument(help="A JSON Lines, CSV or Parquet file.")],
+    predictions: Annotated[str, Argument(help="A JSON Lines, CSV, Parquet or Excel file.")],
     data: Data = None,
-    split: Annotated[str | None, Option(metavar="NAME", help="Default: the test split.")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Default: as in a job.")] = None,
     column: Annotated[
         str | None, Option(metavar="NAME", help="Where the replies are. Default: output.")
     ] = None,

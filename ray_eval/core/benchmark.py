@@ -1,16 +1,19 @@
 """A benchmark's definition, and its data once loaded."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from pydantic import JsonValue
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
-from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.core.sample import Answer, Flagged, Problem, Sample
 
 CLOSED_BOOK = "closed-book"
+# "unverified" has the reference's number of rows, where nothing more is known of that.
+Standing = Literal["reference", "unverified", "custom"]
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,13 @@ class Download:
     """A file at a fixed address, and its place in a mirror."""
 
     path: str
+    # Empty if users must bring the file. Its hash may then be unknown too.
     url: str
     sha256: str
     # Where a split has several files, each is one subset.
     subset: str = ""
-    # Other places in a mirror, for a file that people have in another form. A `*` in the last
-    # part stands for many files.
+    # Other places in a mirror, for a file that people have in another form. A `*` stands for
+    # many files, and `**` for any folders.
     other_paths: tuple[str, ...] = ()
 
 
@@ -52,7 +56,7 @@ class Benchmark:
     # Is given a file, and its subset if that is known.
     load: Callable[[Path, str], Iterable[Sample]]
     # Gives None where the reply holds no answer. It never sees the gold.
-    parse: Callable[[Reply, Problem], Answer]
+    parse: Callable[[Reply, Problem], Answer | Flagged]
     # Also scores None, as the protocol scores a missing answer.
     score: Callable[[Answer, Sample], Scores]
     # The primary one first.
@@ -64,7 +68,7 @@ class Benchmark:
     agree: Callable[[Answer, Answer, Problem], bool] | None = None
     # Reads a prediction that was parsed elsewhere, given as a list of its items, and raises
     # ValueError if it is none. Without this, it is parsed as a reply's marked answer.
-    accept: Callable[[list[JsonValue], Problem], Answer] | None = None
+    accept: Callable[[list[JsonValue], Problem], Answer | Flagged] | None = None
     # What its own files call `id`, and so may a file of predictions.
     id_columns: tuple[str, ...] = ()
     # Whether the protocol allows no other decoding.
@@ -73,6 +77,12 @@ class Benchmark:
     by_subset: bool = False
     # For an open-domain benchmark, the split that contexts use if the job names no documents.
     open_book_split: str = ""
+    # A sample's gold, as a right reply gives it.
+    spell: Callable[[Sample], str] = lambda sample: str(sample.gold)
+    # For data that is never downloaded unasked, how to get it.
+    access: str = ""
+    # Splits that people have and that cannot be scored, each with the reason.
+    unscorable: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def default_split(self) -> str:
@@ -99,13 +109,17 @@ class Dataset:
     ids: tuple[str, ...]
     origin: str
     fingerprint: str
-    is_reference: bool
+    standing: Standing
     # What has been done to it since it was loaded, such as "swap_seed=0".
     variant: tuple[str, ...] = ()
     # Of the split's other subsets, if only some were chosen.
     unchosen: tuple[Sample, ...] = ()
     # For an open-domain benchmark, where its passages are from.
     documents: str = ""
+
+    @property
+    def is_reference(self) -> bool:
+        return self.standing == "reference"
 
     @property
     def label(self) -> str:
@@ -115,4 +129,4 @@ class Dataset:
 
     @property
     def marks(self) -> tuple[str, ...]:
-        return self.benchmark.marks + (() if self.is_reference else ("custom_data",))
+        return self.benchmark.marks + (() if self.is_reference else (f"{self.standing}_data",))

@@ -31,6 +31,10 @@ class Flag(StrEnum):
     UNDECIDED = "undecided"
     # The judge and the benchmark's own scorer disagree.
     DISPUTED = "disputed"
+    # The reply quotes words that are not in the text.
+    MISQUOTED = "misquoted"
+    # The reply has more or fewer tags than there are words.
+    WRONG_LENGTH = "wrong_length"
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,10 @@ class InfrastructureError(RayEvalError):
     """The cluster, the store or an endpoint failed: trying again may help."""
 
 
+class DownloadError(InfrastructureError):
+    """A pinned file could not be fetched."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """The sentence for a name that is not among the known ones."""
     choices = sorted(known)

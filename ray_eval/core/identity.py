@@ -60,9 +60,10 @@ def judged_score_key(score: str, verdict: str) -> str:
 def data_fingerprint(samples: Iterable[Sample]) -> str:
     """Of the data alone: rewording a benchmark's instruction leaves it as it is."""
     bare: dict[str, Any] = {"instruction": "", "answer_format": "", "examples": ()}
+    bare |= {"asked_in": "", "heading": ""}
 
     def data(sample: Sample) -> object:
-        sample = replace(sample, problem=replace(sample.problem, **bare))
+        sample = replace(sample, problem=replace(sample.problem, **bare), solution="")
         # Passages are many, and are not all spelled out at once.
         return digest(sample) if sample.retrieved else sample
 

@@ -26,6 +26,10 @@ class Method(BaseModel):
     summary: ClassVar[str]
     # Whether it also shows a problem's evidence, and makes no sense without any documents.
     retrieves: ClassVar[bool] = False
+    # Whether its examples show their reasoning before the answer.
+    reasons: ClassVar[bool] = False
+    # Whether it can show a data set's rows as examples. If not, it has solutions of its own.
+    takes_shots: ClassVar[bool] = True
 
     @abstractmethod
     async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:
@@ -45,8 +49,13 @@ class Method(BaseModel):
         return {name: value for name, value in self if isinstance(value, Method)}
 
     @property
+    def parts(self) -> list["Method"]:
+        """Itself, and every method within it."""
+        return [self, *(part for method in self.inner.values() for part in method.parts)]
+
+    @property
     def shows_evidence(self) -> bool:
-        return self.retrieves or any(method.shows_evidence for method in self.inner.values())
+        return any(part.retrieves for part in self.parts)
 
     @property
     def label(self) -> str:

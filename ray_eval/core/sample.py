@@ -17,6 +17,7 @@ class Example:
     answer: str
     options: tuple[str, ...] = ()
     segments: tuple[str, ...] = ()
+    documents: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,12 @@ class Problem:
     # Documents that only a method which retrieves shows.
     evidence: tuple[str, ...] = ()
     highlighted: bool = False
+    # The language of the instruction, if that is not English. The rest of the prompt follows it.
+    asked_in: str = ""
+    # What `question` is, if it is a text to label and no question.
+    heading: str = ""
+    # Whether the prompt is one text, and not a turn for each example.
+    plain: bool = False
 
     def with_evidence(self) -> "Problem":
         return replace(self, documents=self.documents + self.evidence, evidence=())
@@ -65,6 +72,16 @@ class Sample:
     excluded: bool = False
     # The best first. A context picks the problem's documents from them.
     retrieved: tuple[Passage, ...] = ()
+    # The data's own reasoning, for when the sample serves as an example.
+    solution: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Flagged:
+    """A parser's answer, with a fault of the reply that the answer does not show."""
+
+    answer: Answer
+    flag: str
 
 
 def labelled(index: int, text: str = "") -> str:
@@ -78,6 +95,6 @@ def unlabelled(option: Answer) -> tuple[int, str]:
 
 
 def texts(answer: Answer) -> list[str]:
-    """A gold that is a list of aliases."""
+    """An answer that is a list of aliases, labels or tags."""
     assert isinstance(answer, list)
     return [str(alias) for alias in answer]

@@ -11,7 +11,7 @@ from ray_eval.core.errors import InputError
 
 _DELIMITERS = ",;\t|"
 # How far down a header is looked for, below titles and blank lines.
-_HEADER_LINES = 20
+HEADER_LINES = 20
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -25,13 +25,16 @@ def refuse_twins(names: list[str], where: str) -> None:
 
 
 def delimited(
-    text: str, path: Path, any_of: Collection[str], headless: Sequence[str]
+    text: str, path: Path, any_of: Collection[str], headless: Sequence[str], verbatim: bool
 ) -> Iterator[tuple[str, Any]]:
     lines = io.StringIO(text).readlines()
     if found := _header(lines, any_of):
-        return _records(lines, path, *found)
+        above, delimiter, _ = found
+        # Spaces after a delimiter are a file's own style only if its header has them too.
+        padded = not verbatim or f"{delimiter} " in lines[above - 1]
+        return _records(lines, path, *found, padded)
     if headless and "\t" in text:
-        return _records(list(map(_requoted, lines)), path, 0, "\t", list(headless))
+        return _records(list(map(_requoted, lines)), path, 0, "\t", list(headless), padded=True)
     raise InputError(
         f"{path} has no column named {' or '.join(map(repr, any_of))}; "
         f"its first line is {lines[0].strip()[:80]!r}. Add or mend the header."
@@ -49,11 +52,11 @@ def _requoted(line: str) -> str:
 
 
 def _records(
-    lines: list[str], path: Path, above: int, delimiter: str, header: list[str]
+    lines: list[str], path: Path, above: int, delimiter: str, header: list[str], padded: bool
 ) -> Iterator[tuple[str, Any]]:
     refuse_twins(header, f"{path}, line {above}")
     csv.field_size_limit(max(sum(map(len, lines)), csv.field_size_limit()))
-    reader = csv.reader(lines[above:], delimiter=delimiter, strict=True, skipinitialspace=True)
+    reader = csv.reader(lines[above:], delimiter=delimiter, strict=True, skipinitialspace=padded)
     place = f"line {above + 1}"
     try:
         for cells in reader:
@@ -71,7 +74,7 @@ def _records(
 
 
 def _header(lines: list[str], any_of: Collection[str]) -> tuple[int, str, list[str]] | None:
-    for number, line in enumerate(lines[:_HEADER_LINES], 1):
+    for number, line in enumerate(lines[:HEADER_LINES], 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
             names = [column_name(cell) for cell in cells]

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 
 from ray_eval.core.benchmark import Download
-from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.errors import DownloadError
 from ray_eval.store.base import file_sha256, local_cache, published
 
 _PAUSES = (0.0, 0.5, 2.0)
@@ -19,6 +19,11 @@ _TIMEOUT = 30
 
 def github(repository: str, commit: str, path: str) -> str:
     return f"https://raw.githubusercontent.com/{repository}/{commit}/{path}"
+
+
+def downloads_folder() -> Path:
+    """It is laid out as a mirror."""
+    return local_cache() / "data"
 
 
 def cached(file: Download) -> Path | None:
@@ -34,11 +39,11 @@ def download(file: Download) -> Path:
         try:
             _fetch_with_retries(file, draft)
         except (OSError, http.client.HTTPException) as error:
-            raise InfrastructureError(
+            raise DownloadError(
                 f"cannot download {file.url}: {error}. Check the network, {otherwise}."
             ) from error
         if (found := file_sha256(draft)) != file.sha256:
-            raise InfrastructureError(
+            raise DownloadError(
                 f"{file.url} has the SHA-256 {found}, not the pinned {file.sha256}. "
                 f"Check for a proxy that changes downloads, {otherwise}."
             )
@@ -74,4 +79,4 @@ def _fetch(file: Download, target: Path) -> None:
 
 
 def _place(file: Download) -> Path:
-    return local_cache() / "data" / file.path
+    return downloads_folder() / file.path

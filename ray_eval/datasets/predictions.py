@@ -9,26 +9,28 @@ from pathlib import Path
 
 from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.core.sample import Answer, Sample
+from ray_eval.core.sample import Answer, Flagged, Sample
 from ray_eval.datasets.delimited import column_name
 from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.datasets.text import blocks
 
 # `answer` is not among them: in many files it is the gold.
 _COLUMNS = ("output", "prediction")
 _ENOUGH_TO_TELL = 20
+_ROW_AND_OFFSETS = re.compile(rb"\W*\d+\t\[")
 
 
 @dataclass(frozen=True)
 class Accepted:
     """A prediction that is scored as it stands."""
 
-    prediction: Answer
+    prediction: Answer | Flagged
 
 
 def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, str | Accepted]:
     """Each sample's reply or prediction, by its id."""
     wanted = [column_name(column)] if column else _COLUMNS
-    rows = list(read_rows(path, wanted))
+    rows = _rows(path, wanted, dataset)
     present = {name for row in rows for name in row.cells}
     if column and present.isdisjoint(wanted):
         raise InputError(f"{path}: {unknown('column', column, present)}")
@@ -51,19 +53,34 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
     }
 
 
+def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:
+    """Also from the files that SQuAD's and SemEval's scorers take, which name no column."""
+    named = ("id", "prediction")
+    bare = _ROW_AND_OFFSETS.match(next(blocks(path), b""))
+    rows = list(read_rows(path, wanted, headless=named if bare else ()))
+    if len(rows) > 1 or rows[0].cells.keys().isdisjoint(dataset.ids):
+        return rows
+    pairs = rows[0].cells.items()
+    return [Row(f"{path}, key {pair[0]}", dict(zip(named, pair, strict=True))) for pair in pairs]
+
+
 def _accepted(
     row: Row, columns: Sequence[str], benchmark: Benchmark, sample: Sample
 ) -> Accepted | None:
     """None if the row has a reply, or the benchmark reads a prediction as one."""
     if not (benchmark.accept and "prediction" in columns and "prediction" in row.cells):
         return None
-    if "output" in columns and "output" in row.cells and row.text("output"):
-        return None
     cell = row.cells["prediction"]
-    if not isinstance(cell, list) and not row.text("prediction").strip():
-        return Accepted(benchmark.accept([""], sample.problem))
+    blank = not isinstance(cell, list) and not row.text("prediction").strip()
+    if "output" in columns and "output" in row.cells and (blank or row.text("output")):
+        return None
+    # Empty text can be an answer, but a null or a NaN is none.
+    if blank and not isinstance(cell, str):
+        return Accepted(None)
     try:
-        return Accepted(benchmark.accept(row.items("prediction"), sample.problem))
+        return Accepted(
+            benchmark.accept([""] if blank else row.items("prediction"), sample.problem)
+        )
     except ValueError as error:
         raise row.error(f"'prediction' is {str(cell)[:60]!r}: {error}") from None
 

@@ -1,4 +1,4 @@
-"""Reads JSON Lines, a JSON array, CSV, TSV or Parquet as rows, telling them apart by content."""
+"""Reads JSON Lines, a JSON array, CSV, TSV, Parquet or a workbook as rows, going by content."""
 
 import ast
 import json
@@ -28,6 +28,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # As Python prints a list, and as NumPy does, without commas.
 _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
 _PRINTED_ARRAY = re.compile(r"\[\s*(?:(?:True|False|\d+)(?:\s+|(?=\])))+\]")
+
+_NUMPY_ARRAY = re.compile(rf"\barray\((\[(?:{_QUOTED}|[^\]'\"])*\])(?:,\s*dtype=[^()]+)?\)")
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,8 @@ class Row:
             return _listed(text)
         if _PRINTED_ARRAY.fullmatch(text):
             text = f"[{', '.join(text[1:-1].split())}]"
-        for parse in (json.loads, ast.literal_eval) if text.startswith("[") else ():
-            with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
-                if isinstance(items := parse(text), list):
-                    return items
+        if text.startswith("[") and isinstance(items := _literal(text), list):
+            return items
         if text.startswith("[{"):
             raise self.error(f"{column!r} is a list that cannot be read. Save the file as JSON.")
         return [self.cells[column]] if text else []
@@ -84,6 +84,15 @@ class Row:
         """Each item as trimmed text in NFC. Blank ones stay, so that positions line up."""
         texts = (Row(self.where, {column: item}).text(column) for item in self.items(column))
         return [unicodedata.normalize("NFC", text.strip()) for text in texts]
+
+    def unpacked(self, column: str) -> "Row":
+        """With the fields of an object that a delimited file holds as JSON or Python."""
+        text = self.cells.get(column)
+        if not (isinstance(text, str) and text.lstrip().startswith("{")):
+            return self
+        if not isinstance(record := _literal(_NUMPY_ARRAY.sub(r"\1", text.strip())), dict):
+            raise self.error(f"{column!r} is an object that cannot be read. Save the file as JSON.")
+        return to_row(self.where, {**self.cells, column: record})
 
     def column(self, *names: str) -> str:
         """The first of a column's names that the row has."""
@@ -100,6 +109,14 @@ class Row:
         return InputError(f"{self.where}: {problem}")
 
 
+def _literal(text: str) -> Any:
+    """None if it is neither JSON nor Python."""
+    for parse in (json.loads, ast.literal_eval):
+        with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError, TypeError):
+            return parse(text)
+    return None
+
+
 def _listed(text: str) -> list[Any]:
     if not _PRINTED_LIST.fullmatch(text):
         return [text]
@@ -110,22 +127,28 @@ def _listed(text: str) -> list[Any]:
 
 
 def read_rows(
-    path: Path, any_of: Collection[str], *, under: str = "", headless: Sequence[str] = ()
+    path: Path,
+    any_of: Collection[str],
+    *,
+    under: str = "",
+    headless: Sequence[str] = (),
+    verbatim: bool = False,
 ) -> Iterator[Row]:
     """The file's rows. A delimited file's header is the first line with a column of `any_of`.
 
     JSON may hold the rows `under` a key. Tab-separated text may lack a header if its columns are
-    named in `headless`. JSON is streamed, since retrieval results run to gigabytes.
+    named in `headless`. With `verbatim`, a cell keeps the spaces that it begins with. JSON is
+    streamed, since retrieval results run to gigabytes.
     """
     place = None
-    for place, record in _records(path, any_of, under, headless):
+    for place, record in _records(path, any_of, under, headless, verbatim):
         yield to_row(f"{path}, {place}", record)
     if place is None:
         raise InputError(f"{path} has no rows. Check that it was written whole.")
 
 
 def _records(
-    path: Path, any_of: Collection[str], under: str, headless: Sequence[str]
+    path: Path, any_of: Collection[str], under: str, headless: Sequence[str], verbatim: bool
 ) -> Iterator[tuple[str, Any]]:
     content = blocks(path)
     start = next(content, b"")
@@ -133,13 +156,15 @@ def _records(
     if start.startswith(b"PAR1"):
         return _parquet(b"".join(content), path)
     if start.startswith(b"PK\x03\x04"):
-        raise InputError(f"{path} is a workbook or a zip archive. Save its table as CSV.")
+        from ray_eval.datasets.workbook import workbook_records  # openpyxl is slow to import
+
+        return workbook_records(b"".join(content), path, any_of)
     pieces = decoded(content, path)
     opening = next(pieces)
     if opening.lstrip().startswith(("{", "[")):
         return json_records(chain([opening], pieces), path, under)
     text = opening + "".join(pieces)
-    return delimited(text, path, any_of, headless) if text.strip() else iter(())
+    return delimited(text, path, any_of, headless, verbatim) if text.strip() else iter(())
 
 
 def to_row(where: str, record: Any) -> Row:

@@ -29,6 +29,7 @@ class EngineConfig:
     # Only where it does not come with the weights.
     tokenizer: Checkpoint | None = None
     endpoint: Endpoint | None = None
+    chat_template: bool = True
 
     @property
     def runs_on_cpus(self) -> bool:

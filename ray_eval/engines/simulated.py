@@ -4,6 +4,7 @@ A word counts as a token, and a reply depends only on the model's name, the prom
 """
 
 import asyncio
+import json
 import math
 import random
 import re
@@ -74,12 +75,29 @@ class Simulated:
             return chance.choice("01")
         if question.endswith(" a question mark."):
             return "\n".join(f"Is claim {number} true?" for number in range(chance.randint(1, 3)))
-        # A revision is asked for in a turn of its own.
-        question = next((it.content for it in prompt[::-1] if "Question: " in it.content), question)
-        segments = re.findall(r"^Segment (\d+):", question, re.MULTILINE)
-        options = re.findall(r"^\([A-Z]\) .*", question.partition("\nOptions:\n")[2], re.MULTILINE)
-        guess = chance.choice(options or segments or re.findall(r"\d+", question) or ["0"])
+        guess = _label(prompt, chance) or _answer(prompt, chance)
         return "simulated " * max(length - 3, 0) + f"\nFinal Answer: {guess}"
+
+
+def _answer(prompt: Prompt, chance: random.Random) -> str:
+    # A revision is asked for in a turn of its own.
+    asked = (it.content for it in prompt[::-1] if "Question: " in it.content)
+    question = next(asked, prompt[-1].content)
+    segments = re.findall(r"^Segment (\d+):", question, re.MULTILINE)
+    options = re.findall(r"^\([A-Z]\) .*", question.partition("\nOptions:\n")[2], re.MULTILINE)
+    return str(chance.choice(options or segments or re.findall(r"\d+", question) or ["0"]))
+
+
+def _label(prompt: Prompt, chance: random.Random) -> str:
+    """For a quoted text: a listed label, one for each numbered line, or else words of the text."""
+    quoted = re.findall(r'^"""\n(.*?)\n"""$', prompt[-1].content, re.MULTILINE | re.DOTALL)
+    if not quoted:
+        return ""
+    labels = re.findall(r"^- (\w+):", prompt[0].content, re.MULTILINE)
+    if not labels:
+        return json.dumps([word for word in quoted[-1].split() if chance.random() < 0.1])
+    lines = re.findall(r"^\d+\. .*", quoted[-1], re.MULTILINE) or [""]
+    return "\n".join(f"{line} {chance.choice(labels)}" for line in lines)
 
 
 def start(config: EngineConfig) -> Simulated:

@@ -79,11 +79,12 @@ def load_tokenizer(config: EngineConfig) -> Tokenizer:
     source = config.tokenizer or config.weights
     assert source
     trusted = config.args.get("trust_remote_code", False)
-    return Tokenizer(
-        AutoTokenizer.from_pretrained(
-            fetch(source), revision=source.revision, trust_remote_code=trusted
-        )
+    tokenizer = AutoTokenizer.from_pretrained(
+        fetch(source), revision=source.revision, trust_remote_code=trusted
     )
+    if not config.chat_template:
+        tokenizer.chat_template = None
+    return Tokenizer(tokenizer)
 
 
 @dataclass

@@ -1,41 +1,65 @@
 """Loads the data sets that a job names, each once."""
 
-from collections.abc import Collection, Iterator
+import json
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.benchmark import Dataset
-from ray_eval.core.errors import InputError, MissingDataError
+from ray_eval.core.errors import DownloadError, InputError, MissingDataError, RayEvalError
 from ray_eval.datasets.load import load
 from ray_eval.datasets.retrieval import Corpus, with_corpus
 from ray_eval.datasets.variants import with_subsets, with_swapped_options
 from ray_eval.job.schema import BenchmarkSpec, Job, TaskSpec
+from ray_eval.job.shots_spec import ShotsSpec
+from ray_eval.store import fetch_file
 
 
-def load_datasets(job: Job, data: str | None) -> list[list[Dataset]]:
+class Data(NamedTuple):
+    """What a task needs of one of its benchmarks."""
+
+    scored: Dataset
+    examples: Dataset | None
+
+
+# Loads a benchmark, by its name, its split and the path of its own copy.
+_Read = Callable[[str, str | None, str | None], Dataset]
+
+
+def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
     """Those of each task. One message names all the data that is missing."""
-    wanted = [[_with_split(spec, task) for spec in task.benchmarks] for task in job.tasks]
-    specs = dict.fromkeys(spec for task in wanted for spec in task)
-    alone = len({spec.name for spec in specs}) == 1
+    alone = len({spec.name for task in job.tasks for spec in task.benchmarks}) == 1
     corpus = cache(Corpus)
-    loaded, missing = {}, {}
-    for spec in specs:
-        benchmark = BENCHMARKS[spec.name]
-        try:
-            dataset = load(benchmark, spec.split, spec.path or data, alone=alone or bool(spec.path))
-        except MissingDataError as error:
-            missing[spec.name] = str(error)
-            continue
-        if spec.corpus and not benchmark.open_book_split:
+
+    @cache
+    def read(name: str, split: str | None, path: str | None) -> Dataset:
+        return load(BENCHMARKS[name], split, path or data, alone=alone or bool(path))
+
+    @cache
+    def scored(spec: BenchmarkSpec) -> Dataset:
+        dataset = read(spec.name, spec.split, spec.path)
+        if spec.corpus and not dataset.benchmark.open_book_split:
             raise InputError(f"{spec.name} retrieves nothing. Remove its `corpus`.")
         dataset = with_corpus(dataset, corpus(spec.corpus)) if spec.corpus else dataset
         dataset = with_subsets(dataset, spec.subsets)
-        seed = spec.swap_seed
-        loaded[spec] = dataset if seed is None else with_swapped_options(dataset, seed)
+        return dataset if spec.swap_seed is None else with_swapped_options(dataset, spec.swap_seed)
+
+    loaded: list[list[Data]] = [[] for _ in job.tasks]
+    missing: dict[str, RayEvalError] = {}
+    for task, found in zip(job.tasks, loaded, strict=True):
+        for spec in (_with_split(it, task) for it in task.benchmarks if it.name not in missing):
+            try:
+                found.append(Data(scored(spec), _examples(task.shots, spec, data, read)))
+            except (MissingDataError, DownloadError) as error:
+                missing[spec.name] = error
     if missing:
-        raise MissingDataError("\n".join([*missing.values(), *_way_on(job, missing)]))
-    _refuse_namesakes(loaded.values())
-    return [[loaded[spec] for spec in task] for task in wanted]
+        passing = all(isinstance(error, DownloadError) for error in missing.values())
+        lines = [*map(str, missing.values()), *_way_on(job, missing)]
+        raise (DownloadError if passing else MissingDataError)("\n".join(lines))
+    _refuse_namesakes([it.scored for task in loaded for it in task])
+    return loaded
 
 
 def _with_split(spec: BenchmarkSpec, task: TaskSpec) -> BenchmarkSpec:
@@ -44,6 +68,36 @@ def _with_split(spec: BenchmarkSpec, task: TaskSpec) -> BenchmarkSpec:
     if spec.split or spec.corpus or not split or not any(it.label for it in task.contexts):
         return spec
     return spec.model_copy(update={"split": split})
+
+
+def _examples(
+    shots: ShotsSpec | None, spec: BenchmarkSpec, data: str | None, read: _Read
+) -> Dataset | None:
+    if not (shots and any(shots.count)):
+        return None
+    benchmark = BENCHMARKS[spec.name]
+    scored = spec.split or benchmark.default_split
+    held_out = (name for name in ("train", "dev") if name in benchmark.splits and name != scored)
+    split = shots.split or next(held_out, None)
+    if shots.path:
+        return read(spec.name, split, shots.path)
+    if not split:
+        raise InputError(
+            f"{spec.name} has no training split to draw examples from. Name a file of them, as in "
+            "`shots: {count: 5, path: train.jsonl}`, or allow its other rows with "
+            f"`shots: {{count: 5, split: {scored}}}`."
+        )
+    if split == scored:
+        return read(spec.name, split, spec.path)
+    if spec.path:
+        with suppress(MissingDataError):
+            return read(spec.name, split, _folder_of(spec.path) or spec.path)
+    return read(spec.name, split, data and _folder_of(data))
+
+
+def _folder_of(address: str) -> str | None:
+    """None unless it is a file. That holds one split, so the others are looked for beside it."""
+    return (address.rpartition("/")[0] or ".") if fetch_file(address) else None
 
 
 def _refuse_namesakes(datasets: Collection[Dataset]) -> None:
@@ -57,9 +111,18 @@ def _refuse_namesakes(datasets: Collection[Dataset]) -> None:
 
 
 def _way_on(job: Job, missing: Collection[str]) -> Iterator[str]:
-    for index, task in enumerate(job.tasks):
-        rest = [spec for spec in task.benchmarks if spec.name not in missing]
-        plain = all(spec.model_fields_set == {"name"} for spec in rest)
-        if plain and 0 < len(rest) < len(task.benchmarks):
-            names = ",".join(spec.name for spec in rest)
-            yield f"To run the rest, add 'tasks.{index}.benchmarks=[{names}]'."
+    rests = [[it for it in task.benchmarks if it.name not in missing] for task in job.tasks]
+    steps = [
+        f"add 'tasks.{index}.benchmarks=[{','.join(map(_written, rest))}]'"
+        if rest
+        else f"remove the task of {task.benchmarks[0].name}"
+        for index, (task, rest) in enumerate(zip(job.tasks, rests, strict=True))
+        if len(rest) < len(task.benchmarks)
+    ]
+    if any(rests):
+        yield f"To run the rest, {' and '.join(steps)}."
+
+
+def _written(spec: BenchmarkSpec) -> str:
+    keys = spec.model_dump(mode="json", exclude_defaults=True)
+    return json.dumps(keys, ensure_ascii=False) if len(keys) > 1 else spec.name

@@ -75,7 +75,14 @@ def place(found: Located, capacity: Capacity, software: Software | None) -> Mode
             raise InputError(software.missing[engine])
         gpus = choose_gpus(spec, engine, capacity, software)
     config = EngineConfig(
-        engine, spec.model, spec.engine_args, gpus, found.weights, found.tokenizer, found.endpoint
+        engine,
+        spec.model,
+        spec.engine_args,
+        gpus,
+        found.weights,
+        found.tokenizer,
+        found.endpoint,
+        spec.chat_template,
     )
     return Model(spec, config, _key(spec, config))
 
@@ -96,7 +103,8 @@ def _key(spec: ModelSpec, config: EngineConfig) -> str:
         version = spec.revision or redact(spec.base_url or default)
         return model_key(config.engine, (spec.model, version), settings)
     files = [source.fingerprint for source in (config.weights, config.tokenizer) if source]
-    return model_key(config.engine, files, {**settings, "on_gpu": config.gpus > 0})
+    bare = {} if config.chat_template else {"chat_template": False}
+    return model_key(config.engine, files, {**settings, **bare, "on_gpu": config.gpus > 0})
 
 
 def _endpoint(spec: ModelSpec) -> Endpoint:

@@ -30,6 +30,17 @@ class Task:
     def dataset(self) -> Dataset:
         return self.view.dataset
 
+    @property
+    def warnings(self) -> list[str]:
+        source = self.view.shots and self.view.shots.source
+        reasons = any(part.reasons for part in self.method.parts)
+        bare = reasons and source and not any(sample.solution for sample in source.samples)
+        unreasoned = (
+            f"the examples of {self.view.label} have no reasoning, so the model may skip its own "
+            f"under {self.method.label}."
+        )
+        return [*filter(None, [self.view.warning]), *([unreasoned] if bare else [])]
+
     @cached_property
     def request_keys(self) -> list[str]:
         return request_keys(self.method, self.view.samples)
@@ -47,7 +58,13 @@ def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
         for view in views:
             for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
                 _check_documents(view, method)
-                tasks[view.name, method.label] = Task(view, method)
+                _check_shots(view, method)
+                task = tasks.setdefault((view.name, method.label), Task(view, method))
+                if view.shots and task.view.samples != view.samples:
+                    raise InputError(
+                        f"{view.name} is in the job twice, with different examples. "
+                        "Run each as a job of its own."
+                    )
     return list(tasks.values())
 
 
@@ -99,6 +116,14 @@ def _check_documents(view: View, method: Method) -> None:
         raise InputError(f"{method.label} needs documents, and {view.label} has none. {remedy}.")
 
 
+def _check_shots(view: View, method: Method) -> None:
+    if view.shots and not all(part.takes_shots for part in method.parts):
+        raise InputError(
+            f"{method.label} shows solutions in a form of its own, so `shots` cannot apply. "
+            "Give it a task without them."
+        )
+
+
 def _cell(job: Job, model: Model, task: Task) -> Cell:
     view, benchmark = task.view, task.dataset.benchmark
     given = job.sampling.given | model.spec.sampling.given
@@ -111,7 +136,7 @@ def _cell(job: Job, model: Model, task: Task) -> Cell:
     if benchmark.greedy and not sampling.greedy:
         marks = (*marks, "off_protocol")
     return Cell(
-        CellName(model.name, view.label, task.method.label, view.context.label),
+        CellName(model.name, view.label, task.method.label, view.setting(view.context)),
         benchmark,
         task.method,
         sampling,
@@ -120,5 +145,5 @@ def _cell(job: Job, model: Model, task: Task) -> Cell:
         marks=tuple(dict.fromkeys(marks)),
         excluded=view.excluded,
         documents=view.dataset.documents,
-        unmarked=view.context.unmarked.label if view.context.highlight else None,
+        unmarked=view.setting(view.context.unmarked) if view.context.highlight else None,
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError
 from ray_eval.core.secrets import redact_settings
 from ray_eval.engines.requirements import versions
@@ -38,7 +39,12 @@ def new_record(
         "limit": limit,
         "use_cache": use_cache,
         "versions": versions(),
-        "data": {task.dataset.label: _data(task) for task in tasks},
+        "data": {task.dataset.label: _data(task.dataset) for task in tasks},
+        "shots": {
+            view.name: _data(view.shots.source)
+            for view in (task.view for task in tasks)
+            if view.shots and view.shots.source
+        },
         "models": {plan.model.name: model_record(plan.model) for plan in plans},
         "judge": judge and {"name": judge_name(judge), **model_record(judge)},
         "cells": describe(plans, judge_cell(judge) if judge else None),
@@ -83,8 +89,7 @@ def _new_id(name: str) -> str:
     return f"{slug}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-def _data(task: Task) -> dict[str, Any]:
-    dataset = task.dataset
+def _data(dataset: Dataset) -> dict[str, Any]:
     return {
         "split": dataset.split,
         "origin": redact_settings(dataset.origin),

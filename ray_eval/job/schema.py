@@ -31,6 +31,7 @@ from ray_eval.job.section import (
     refuse_unknown,
     short_for,
 )
+from ray_eval.job.shots_spec import ShotsSpec
 from ray_eval.methods import METHODS
 
 NO_JUDGE: Final = "none"
@@ -80,6 +81,7 @@ class ModelSpec(Section):
     gpus: Annotated[float, Field(ge=0)] | None = None
     engine_args: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
     sampling: SamplingSpec = SamplingSpec()
+    chat_template: bool = True
     base_url: Annotated[str, AfterValidator(_http)] | None = None
     api_key_env: Text | None = None
     concurrency: Count = 64
@@ -95,6 +97,8 @@ class ModelSpec(Section):
             raise ValueError(f"`{min(keys)}` is for an endpoint. Add `engine: openai`.")
         if self.engine == "openai" and (keys := given.intersection(("replicas", "gpus"))):
             raise ValueError(f"an endpoint has no `{min(keys)}`. Set `concurrency` instead.")
+        if self.engine == "openai" and not self.chat_template:
+            raise ValueError("an endpoint applies its own template. Remove `chat_template`.")
         return self
 
 
@@ -133,6 +137,8 @@ class TaskSpec(Section):
     # By default, each benchmark's own.
     methods: OneOrMore[Annotated[Method, BeforeValidator(_method)]] = ()
     contexts: Annotated[tuple[ContextSpec, ...], BeforeValidator(combinations)] = (ContextSpec(),)
+    # By default, the benchmark's own example, if it has one.
+    shots: Annotated[ShotsSpec | None, short_for("count", str | int | list)] = None
 
 
 class HighlighterSpec(Section):

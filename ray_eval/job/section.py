@@ -1,6 +1,7 @@
 """What the sections of a job file share: known keys, and short forms."""
 
 from collections.abc import Mapping, Sequence
+from types import UnionType
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -19,8 +20,8 @@ def among(kind: str, known: Sequence[str] | Mapping[str, object]) -> BeforeValid
     return BeforeValidator(check)
 
 
-def short_for(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+def short_for(key: str, kinds: type | UnionType = str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, kinds) else value)
 
 
 def refuse_unknown(keys: Any, known: Mapping[str, object], kind: str = "key") -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ray_eval.contexts.noise import with_best, with_noise
+from ray_eval.contexts.shots import Shots, with_shots
 from ray_eval.core.benchmark import CLOSED_BOOK, Dataset
 from ray_eval.core.errors import InputError
 from ray_eval.core.sample import Sample
@@ -31,30 +32,45 @@ class View:
     excluded: tuple[str, ...]
     marks: tuple[str, ...]
     warning: str
+    shots: Shots | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.label}/{self.context.label}"
+        return f"{self.label}/{self.setting(self.context)}"
+
+    def setting(self, context: ContextSpec) -> str:
+        """What results call its context, which includes its shots."""
+        return ", ".join(filter(None, [context.label, self.shots.label if self.shots else ""]))
 
 
 def load_views(job: Job, data: str | None, limit: int | None) -> list[list[View]]:
     """Those of each task."""
     wanted = [
         [
-            (dataset, _label(spec, dataset), _fitted(context, dataset))
-            for spec, dataset in zip(task.benchmarks, datasets, strict=True)
+            (found, _label(spec, found.scored), _fitted(context, found.scored))
+            for spec, found in zip(task.benchmarks, loaded, strict=True)
             for context in task.contexts
         ]
-        for task, datasets in zip(job.tasks, load_datasets(job, data), strict=True)
+        for task, loaded in zip(job.tasks, load_datasets(job, data), strict=True)
     ]
     filled: dict[str, dict[ContextSpec, list[Sample]]] = defaultdict(dict)
-    for dataset, _, context in (it for task in wanted for it in task):
+    for (dataset, _), _, context in (it for task in wanted for it in task):
         if context.unmarked not in filled[dataset.label]:
             filled[dataset.label][context.unmarked] = _filled(dataset, context.unmarked)
-    return [
-        [_view(*it, filled[it[0].label], job.same_questions, limit) for it in task]
-        for task in wanted
-    ]
+    views: list[list[View]] = [[] for _ in job.tasks]
+    for task, entries, own in zip(job.tasks, wanted, views, strict=True):
+        for (dataset, examples), label, context in entries:
+            view = _view(dataset, label, context, filled[dataset.label], job.same_questions, limit)
+            own += [_shown(view, it) for it in task.shots.each(examples)] if task.shots else [view]
+    return views
+
+
+def _shown(view: View, shots: Shots) -> View:
+    marks, source, scored = view.marks, shots.source, view.dataset
+    if source and (source.origin == scored.origin or source.fingerprint == scored.fingerprint):
+        marks += ("shots_from_scored",)
+    samples = with_shots(view.samples, shots)
+    return replace(view, samples=samples, marks=marks, shots=shots)
 
 
 def _label(spec: BenchmarkSpec, dataset: Dataset) -> str:

@@ -18,10 +18,11 @@ class ChainOfNote(Method):
     version = 1
     summary = "A note on each document's relevance and content, then the answer"
     retrieves = True
+    takes_shots = False
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
         return [await model(chat(problem.with_evidence(), APPROACH, _solve))]
 
 
-def _solve(example: Example) -> str:
-    return f"{NO_NOTES}\n{example.reasoning}\n{answer_line(example.answer)}"
+def _solve(example: Example, problem: Problem) -> str:
+    return f"{NO_NOTES}\n{example.reasoning}\n{answer_line(example.answer, problem)}"

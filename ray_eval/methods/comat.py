@@ -62,6 +62,7 @@ class Comat(Method):
     name = "comat"
     version = 1
     summary = "CoMAT: the problem in symbols, then reasoning over them"
+    takes_shots = False
 
     steps: Annotated[
         tuple[Annotated[int, Field(ge=1, le=len(STEPS))], ...],
@@ -74,7 +75,7 @@ class Comat(Method):
         listed = "\n".join(f"{n}. {part.heading}: {part.instruction}" for n, part in numbered)
         worked = "\n\n".join(f"### {n}. {part.heading}\n{part.worked}" for n, part in numbered)
 
-        def solve(example: Example) -> str:
-            return f"{worked}\n\n{answer_line(example.answer)}"
+        def solve(example: Example, problem: Problem) -> str:
+            return f"{worked}\n\n{answer_line(example.answer, problem)}"
 
         return [await model(chat(with_example(problem), APPROACH.format(parts=listed), solve))]

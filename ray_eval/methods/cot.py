@@ -12,10 +12,11 @@ class ChainOfThought(Method):
     name = "cot"
     version = 1
     summary = "Reasoning step by step, then the answer"
+    reasons = True
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
         return [await model(chat(problem, APPROACH, _solve))]
 
 
-def _solve(example: Example) -> str:
-    return f"{example.reasoning}\n{answer_line(example.answer)}"
+def _solve(example: Example, problem: Problem) -> str:
+    return f"{example.reasoning}\n{answer_line(example.answer, problem)}"

@@ -8,7 +8,7 @@ from pydantic import Field
 from ray_eval.core.generation import Message, Reply
 from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Problem
-from ray_eval.methods.prompting import answer_form, answer_line, chat, with_documents
+from ray_eval.methods.prompting import answer_alone, answer_form, chat, with_documents
 from ray_eval.methods.running import together
 
 DRAFT = "Unless you are asked for something else, reply with the single line"
@@ -42,7 +42,7 @@ class ChainOfVerification(Method):
             reply = await model((Message("system", CHECK), asked))
             return f"Check: {question}\nResult: {reply.text.strip()}"
 
-        task = chat(problem, DRAFT, lambda example: answer_line(example.answer))
+        task = chat(problem, DRAFT, answer_alone)
         drafted = (*task, Message("assistant", (await model(task)).text))
         plan = await model((*drafted, Message("user", PLAN.format(count=self.questions))))
         planned = list(dict.fromkeys(_QUESTION.findall(plan.text)))[: self.questions]

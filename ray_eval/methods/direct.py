@@ -2,8 +2,8 @@
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method, Model
-from ray_eval.core.sample import Example, Problem
-from ray_eval.methods.prompting import answer_line, chat
+from ray_eval.core.sample import Problem
+from ray_eval.methods.prompting import answer_alone, chat
 
 APPROACH = "Do not explain or show any working. Reply with the single line"
 
@@ -14,8 +14,4 @@ class Direct(Method):
     summary = "The answer alone, with no reasoning"
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
-        return [await model(chat(problem, APPROACH, _solve))]
-
-
-def _solve(example: Example) -> str:
-    return answer_line(example.answer)
+        return [await model(chat(problem, APPROACH, answer_alone))]

@@ -37,13 +37,14 @@ class FaithfulCot(Method):
     name = "faithful_cot"
     version = 1
     summary = "A program that a restricted interpreter runs"
+    takes_shots = False
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
         system = f"{problem.instruction} {APPROACH}{FOR_OPTIONS * bool(problem.options)}"
-        return [await model(turns(system, with_example(problem), lambda _: PROGRAM))]
+        return [await model(turns(system, with_example(problem), lambda *_: PROGRAM))]
 
     def conclude(self, reply: Reply, problem: Problem) -> Reply:
         answer = solve(reply, problem.options)
         if answer is None:
             return replace(reply, text="")
-        return Reply(answer_line(answer), "stop")
+        return Reply(answer_line(answer, problem), "stop")

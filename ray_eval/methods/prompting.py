@@ -4,46 +4,74 @@ from collections.abc import Callable
 
 from ray_eval.core.generation import Message, Prompt
 from ray_eval.core.sample import Example, Problem, labelled
+from ray_eval.methods.phrases import translated
 
+Solve = Callable[[Example, Problem], str]
+
+_FORM = '"Final Answer: <answer>", where <answer> is {}.'
 _ATTEND = "The key parts of the text above have ** on both sides. Attend to them closely."
 _MAY_IGNORE = "If they do not help, ignore the marks."
 
 
-def answer_line(answer: str) -> str:
-    return f"Final Answer: {answer}"
+def answer_line(answer: str, problem: Problem) -> str:
+    gap = "\n" if "\n" in answer else " "
+    return f"{translated('Final Answer', problem)}:{gap}{answer}"
+
+
+def answer_alone(example: Example, problem: Problem) -> str:
+    return answer_line(example.answer, problem)
 
 
 def answer_form(problem: Problem) -> str:
-    return f'"{answer_line("<answer>")}", where <answer> is {problem.answer_format}.'
+    return translated(_FORM, problem).format(problem.answer_format)
 
 
-def chat(problem: Problem, approach: str, solve: Callable[[Example], str]) -> Prompt:
+def chat(problem: Problem, approach: str, solve: Solve) -> Prompt:
     """The task, the method's approach and the answer line; then `turns`."""
-    return turns(f"{problem.instruction} {approach} {answer_form(problem)}", problem, solve)
+    system = f"{problem.instruction} {translated(approach, problem)} {answer_form(problem)}"
+    return turns(system, problem, solve)
 
 
-def turns(system: str, problem: Problem, solve: Callable[[Example], str]) -> Prompt:
-    """Each example as a solved turn, then the question."""
+def turns(system: str, problem: Problem, solve: Solve) -> Prompt:
+    """Each example as a solved turn, then the question; or all of that as one text."""
+    solved = [
+        (
+            "\n\n".join([*_documents(example, problem), _question(example, problem)]),
+            solve(example, problem).lstrip(),
+        )
+        for example in problem.examples
+    ]
+    asked = with_documents(problem, _question(problem, problem))
+    if problem.plain:
+        return (Message("user", "\n\n".join([system, *map("\n".join, solved), asked])),)
     messages = [Message("system", system)]
-    for example in problem.examples:
-        messages += [Message("user", _question(example)), Message("assistant", solve(example))]
-    return (*messages, Message("user", with_documents(problem, _question(problem))))
+    for question, solution in solved:
+        messages += [Message("user", question), Message("assistant", solution)]
+    return (*messages, Message("user", asked))
 
 
 def with_documents(problem: Problem, question: str) -> str:
     """Documents come first, so that the questions on one passage share a prefix."""
-    parts = [f"Document {number}:\n{text}" for number, text in enumerate(problem.documents, 1)]
+    parts = _documents(problem, problem)
     if problem.highlighted:
         # The paper lets the model ignore marks only where it answers a question.
         parts.append(_ATTEND if problem.segments else f"{_ATTEND} {_MAY_IGNORE}")
     return "\n\n".join([*parts, question])
 
 
-def _question(problem: Problem | Example) -> str:
-    options = "\n".join(labelled(index, text) for index, text in enumerate(problem.options))
-    segments = "\n".join(f"Segment {n}: {text}" for n, text in enumerate(problem.segments, 1))
+def _documents(shown: Problem | Example, problem: Problem) -> list[str]:
+    heading = translated("Document", problem)
+    return [f"{heading} {number}:\n{text}" for number, text in enumerate(shown.documents, 1)]
+
+
+def _question(shown: Problem | Example, problem: Problem) -> str:
+    if problem.heading:
+        # A comment may itself ask or order something, so it is set apart as a quotation.
+        return f'{problem.heading}:\n"""\n{shown.question}\n"""'
+    options = "\n".join(labelled(index, text) for index, text in enumerate(shown.options))
+    segments = "\n".join(f"Segment {n}: {text}" for n, text in enumerate(shown.segments, 1))
     return (
-        f"Question: {problem.question}"
+        f"{translated('Question', problem)}: {shown.question}"
         + (options and f"\n\nOptions:\n{options}")
         + (segments and f"\n\nResponse:\n{segments}")
     )

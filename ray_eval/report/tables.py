@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ray_eval.analysis.gains import GAIN
 from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.vlue import COLUMNS
 from ray_eval.core.cell import UNSCORED
 from ray_eval.core.results import Result, Results
 
@@ -18,11 +19,18 @@ _MARKS = {
     "demo": "bundled demo data, not a benchmark",
     "limited": "only part of the data (--limit)",
     "custom_data": "the data differs from the reference copy",
+    "unverified_data": "the data has the reference copy's size, and could not be checked further",
+    "shots_from_scored": "the examples are other rows of the split that is scored",
     "no_judge": "no judge was asked, so the benchmark's primary metric is missing",
     "off_protocol": "sampled at a temperature, where the protocol decodes greedily",
     "few_questions": "few questions have the passages to fill every noise ratio",
     "doubtful_judge": "the judge often disagrees with symbolic_accuracy; read the disputed samples",
 }
+
+_VLUE_COLUMNS = [
+    *(f"{benchmark} {metric}" for benchmark, metrics in COLUMNS.items() for metric in metrics),
+    "vlue score",
+]
 
 
 def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> None:
@@ -42,6 +50,9 @@ def print_results(results: Results) -> None:
     for title, shown in _overviews(results.results):
         print(f"\n{title}")
         print_table(_overview(shown), right={_column(result) for result in shown})
+    if leaderboard := _leaderboard(results.results):
+        print("\nVLUE")
+        print_table(leaderboard, right=_VLUE_COLUMNS)
     marks = {mark for result in results.results for mark in result.marks}
     notes = [f"{mark}: {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
     if notes := [*notes, *results.failures]:
@@ -58,17 +69,33 @@ def _overviews(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
 
 def _overview(results: Sequence[Result]) -> list[dict[str, str]]:
     """The table of a paper, with a column for each benchmark."""
-    blank = dict.fromkeys(map(_column, results), "-")
-    rows: dict[tuple[str, str, str], dict[str, str]] = {}
-    firsts: dict[tuple[str, ...], Result] = {}
     # A cell's first result is its primary metric, or the next best if that is missing.
-    for result in results:
-        firsts.setdefault((result.model, result.method, result.context, _column(result)), result)
-    for result in firsts.values():
+    entries = [(result, _column(result), _entry(result, named=True)) for result in results]
+    return _pivot(entries, [column for _, column, _ in entries])
+
+
+def _leaderboard(results: Sequence[Result]) -> list[dict[str, str]]:
+    """Empty unless several of VLUE's own tasks ran."""
+    entries = [
+        (result, column, _entry(result, named=False))
+        for result in results
+        if result.subset == "all"
+        and (column := f"{result.benchmark} {result.metric}") in _VLUE_COLUMNS
+    ]
+    several = len({result.benchmark for result, _, _ in entries}) > 1
+    return _pivot(entries, _VLUE_COLUMNS) if several else []
+
+
+def _pivot(
+    entries: Sequence[tuple[Result, str, str]], columns: Sequence[str]
+) -> list[dict[str, str]]:
+    """A row for each model, method and context. Of several entries for a place, the first stays."""
+    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    for result, column, entry in entries:
         names = {"model": result.model, "method": result.method, "context": result.context}
-        row = rows.setdefault((result.model, result.method, result.context), names | blank)
-        row[_column(result)] = _entry(result)
-    return list(rows.values())
+        rows.setdefault(tuple(names.values()), names).setdefault(column, entry)
+    order = ("model", "method", "context", *columns)
+    return [{column: row.get(column, "-") for column in order} for row in rows.values()]
 
 
 def _column(result: Result) -> str:
@@ -79,10 +106,11 @@ def _column(result: Result) -> str:
     return f"{result.benchmark}/{result.subset}" if benchmark and benchmark.by_subset else ""
 
 
-def _entry(result: Result) -> str:
+def _entry(result: Result, *, named: bool) -> str:
+    """With `named`, it says which metric it is, unless that is the primary one."""
     is_gain = result.metric.endswith(GAIN)
     notes = [
-        *([] if result.primary or is_gain else [result.metric]),
+        *([result.metric] if named and not (result.primary or is_gain) else []),
         *(["incomplete"] if any(result.counts[status] for status in UNSCORED) else []),
         *([f"n={result.n}"] if "few_questions" in result.marks else []),
         *(mark for mark in result.marks if mark in ("doubtful_judge", "off_protocol")),

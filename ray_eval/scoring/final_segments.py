@@ -47,7 +47,7 @@ def final_segments(reply: Reply, count: int) -> list[int] | None:
     found = announced(reply)
     lines = [_BULLET.sub("", narrow(line)) for line in found.lines]
     if not lines or any(map(_CALLED_RIGHT.search, lines)):
-        return _by_labels(lines, count)
+        return by_labels(lines, count)
     bare = [_DELIMITER.sub("", _ASIDE.sub("", line)).strip() for line in lines]
     if _NONE.match(bare[0]):
         return []
@@ -55,7 +55,7 @@ def final_segments(reply: Reply, count: int) -> list[int] | None:
     listed = bare if found.marked else [line for line in bare[:1] if not re.match(r"\d+\. ", line)]
     named = _listed(listed)
     if not named or not _numbers(_MENTION, "\n".join(lines)) <= named:
-        return _by_labels(lines, count)
+        return by_labels(lines, count)
     return sorted(named & set(range(1, count + 1))) or None
 
 
@@ -74,7 +74,7 @@ def _numbers(pattern: re.Pattern[str], text: str) -> set[int]:
     return {n for first, last in ranges for n in range(int(first), int(last or first) + 1)}
 
 
-def _by_labels(lines: Sequence[str], count: int) -> list[int] | None:
+def by_labels(lines: Sequence[str], count: int) -> list[int] | None:
     """As FELM's data and COFT's prompt have it: true or false for each, true being factual."""
     labels = re.findall(r"\w+", " ".join(lines).lower())
     if len(labels) != count or not set(labels) <= {"true", "false"}:

@@ -24,13 +24,21 @@ _IS = r"""
 _MARKERS = [
     re.compile(pattern, _FLAGS)
     for pattern in (
-        r"\bfinal[ ]answers? [*_ ]{0,4} (?: [:：] | $ ) | <answer> (?![\"”,])",
+        r"\bfinal[ ]answers? [*_ ]{0,4} (?: [:：] | $ ) | <answer> (?![\"”,])"
+        r"| (?: \bđáp[ ]án (?:[ ]cuối[ ]cùng)? | \btrả[ ]lời[ ]cuối[ ]cùng ) [*_ ]{0,4} [:：]"
+        r"| ^ [\#*_ ]{0,6} đáp[ ]án (?:[ ]cuối[ ]cùng)? [*_ ]{0,4} $",
         rf"\bfinal[ ]answers? {_IS}",
-        r"^ [\#*_ ]{0,6} (?:answer | (?-i:A)) [*_ ]{0,4} :",
-        rf"\banswer {_IS}",
+        r"^ [\#*_ ]{0,6} (?:answer | (?-i:A) | (?:câu[ ])?trả[ ]lời) [*_ ]{0,4} :",
+        rf"\banswer {_IS} | \b(?:đáp[ ]án|câu[ ]trả[ ]lời) (?:[ ]cuối[ ]cùng|[ ]đúng)? [ ]là\b :?",
     )
 ]
 _MARKERS_TRIED = 3
+# How the Vietnamese prompts begin a problem.
+_NEXT_PROBLEM = re.compile(
+    QUESTION.pattern
+    + r"| ^ (?: [\#* ]{0,6} câu[ ]hỏi \*{0,3} : | đoạn[ ]văn[ ]1: $ | [\w ]{1,20} : \n \"{3} $ )",
+    _FLAGS,
+)
 _BOX = re.compile(r"\\boxed\{(?:\\text(?:bf)?\{([^{}]*)\}|([^{}]*))\}")
 _FENCE = re.compile(r"\\[\[\]]|\$\$|```\w*")
 _BULLET = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
@@ -50,6 +58,16 @@ class Announced:
     marked: bool = True
 
 
+@dataclass(frozen=True, slots=True)
+class LongAnswer:
+    """Text with its markup, for answers that run to many lines or quote a text exactly."""
+
+    text: str
+    # Whether it was not cut off.
+    finished: bool
+    marked: bool
+
+
 def final_text(reply: Reply) -> str | None:
     """What the last marker announces; without one, the first line of a reply that finished."""
     found = announced(reply)
@@ -60,8 +78,8 @@ def final_text(reply: Reply) -> str | None:
 
 def announced(reply: Reply) -> Announced:
     text, finished = _first_turn(reply)
-    markers = next(filter(None, (list(pattern.finditer(text)) for pattern in _MARKERS)), [])
-    for marker in reversed(markers[-_MARKERS_TRIED:]):
+    markers = _last_markers(text)
+    for marker in markers:
         if lines := _after(marker, finished=finished and marker.end() + REACH >= len(text)):
             return Announced(lines)
     if markers or not finished:
@@ -72,13 +90,25 @@ def announced(reply: Reply) -> Announced:
     return Announced(lines[1:] if lines and lines[0].endswith(":") else lines, marked=False)
 
 
+def long_answers(reply: Reply) -> list[LongAnswer]:
+    """What follows each of the last markers, the last first; without one, all of the reply."""
+    text, finished = _first_turn(reply)
+    marked = [LongAnswer(text[marker.end() :], finished, True) for marker in _last_markers(text)]
+    return marked or [LongAnswer(text, finished, False)]
+
+
+def _last_markers(text: str) -> list[re.Match[str]]:
+    markers = next(filter(None, (list(pattern.finditer(text)) for pattern in _MARKERS)), [])
+    return markers[::-1][:_MARKERS_TRIED]
+
+
 def _first_turn(reply: Reply) -> tuple[str, bool]:
     """Without the questions that a model goes on to set itself, and whether it reached its end."""
     turn, *more = END_OF_TURN.split(reply.text.replace("\r", ""), maxsplit=1)
     turn = unicodedata.normalize("NFC", turn).lstrip()
     # Reasoning may restate the question, or ask smaller ones, before it answers.
     answered = _MARKERS[0].search(turn)
-    if run_on := QUESTION.search(turn, answered.end() if answered else 1):
+    if run_on := _NEXT_PROBLEM.search(turn, answered.end() if answered else 1):
         return turn[: run_on.start()], True
     return turn, reply.finish != "length" or bool(more)
 
@@ -92,7 +122,7 @@ def _after(marker: re.Match[str], *, finished: bool) -> list[str]:
     if marker.string.endswith(('"', "“"), 0, marker.start()):
         own = re.sub(r'["”]\.?$', "", own)
     if own:
-        in_sentence = marker[0].lower().endswith((" is", " are"))
+        in_sentence = marker[0].lower().endswith((" is", " are", " là"))
         return [*filter(None, [_FULL_STOP.sub("", own).strip() if in_sentence else own])]
     block = list(dropwhile(lambda line: not line, below))
     lines = list(takewhile(bool, block))

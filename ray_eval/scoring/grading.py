@@ -8,7 +8,7 @@ from ray_eval.core.cell import UNSCORED, Flag, Grade, Status, Verdict
 from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method
-from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.core.sample import Answer, Flagged, Problem, Sample
 from ray_eval.scoring.interpreter import InvalidProgramError
 
 
@@ -20,6 +20,16 @@ def grade(
         return _grade(benchmark, sample, finals, method)
     except Exception as error:
         return Grade(Status.ERROR, error=f"scoring failed: {explain(error)}")
+
+
+def graded(benchmark: Benchmark, sample: Sample, parsed: Answer | Flagged) -> Grade:
+    """For an answer that has been parsed already."""
+    answer, flags = (
+        (parsed.answer, {parsed.flag: 1}) if isinstance(parsed, Flagged) else (parsed, {})
+    )
+    counts = {**benchmark.score(answer, sample), **flags}
+    scores = {name: float(count) for name, count in counts.items()}
+    return Grade(Status.UNPARSED if answer is None else Status.OK, answer, scores)
 
 
 def with_verdict(benchmark: Benchmark, grade: Grade, verdict: Verdict | None) -> Grade:
@@ -38,21 +48,27 @@ def with_verdict(benchmark: Benchmark, grade: Grade, verdict: Verdict | None) ->
 def _grade(
     benchmark: Benchmark, sample: Sample, finals: Sequence[Reply], method: Method | None
 ) -> Grade:
-    answers: list[Answer] = []
+    parsed: list[Answer | Flagged] = []
     fault = ""
     for reply in finals:
         try:
             concluded = method.conclude(reply, sample.problem) if method else reply
-            answers.append(benchmark.parse(concluded, sample.problem))
+            parsed.append(benchmark.parse(concluded, sample.problem))
         except InvalidProgramError as error:
-            answers.append(None)
+            parsed.append(None)
             fault = fault or f"invalid program: {error}"
-    prediction = _vote(answers, benchmark, sample.problem)
-    scores = {name: float(count) for name, count in benchmark.score(prediction, sample).items()}
-    text = finals[answers.index(prediction)].text if finals else None
-    if prediction is None and fault:
-        return Grade(Status.UNPARSED, None, scores | {Flag.INVALID_PROGRAM: 1}, fault, text)
-    return Grade(_status(prediction, finals), prediction, scores, reply=text)
+    if not finals:
+        return replace(graded(benchmark, sample, None), status=Status.TOO_LONG)
+    answers = [it.answer if isinstance(it, Flagged) else it for it in parsed]
+    winner = answers.index(_vote(answers, benchmark, sample.problem))
+    chosen, text = parsed[winner], finals[winner].text
+    if answers[winner] is None:
+        if fault:
+            invalid = Flagged(None, Flag.INVALID_PROGRAM)
+            return replace(graded(benchmark, sample, invalid), error=fault, reply=text)
+        if any(reply.finish == "length" for reply in finals):
+            return replace(graded(benchmark, sample, chosen), status=Status.TRUNCATED, reply=text)
+    return replace(graded(benchmark, sample, chosen), reply=text)
 
 
 def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> Answer:
@@ -73,13 +89,3 @@ def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> 
         return None
     largest = max(camps, key=len)
     return max(largest, key=largest.count)
-
-
-def _status(prediction: Answer, finals: Sequence[Reply]) -> Status:
-    if prediction is not None:
-        return Status.OK
-    if not finals:
-        return Status.TOO_LONG
-    if any(reply.finish == "length" for reply in finals):
-        return Status.TRUNCATED
-    return Status.UNPARSED

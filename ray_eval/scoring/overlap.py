@@ -1,9 +1,9 @@
-"""How far a free-text answer overlaps its aliases: by COFT's summary, and by SQuAD's script."""
+"""How far a free-text answer overlaps its aliases: by the protocols' recipes, and by SQuAD's."""
 
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ray_eval.core.metric import Scores
 
@@ -25,12 +25,32 @@ def overlap(prediction: str, aliases: Sequence[str]) -> Scores:
     }
 
 
+def span_overlap(prediction: str, golds: Sequence[str]) -> Scores:
+    """Each metric with its best gold. Empty text means no answer, and matches only itself."""
+
+    def f1(split: Callable[[str], Iterable[str]]) -> float:
+        pairs = ((Counter(split(prediction)), Counter(split(gold))) for gold in golds)
+        return max(_f1(*pair)[0] if any(pair) else 1 for pair in pairs)
+
+    return {
+        "f1": f1(lambda text: set(text.split())),
+        "em": prediction in golds,
+        "official_f1": f1(syllables),
+        "official_em": syllables(prediction) in map(syllables, golds),
+    }
+
+
+def syllables(text: str) -> list[str]:
+    """As ViQuAD's script has them. It drops no articles, since "an" is Vietnamese too."""
+    return text.lower().translate(_NO_PUNCTUATION).split()
+
+
 def same_words(a: str, b: str) -> bool:
     return _words(a) == _words(b)
 
 
 def _words(text: str) -> list[str]:
-    return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+    return _ARTICLES.sub(" ", " ".join(syllables(text))).split()
 
 
 def _f1(predicted: Counter[str], gold: Counter[str]) -> tuple[float, float, float]:

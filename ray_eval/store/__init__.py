@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ray_eval.core.errors import InputError
-from ray_eval.store.base import Store
+from ray_eval.store.base import Mirror, Store
 from ray_eval.store.folder import Folder
 
 
@@ -19,13 +19,23 @@ def open_store(uri: str) -> Store:
     return S3(bucket, prefix.strip("/"))
 
 
+def open_mirror(uri: str) -> Mirror:
+    if uri.startswith("hf://"):
+        from ray_eval.store.hub import Hub  # slow to import
+
+        return Hub(uri)
+    store = open_store(uri)
+    store.check()
+    return store
+
+
 def fetch_file(uri: str) -> Path | None:
     """The file at `uri` on this machine, fetched if need be. None if there is no such file."""
     if "://" not in uri:
         return open_store(".").local_path(str(Path(uri).expanduser()))
+    if uri.startswith("hf://"):
+        return open_mirror(uri).local_path("")
     folder, _, name = uri.rpartition("/")
     if not name or folder.endswith(":/"):
         return None
-    store = open_store(folder)
-    store.check()
-    return store.local_path(name)
+    return open_mirror(folder).local_path(name)

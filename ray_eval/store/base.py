@@ -24,12 +24,20 @@ class Entry:
     stamp: str
 
 
-class Store(Protocol):
-    """Keys are paths below `uri`, joined by `/`."""
+class Mirror(Protocol):
+    """Files to read. Keys are paths below `uri`, joined by `/`."""
 
     @property
     def uri(self) -> str: ...
 
+    def files(self, prefix: str) -> list[Entry]:
+        """All files below the folder `prefix`, in the order of their keys."""
+
+    def local_path(self, key: str) -> Path | None:
+        """The file on this machine, fetched if need be. None if there is no such file."""
+
+
+class Store(Mirror, Protocol):
     def check(self) -> None:
         """Fail soon, and with the remedy, if the store cannot be used."""
 
@@ -40,14 +48,8 @@ class Store(Protocol):
 
     def delete(self, key: str) -> None: ...
 
-    def files(self, prefix: str) -> list[Entry]:
-        """All files below the folder `prefix`, in the order of their keys."""
-
     def folders(self, prefix: str) -> list[str]:
         """The names of the folders directly in the folder `prefix`."""
-
-    def local_path(self, key: str) -> Path | None:
-        """The file on this machine, fetched if need be. None if there is no such file."""
 
 
 def in_parallel(function: Callable[[T], R], values: Iterable[T]) -> list[R]:

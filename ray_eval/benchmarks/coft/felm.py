@@ -12,10 +12,10 @@ from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.errors import unknown
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Floats, Metric, Scores, Sums
-from ray_eval.core.sample import Answer, Example, Problem, Sample
+from ray_eval.core.sample import Answer, Example, Problem, Sample, texts
 from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import Row, read_rows
-from ray_eval.scoring.final_segments import final_segments
+from ray_eval.scoring.final_segments import by_labels, final_segments
 
 _SUBSETS = {"wk": "wk", "science": "sci_tech", "writing_rec": "wri_rec"}
 _LEFT_OUT = ("math", "reasoning")
@@ -67,12 +67,12 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
 
 def _gold(row: Row, segments: int) -> Answer:
     labels = [label.lower() for label in row.lines("labels")]
-    if not labels or len(labels) != segments or not set(labels) <= {"true", "false"}:
+    if not labels or (wrong := by_labels(labels, segments)) is None:
         raise row.error(
             f"'labels' is {', '.join(labels)[:60]!r}, for {segments} segment(s). "
             "Give one for each: true if it is factual, false if it is an error."
         )
-    return [number for number, label in enumerate(labels, 1) if label == "false"]
+    return [*wrong]
 
 
 def _parse(reply: Reply, problem: Problem) -> Answer:
@@ -82,9 +82,8 @@ def _parse(reply: Reply, problem: Problem) -> Answer:
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
     count = len(problem.segments)
-    labels = [str(item).lower() for item in items]
-    if len(items) == count and set(labels) <= {"true", "false"}:
-        return [number for number, label in enumerate(labels, 1) if label == "false"]
+    if (wrong := by_labels([*map(str, items)], count)) is not None:
+        return [*wrong]
     if len(items) == 1 and isinstance(items[0], str) and not items[0].strip().isdigit():
         return _parse(Reply(f"Final Answer: {items[0]}", "stop"), problem)
     # A 0 or a repeat gives away labels written as 0 and 1, and numbers that count from 0.
@@ -155,4 +154,5 @@ FELM = Benchmark(
     id_columns=("index",),
     greedy=True,
     by_subset=True,
+    spell=lambda sample: ", ".join(texts(sample.gold)) or "none",
 )

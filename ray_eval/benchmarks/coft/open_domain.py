@@ -6,7 +6,6 @@ PersonaRAG (arXiv 2407.09394), ActiveRAG (arXiv 2402.13547) and Liu et al. (arXi
 """
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from ray_eval.benchmarks.coft import MAX_TOKENS
+from ray_eval.benchmarks.fields import first_text, own_id, with_unique_ids
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy, mean
@@ -35,11 +35,8 @@ _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
 def load(path: Path, subset: str) -> list[Sample]:
     samples = list(_samples(path))
-    ids = {sample.id for sample in samples} - {""}
     # Rows' numbers in place of numbers that repeat would match predictions to the wrong rows.
-    if len(ids) == len(samples) or any(name.isdigit() for name in ids):
-        return samples
-    return [replace(sample, id=str(number)) for number, sample in enumerate(samples)]
+    return samples if any(it.id.isdigit() for it in samples) else with_unique_ids(samples)
 
 
 def _samples(path: Path) -> Iterator[Sample]:
@@ -48,9 +45,8 @@ def _samples(path: Path) -> Iterator[Sample]:
         if quoted := _QUOTED.fullmatch(question):
             question = quoted[1].replace('""', '"')
         aliases = _aliases(row)
-        column = row.column("id", *_IDS)
         yield Sample(
-            row.text(column).strip() if column in row.cells else "",
+            own_id(row, "id", *_IDS),
             Problem(question, _INSTRUCTION, _ANSWER_FORMAT),
             [*aliases],
             retrieved=retrieved(listed_passages(row), aliases),
@@ -71,11 +67,7 @@ def _parse(reply: Reply, problem: Problem) -> Answer:
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
-    """Of several answers the first counts, as in the published evaluations."""
-    first = items[0] if items else ""
-    if isinstance(first, list | dict):
-        raise ValueError("give the answer as text.")
-    return unicodedata.normalize("NFC", Row("", {"": first}).text("").strip())
+    return first_text(items) or None
 
 
 def _score(prediction: Answer, sample: Sample) -> Scores:
@@ -111,6 +103,7 @@ def _open_domain(name: str, summary: str, splits: Mapping[str, Split]) -> Benchm
         id_columns=_IDS,
         greedy=True,
         open_book_split="personarag",
+        spell=lambda sample: texts(sample.gold)[0],
     )
 
 

@@ -11,7 +11,7 @@ from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.generation import Reply
 from ray_eval.core.identity import digest
 from ray_eval.core.metric import Scores, accuracy
-from ray_eval.core.sample import Answer, Problem, Sample, unlabelled
+from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.final_choice import final_choice
 
@@ -89,6 +89,7 @@ def _race(level: str, other_level: str, sha256: str, rows: int, fingerprint: str
         agree=_same_letter,
         id_columns=("example_id",),
         greedy=True,
+        spell=lambda sample: labelled(unlabelled(sample.gold)[0]),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
-from ray_eval.benchmarks.fields import choice_gold, sample_id
+from ray_eval.benchmarks.fields import choice_gold, sample_id, solution
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
@@ -19,6 +19,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
             sample_id(row, number),
             protocol.choice_problem(row, row.filled("question"), options),
             choice_gold(row, "correct", options),
+            solution=solution(row, "rationale"),
         )
 
 

@@ -1,20 +1,25 @@
 """GSM8K (Cobbe et al., arXiv 2110.14168; MIT licence): grade-school word problems."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
-from ray_eval.benchmarks.fields import sample_id
+from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import read_rows
 
+_CALCULATOR = re.compile(r"<<[^<>]*>>")
+
 
 def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["question"])):
         problem = protocol.word_problem(row.filled("question"))
-        yield Sample(sample_id(row, number), problem, protocol.number_gold(row, "answer"))
+        gold = protocol.number_gold(row, "answer")
+        working = _CALCULATOR.sub("", solution(row, "answer").rpartition("####")[0]).strip()
+        yield Sample(sample_id(row, number), problem, gold, solution=working)
 
 
 def _file(name: str, sha256: str) -> tuple[Download]:

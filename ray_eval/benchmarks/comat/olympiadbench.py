@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ray_eval.benchmarks.comat import protocol
-from ray_eval.benchmarks.fields import sample_id
+from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.cell import Flag
 from ray_eval.core.example import EXAMPLE
@@ -31,6 +31,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
             Problem(row.filled("question"), INSTRUCTION, ANSWER_FORMAT, (EXAMPLE,)),
             _gold(row),
             tolerance=_tolerance(row),
+            solution=solution(row, "solution"),
         )
 
 

@@ -1,0 +1,107 @@
+"""ViNLI (Huynh et al., COLING 2022; by agreement): how a hypothesis stands to a premise."""
+
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from ray_eval.benchmarks.fields import own_id, predicted_labels, with_unique_ids
+from ray_eval.benchmarks.vlue import LANGUAGE, MAX_TOKENS, own_copy
+from ray_eval.core.benchmark import Benchmark
+from ray_eval.core.errors import InputError
+from ray_eval.core.generation import Reply
+from ray_eval.core.identity import digest
+from ray_eval.core.metric import Scores, accuracy
+from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.scoring.final_labels import Labels
+from ray_eval.scoring.labels import label_counts, macro_f1
+
+# Replies give the letter, since the words turn up in any prose about the pair.
+_NAMES = {
+    "entailment": ("A", "kéo theo"),
+    "contradiction": ("B", "mâu thuẫn"),
+    "neutral": ("C", "trung lập", "trung tính"),
+    "other": ("D", "không liên quan", "khác"),
+}
+_LABELS = Labels(_NAMES)
+_INSTRUCTION = """\
+Bạn sẽ nhận một cặp câu gồm tiền đề và giả thuyết. Quan hệ giữa hai câu là một trong bốn loại:
+- A: kéo theo. Nếu tiền đề đúng thì giả thuyết chắc chắn đúng.
+- B: mâu thuẫn. Nếu tiền đề đúng thì giả thuyết chắc chắn sai.
+- C: trung lập. Hai câu nói về cùng sự việc hoặc đối tượng, nhưng tiền đề không đủ để kết luận \
+giả thuyết đúng hay sai.
+- D: không liên quan. Giả thuyết nói về sự việc và đối tượng khác hẳn với tiền đề.
+Hãy xác định quan hệ đó."""
+_ANSWER_FORMAT = "một chữ cái: A, B, C hoặc D"
+_ENOUGH_TO_TELL = 100
+
+
+def load(path: Path, subset: str) -> list[Sample]:
+    samples = with_unique_ids(map(_sample, read_rows(path, ["sentence1", "premise"])))
+    kept = [sample.gold for sample in samples if not sample.excluded]
+    if not kept or (len(kept) >= _ENOUGH_TO_TELL and "other" not in kept):
+        raise InputError(
+            f"{path} has no row labelled {'other' if kept else ', '.join(_NAMES)}. "
+            "Use the release with four labels, written as words."
+        )
+    return samples
+
+
+def _sample(row: Row) -> Sample:
+    label = row.text(row.column("gold_label", "label")).strip().lower()
+    premise = row.filled(row.column("sentence1", "premise"))
+    hypothesis = row.filled(row.column("sentence2", "hypothesis"))
+    pair = f"Tiền đề: {premise}\nGiả thuyết: {hypothesis}"
+    return Sample(
+        own_id(row, "pairid", "id"),
+        Problem(pair, _INSTRUCTION, _ANSWER_FORMAT, asked_in=LANGUAGE, heading="Cặp câu"),
+        label,
+        cluster=digest(premise)[:12],
+        # The annotators did not agree.
+        excluded=label not in _NAMES,
+    )
+
+
+def _only(labels: list[str] | None) -> Answer:
+    return labels[0] if labels and len(labels) == 1 else None
+
+
+def _parse(reply: Reply, problem: Problem) -> Answer:
+    return _only(_LABELS.final(reply))
+
+
+def _accept(items: list[JsonValue], problem: Problem) -> Answer:
+    return _only(predicted_labels(items, _LABELS))
+
+
+def _score(prediction: Answer, sample: Sample) -> Scores:
+    predicted = [] if prediction is None else [str(prediction)]
+    return {
+        "accuracy": prediction == sample.gold,
+        **label_counts([(predicted, [str(sample.gold)])]),
+    }
+
+
+VINLI = Benchmark(
+    name="vinli",
+    version=1,
+    summary="Vietnamese natural language inference, with four labels",
+    splits={
+        "test": own_copy("vinli/UIT_ViNLI_1.0_test.jsonl", "test", rows=2991),
+        "dev": own_copy("vinli/UIT_ViNLI_1.0_dev.jsonl", "dev", "validation", rows=3009),
+        "train": own_copy("vinli/UIT_ViNLI_1.0_train.jsonl", "train", rows=24376),
+    },
+    load=load,
+    parse=_parse,
+    score=_score,
+    metrics=(accuracy("accuracy", "fraction", primary=True), macro_f1(_NAMES)),
+    max_tokens=MAX_TOKENS,
+    default_method="direct",
+    accept=_accept,
+    id_columns=("pairid",),
+    greedy=True,
+    spell=lambda sample: _NAMES[str(sample.gold)][0],
+    access="Ask its authors at the UIT NLP Group; see https://github.com/kietnv/VietnameseDatasets."
+    " To use a third party's copy, name "
+    "hf://datasets/presencesw/vinli_4_label@a885fd1bdeb00099f2215b601ddb0df255503cf1 as the path.",
+)

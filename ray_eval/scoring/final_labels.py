@@ -1,0 +1,90 @@
+"""Finds the labels that a reply gives.
+
+Labels are everyday words, so one counts only where it stands as the answer: at the start of the
+line or after "is", and with nothing but other labels or a remark after it.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from ray_eval.core.generation import Reply
+from ray_eval.scoring.final_text import announced
+from ray_eval.scoring.markers import narrow
+
+_FLAGS = re.IGNORECASE | re.VERBOSE
+_DECORATION = re.compile(r"""[*_`"'“”‘’\[\]{}<>\#]|^(?:[-•]|\d{1,2}[.)])[ ]""", _FLAGS)
+_AND = r"(?: (?:và|and) \b )"
+_GAP = re.compile(rf"(?: [\s,;/&+|.:()—-] | {_AND} )*", _FLAGS)
+_ENDS_NAME = re.compile(rf"[ ]* (?: $ | [^\w\s] | {_AND} | (?:vì|bởi|do|because|since)\b )", _FLAGS)
+_LEAD_IN = re.compile(
+    r"^ | : | \b (?: là | is | are | chọn | nhãn | đáp[ ]án | cảm[ ]xúc | label | option ) \b",
+    _FLAGS,
+)
+_DENIAL = re.compile(r"\b(?:không|chẳng|chưa|not|no|neither)\b|n't\b", _FLAGS)
+_OR = re.compile(r"(?:hoặc|hay|or)\b(?:[ ]là)?", _FLAGS)
+# Elsewhere "A:" announces an answer, but here it is about the label A.
+_LETTER_A = re.compile(r"^([#*_ ]{0,6}A[*_ ]{0,4}):", re.MULTILINE)
+_LINES_READ = 20
+
+
+class Labels:
+    """Each label has other names that a reply may use. A single letter must be a capital."""
+
+    def __init__(self, names: Mapping[str, Sequence[str]]) -> None:
+        self._labels = {
+            name.casefold(): label for label, others in names.items() for name in (label, *others)
+        }
+        longest_first = sorted(self._labels, key=len, reverse=True)
+        spelled = (f"(?-i:{it.upper()})" if len(it) == 1 else re.escape(it) for it in longest_first)
+        self._name = re.compile(rf"(?:{'|'.join(spelled)})\b", re.IGNORECASE)
+
+    def named(self, name: str) -> str | None:
+        return self._labels.get(name.casefold())
+
+    def final(self, reply: Reply) -> list[str] | None:
+        """Sorted. None if the reply gives none, or wavers between some."""
+        found = announced(replace(reply, text=_LETTER_A.sub(r"\1.", reply.text)))
+        lines = [_DECORATION.sub("", narrow(line)).strip() for line in found.lines]
+        opening = [self._listed(line, 0) for line in lines[:_LINES_READ]]
+        if not lines:
+            return None
+        if found.marked:
+            labels = set[str]().union(*takewhile(bool, opening)) or self._stated(lines[0])
+        elif len({frozenset(it) for it in opening if it}) > 1:
+            # A reply that goes through the labels has picked none by doing so.
+            labels = set() if opening[-1] and opening[-2] else self._stated(lines[-1])
+        else:
+            labels = self._stated(lines[0]) or self._stated(lines[-1])
+        return sorted(labels) or None
+
+    def _stated(self, line: str) -> set[str]:
+        if lone := self.named(line.strip("(). ")):
+            return {lone}
+        for lead_in in _LEAD_IN.finditer(line):
+            clause = re.split(r"[.,;]", line[: lead_in.start()])[-1]
+            if not _DENIAL.search(clause) and (labels := self._listed(line, lead_in.end())):
+                return labels
+        return set()
+
+    def _listed(self, line: str, at: int) -> set[str]:
+        """The labels that follow one another from `at`."""
+        labels = set()
+        while name := self._next_name(line, at):
+            at = name.end()
+            # "B mâu thuẫn" names one label twice.
+            if not (_ENDS_NAME.match(line, at) or self._name.match(line, at + 1)):
+                break
+            labels.add(self._labels[name[0].casefold()])
+        other = _OR.match(line, _past_gap(line, at))
+        return set() if other and self._next_name(line, other.end()) else labels
+
+    def _next_name(self, line: str, at: int) -> re.Match[str] | None:
+        return self._name.match(line, _past_gap(line, at))
+
+
+def _past_gap(line: str, at: int) -> int:
+    gap = _GAP.match(line, at)
+    assert gap
+    return gap.end()
