@@ -75,7 +75,9 @@ def keys(weights, *overrides, limit=None):
         "models.0.engine=transformers",
         "models.0.engine_args.dtype=float16",
         "models.0.engine_args.tensor_parallel_size=2",
+        "models.0.chat_template=false",
         "tasks.0.methods=cot",
+        "tasks.0.shots=0",
     ],
 )
 def test_what_can_change_a_reply_changes_every_key(weights, change):

@@ -6,15 +6,17 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from ray_eval.core.generation import Message, Sampling
+from ray_eval.engines import checkpoints
+from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.replies import make_reply
-from ray_eval.engines.tokens import Completion, Tokenizer
+from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
 
 BOS = 0
 TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
 PROMPT = (Message("system", "Be brief."), Message("user", "Why?"))
 
 
-def tokenizer(template=None, *, adds_bos=False):
+def pretrained(template=None, *, adds_bos=False):
     specials = ["<s>", "</s>", "<think>", "</think>"]
     symbols = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     backend = Backend(models.BPE({symbol: id_ for id_, symbol in enumerate(symbols)}, []))
@@ -23,11 +25,21 @@ def tokenizer(template=None, *, adds_bos=False):
     backend.add_special_tokens(specials)
     if adds_bos:
         backend.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", BOS)])
-    return Tokenizer(
-        PreTrainedTokenizerFast(
-            tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
-        )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
     )
+
+
+def tokenizer(template=None, *, adds_bos=False):
+    return Tokenizer(pretrained(template, adds_bos=adds_bos))
+
+
+@pytest.mark.parametrize(("uses", "text"), [(True, "[user]Why?"), (False, "Why?\n")])
+def test_a_base_model_can_do_without_the_template_that_it_ships(tmp_path, uses, text):
+    pretrained(TURNS).save_pretrained(tmp_path)
+    source = checkpoints.find(str(tmp_path), needs="tokenizer_config.json")
+    config = EngineConfig("vllm", "base", tokenizer=source, chat_template=uses)
+    assert load_tokenizer(config).render(PROMPT[1:]) == text
 
 
 @pytest.mark.parametrize(
