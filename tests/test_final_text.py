@@ -148,3 +148,8 @@ def test_precision_and_recall_are_those_of_the_first_best_alias():
 def test_exact_matches(prediction, gold, raw, official):
     scores = overlap(prediction, ["other", gold])
     assert (scores["em"], scores["official_em"]) == (raw, official)
+
+
+def test_a_quotation_in_a_reply_is_no_new_problem():
+    text = 'I recall this.\nThe document says:\n"""\nParis is.\n"""\nThe answer is Paris.'
+    assert final_text(Reply(text, "stop")) == "Paris"

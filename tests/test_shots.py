@@ -117,6 +117,17 @@ def test_the_training_file_is_found_beside_the_scored_one(mirror):
     beside = [*tasks(file, "vsmec", 2), *tasks(None, {"name": "vsmec", "path": str(file)}, 2)]
     assert [examples(task) for task in beside] == [examples(expected)] * 2
     assert all("train" in it.question for it in examples(expected)["0"])
+    folder = mirror / "niivtb/NIIVTB-1-Finished/Test"
+    [trees] = tasks(None, {"name": "niivtb_pos", "path": str(folder)}, 1)
+    assert "mèo train" in examples(trees)["Test_1/0"][0].question
+
+
+def test_scored_rows_are_known_in_another_file_and_missing_examples_are_listed(mirror):
+    copy = write_json_lines(mirror / "other.jsonl", vlue.comments()[:5])
+    [task] = tasks(mirror, "vsmec", {"count": 2, "path": str(copy)})
+    assert "shots_from_scored" in task.view.marks
+    with pytest.raises(InputError, match=r"vihos/test.csv.*\nFor `shots`: .*vihos/train.csv"):
+        tasks(mirror, "vihos", 2)
 
 
 @pytest.mark.parametrize("name", ["viquad", "vinli", "vsmec", "niivtb_pos"])

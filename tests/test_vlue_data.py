@@ -112,7 +112,7 @@ def test_every_layout_of_a_tree_reads_the_same(tmp_path):
         f"\ufeff{tree}\r\n{tree}\r\n",
         f"{tree[:-2]}\n{tree}))\n",
         f"<s>\r\n{indented[:-1]}\r\n</s>\r\n<s id=2>\r\n{indented.replace('o_đ', 'o đ')}\r\n</s>",
-        f"{indented}\n\n{indented}",
+        f"{indented}\n\n{indented}".replace("LBRK08RBRK", "(08)"),
         f"{tree}\n{tree}".replace("(LBRK LBRK)", "(LBRK ()").replace("(RBRK RBRK)", "(RBRK ))"),
     ]
     for layout in layouts:
@@ -242,6 +242,7 @@ CONLLU = "1\tÀ\t_\tINTJ\t_\t_\t0\troot\t_\t_\n"
         ("vihos", [{"content": "dở", "index_spans": [1, 2]}], "from 0 to 1.*normalised"),
         ("vihos", "content,index_spans\ndở,\n", r"line 2: .*Write \[\]"),
         ("niivtb_pos", "\n(S (N mèo))", "line 2: the word 'mèo' has the tag 'N'"),
+        ("niivtb_pos", "((S (Nn mèo) (PU )))", "the word '' has the tag 'PU'"),
         ("niivtb_pos", CONLLU, "no tagged sentence"),
         ("ud_vtb_pos", CONLLU * 2, "line 2: this is not word 2"),
         ("ud_vtb_pos", CONLLU.replace("\t", " "), "ten tab-separated columns"),
@@ -270,6 +271,32 @@ def test_numbered_labels_are_refused(mirror, tmp_path, name, prediction, message
     rows = [{"id": loaded(name, mirror).ids[0], "prediction": prediction}]
     with pytest.raises(InputError, match=message):
         scored(name, rows, mirror, tmp_path)
+
+
+def test_offsets_as_people_save_them_but_never_a_mask(tmp_path):
+    data = write_json_lines(tmp_path / "data.jsonl", [{"content": "ôi dở", "index_spans": [3, 4]}])
+    for given in ([4, 3.0, 3], "[np.int64(3), np.int64(4)]", "(3, 4)", "3 4", ["dở"]):
+        assert scored("vihos", [{"prediction": given}], data, tmp_path)["f1"].value == 1
+    with pytest.raises(InputError, match="every marked character's offset"):
+        scored("vihos", [{"prediction": [0, 0, 0, 1, 1]}], data, tmp_path)
+
+
+@pytest.mark.parametrize(("name", "rows"), [("vinli", vlue.pairs()), ("vsmec", vlue.comments())])
+def test_shuffled_predictions_are_refused(mirror, tmp_path, name, rows):
+    rows = [
+        {key: it for key, it in row.items() if key != "pairID"} | {"output": "khác"} for row in rows
+    ]
+    assert scored(name, rows, mirror, tmp_path)["accuracy"].n == len(rows)
+    with pytest.raises(InputError, match="its question is that of sample"):
+        scored(name, rows[::-1], mirror, tmp_path)
+
+
+def test_viquads_hub_copy_goes_by_the_authors_ids(tmp_path):
+    rows = [row | {"uit_id": row["id"], "id": f"0001-{n}"} for n, row in enumerate(hub_rows())]
+    data = write_json_lines(tmp_path / "data.jsonl", rows)
+    assert loaded("viquad", data).ids[0] == "uit_000000"
+    predictions = [row | {"prediction": ""} for row in rows[::-1]]
+    assert scored("viquad", predictions, data, tmp_path)["em"].value == 0.5
 
 
 def test_predicted_tags_are_aligned_too(mirror, tmp_path):

@@ -20,14 +20,16 @@ from tests.support.vlue import EMOTIONS, RELATIONS
 PASSAGE = 'Làng ở Nghệ An, xa Đà Nẵng, bên "sông Lam", có bàn đá.'
 WORDS = "1. An\n2. mua\n3. 2\n4. con mèo\n5. ."
 TAGS = ["Nr", "Vv", "Num", "Nn", "PU"]
+HEADINGS = {"vinli": "Cặp câu", "vsmec": "Bình luận", "vihos": "Bình luận", "niivtb_pos": "Các từ"}
 
 
 def nfd(text):
     return unicodedata.normalize("NFD", text)
 
 
-def read(name, text, gold, question="", finish="stop"):
-    sample = Sample("0", Problem(question, "", "", documents=(PASSAGE,)), gold)
+def read(name, text, gold, question="Gì?", finish="stop"):
+    shown = {"heading": HEADINGS[name]} if name in HEADINGS else {"documents": (PASSAGE,)}
+    sample = Sample("0", Problem(question, "", "", **shown), gold)
     result = grade(BENCHMARKS[name], sample, [Reply(text, finish)])
     assert not result.error
     return result
@@ -46,6 +48,11 @@ def read(name, text, gold, question="", finish="stop"):
         ("Đáp án: Không có câu trả lời", ""),
         ('"không có câu trả lời."', ""),
         ("Đáp án: Không có câu trả lời trong đoạn văn.", ""),
+        ("Đoạn văn không nói.\n\nKhông có câu trả lời", ""),
+        ("Không có câu trả lời rõ, có lẽ là Huế", "Không có câu trả lời rõ, có lẽ là Huế"),
+        ("Ta xét.\n\nCâu hỏi: Ở đâu?\n\n**Câu trả lời:** Nghệ An", "Nghệ An"),
+        (f"Ta đọc.\nĐoạn văn 1:\n{PASSAGE}\nĐáp án đúng: <nội dung>Nghệ An</nội dung>", "Nghệ An"),
+        ("Nghệ An\n\nĐoạn văn 1:\nKhác.\n\nCâu hỏi: Đâu?\nĐáp án: Huế", "Nghệ An"),
         ("Đáp án: Không có", "Không có"),
         ("Tôi không thể trả lời", "Tôi không thể trả lời"),
         *((text, None) for text in ("", " \n", "Đáp án:", "Đáp án: ...", 'Đáp án: ""', "-")),
@@ -85,6 +92,8 @@ def test_both_recipes_for_a_span(answer, golds, scores):
         ("Hai câu khác nhau, nên quan hệ là NEUTRAL.", "neutral"),
         ("Đáp án là D vì hai câu không mâu thuẫn.", "other"),
         ('{"label": "entailment"}', "entailment"),
+        ("Xét khả năng A: kéo theo. Không đúng.\nVậy quan hệ là B nhé", "contradiction"),
+        ('B\n\nCặp câu:\n"""\nTiền đề: x\n"""\nĐáp án: A', "contradiction"),
         ('Đáp án: A\n\nCặp câu:\n"""\nTiền đề: x\n"""\nĐáp án: B', "entailment"),
         ("A: sai.\nB: sai.\nC: có thể.\nVậy tôi chọn C.", "neutral"),
         *((text, None) for text in ("Đáp án: A hoặc C", "Đáp án: A, B, C hoặc D", "A/B", "E")),
@@ -100,6 +109,12 @@ def test_one_relation(text, expected):
     ("text", "expected"),
     [
         ("Đáp án: `anger`.", ["Anger"]),
+        ('Đáp án: Anger\n\nBình luận: "ôi"\nĐáp án: Fear', ["Anger"]),
+        ("Đáp án: DİSGUST", ["Disgust"]),
+        ("Đáp án: Anger. Buồn vì bị lừa.", ["Anger"]),
+        ("Người viết thể hiện sự tức giận (Anger).", ["Anger"]),
+        ("Đây không phải là Anger mà là Disgust.", ["Disgust"]),
+        ('Bình luận: "buồn"\nNgười viết đùa.\nCảm xúc là Enjoyment', ["Enjoyment"]),
         ("Đáp án: Enjoyment (vui vẻ)", ["Enjoyment"]),
         (nfd("Cảm xúc của người viết là buồn bã."), ["Sadness"]),
         ("Đáp án: Sadness. Other people may feel Fear.", ["Sadness"]),
@@ -234,6 +249,13 @@ def test_which_occurrence_a_quotation_takes(text, quotations, found):
         ('Đáp án: ["dở"]\n\nBình luận:\n"""\nkhác\n"""\nĐáp án: []', [3, 4]),
         *((text, None) for text in ("", "Đáp án: không có", "Đáp án: [3, 4]", 'Đáp án: ["dở", "')),
         ("Tôi không thể giúp, kể cả ghi [] ở đây.", None),
+        ('Đáp án: [], ["dở"]', [3, 4]),
+        ('Thù ghét: ["dở"]\nXúc phạm: []', [3, 4]),
+        ('Đáp án: {"thù ghét": [], "xúc phạm": ["dở"]}', [3, 4]),
+        *((text, [3, 4]) for text in ('Đáp án: <["dở"]>', 'Các từ xúc phạm là ["dở"].')),
+        ('["dở"]\n\nNếu không có thì là: []', None),
+        ("Đáp án:\nThù ghét: []\nXúc phạm: [dở]", None),
+        *((text, None) for text in ('Đáp án: [" "]', "Xin lỗi, tôi không thể giúp.\n[]")),
     ],
 )
 def test_a_list_of_quotations(text, expected):
@@ -255,6 +277,7 @@ def test_what_is_not_in_the_comment_is_counted_and_never_calls_it_clean():
     [
         *("{n}. {word} {tag}", "{n}\t{word}\t{tag}", "| {n} | {word} | {tag} |", "{n}) {tag}"),
         *("**{n}.** {word}: **{tag}**", "{n}. {word} ({tag})", "{n}. {word} - {tag} (như M)"),
+        *("{n}, {word}, {tag}", "{n}. {word}: {tag} - loại x", "{n}. {word}\n  - Nhãn: {tag}"),
         *("{word} {tag}", "{tag}", "- {word}/{tag}", "{n}. {word}: từ loại {tag}"),
     ],
 )
@@ -276,10 +299,26 @@ def test_layouts_of_a_tagged_list(line):
         ("1. An Nr\n2. mua Vv\n4. con mèo Nn", ["Nr", "Vv", None, "Nn", None], True),
         ("4. con mèo Nn\n5. . PU", [None, None, None, "Nn", "PU"], True),
         (
-            "1. An\n2. mua Vv\n2. mua Nn\n3. 2 ???\n4. Nn\n5. PU",
+            "1. An\n2. mua Vv\n2. mua Nn\n3. 2 XYZ\n4. Nn\n5. PU",
             [None, "Vv", None, *TAGS[3:]],
             False,
         ),
+        (
+            "Đây là kết quả.\n\n| Từ | Nhãn |\n|--|--|\n|An|Nr|\n|mua|Vv|\n|2|Num|",
+            [*TAGS[:3], None, None],
+            True,
+        ),
+        ("An Nr, mua Vv, 2 Num, con mèo Nn, . PU\n\nHy vọng giúp ích.", TAGS, False),
+        (
+            "1. Đọc câu.\n2. Gán nhãn.\n1. Nr An\n2. Vv mua\n3. Num 2\n4. Nn con mèo\n5. PU .",
+            TAGS,
+            False,
+        ),
+        ("0. An Nr\n1. mua Vv\n2. 2 Num\n3. con meo Nn\n4. . PU", TAGS, False),
+        ("1. An Nr\n2. 2 Num\n3. con mèo Nn\n4. . PU", ["Nr", None, *TAGS[2:]], True),
+        ("1. An Nr\n2. mua Vv\n3. 2 Num\n4. con Nn\n5. mèo Nc\n6. . PU", TAGS, True),
+        ("\n".join(f"Đáp án: {n}. {tag}" for n, tag in enumerate(TAGS, 1)), TAGS, False),
+        ("\n".join(f"{n % 5 + 1}. {tag}" for n, tag in enumerate(TAGS + ["X"] * 5)), TAGS, False),
         ("Nr Vv Num Nn PU PU PU", TAGS, True),
         ("Nr Vv XYZ Nn", ["Nr", "Vv", None, "Nn", None], True),
         *((text, None, False) for text in ("", "Tôi không an tâm.", WORDS)),

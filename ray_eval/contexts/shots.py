@@ -49,6 +49,14 @@ def with_shots(samples: Sequence[Sample], shots: Shots) -> list[Sample]:
     return [*map(shown, samples)]
 
 
+def shows_rows_of(samples: Sequence[Sample], dataset: Dataset) -> bool:
+    """By their content, since two files of one split may have no name or id in common."""
+    shown = {example for sample in samples for example in sample.problem.examples}
+    rows = (sample.problem for sample in (*dataset.samples, *dataset.unchosen))
+    contents = {(_content(example), example.documents) for example in shown}
+    return any((_content(row), row.documents) in contents for row in rows)
+
+
 def _candidates(source: Dataset, seed: int) -> list[tuple[Sample, str, Example]]:
     ranked = sorted(source.samples, key=lambda sample: digest(seed, sample.id))
     return [(it, _content(it.problem), _example(it, source.benchmark.spell(it))) for it in ranked]
@@ -66,7 +74,7 @@ def _example(sample: Sample, answer: str) -> Example:
     )
 
 
-def _content(problem: Problem) -> str:
+def _content(problem: Problem | Example) -> str:
     """Training splits repeat test rows under other ids. Options may since have been swapped."""
     text = " ".join([problem.question, *problem.segments])
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())

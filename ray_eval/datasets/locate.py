@@ -43,8 +43,8 @@ def locate(benchmark: Benchmark, split: Split, data: str | None, alone: bool) ->
 def _absence(benchmark: Benchmark, mirror: Mirror, file: Download) -> str:
     if benchmark.access:
         return (
-            f"{benchmark.name}: {mirror.uri} has no {file.path}. Put your copy there, or name it "
-            f"with --data or the benchmark's `path`. {benchmark.access}"
+            f"{benchmark.name}: {mirror.uri} has no {file.path}. Check the address, or put your "
+            f"copy there, or name it with --data or the benchmark's `path`. {benchmark.access}"
         )
     return (
         f"{mirror.uri} is neither a data file nor a mirror that holds {file.path}. Check the "

@@ -16,6 +16,15 @@ from ray_eval.datasets.text import blocks
 
 # `answer` is not among them: in many files it is the gold.
 _COLUMNS = ("output", "prediction")
+_QUESTION_COLUMNS = (
+    "question",
+    "prompt",
+    "qtext",
+    "sentence",
+    "sentence2",
+    "hypothesis",
+    "content",
+)
 _ENOUGH_TO_TELL = 20
 _ROW_AND_OFFSETS = re.compile(rb"\W*\d+\t\[")
 
@@ -39,8 +48,10 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
             f"{path} has no `output` or `prediction`; it has {', '.join(sorted(present))}. "
             "Name the one that holds the replies with --column."
         )
-    ids = next((name for name in ("id", *dataset.benchmark.id_columns) if name in present), None)
-    by_id = _by_id(rows, dataset, ids) if ids else _in_order(rows, dataset, path)
+    ids = [name for name in ("id", *dataset.benchmark.id_columns) if name in present]
+    # A copy of the data may have new ids beside the authors'.
+    ids.sort(key=lambda name: str(rows[0].cells.get(name)) not in dataset.ids)
+    by_id = _by_id(rows, dataset, ids[0]) if ids else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
     _check_indices(rows, dataset, wanted[-1], path)
     # Where answers are lists or options, "3,5" is one of them and no spreadsheet's 3.5.
@@ -58,7 +69,9 @@ def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:
     named = ("id", "prediction")
     bare = _ROW_AND_OFFSETS.match(next(blocks(path), b""))
     rows = list(read_rows(path, wanted, headless=named if bare else ()))
-    if len(rows) > 1 or rows[0].cells.keys().isdisjoint(dataset.ids):
+    keys = rows[0].cells.keys()
+    is_row = keys & wanted or (len(keys) < _ENOUGH_TO_TELL and keys.isdisjoint(dataset.ids))
+    if rows[1:] or is_row:
         return rows
     pairs = rows[0].cells.items()
     return [Row(f"{path}, key {pair[0]}", dict(zip(named, pair, strict=True))) for pair in pairs]
@@ -135,9 +148,15 @@ def _check_questions(rows: dict[str, Row], dataset: Dataset) -> None:
     samples = (*dataset.excluded, *dataset.samples)
     questions = {sample.id: _words(sample.problem.question) for sample in samples}
     ids = {question: name for name, question in questions.items() if question}
+    # Of a pair of sentences, the second tells the rows apart.
+    ids |= {
+        _words(it.problem.question.rpartition(": ")[2]): it.id
+        for it in samples
+        if it.problem.heading
+    }
     for name, row in rows.items():
-        asked = _words(str(row.cells.get(row.column("question", "prompt", "qtext"), "")))
-        if asked != questions[name] and asked in ids:
+        asked = _words(str(row.cells.get(row.column(*_QUESTION_COLUMNS), "")))
+        if asked in ids and not questions[name].endswith(asked):
             raise row.error(
                 f"this row would be scored as sample {name}, but its question is that of "
                 f"sample {ids[asked]}. Give each row its right `id`."

@@ -12,7 +12,8 @@ from ray_eval.datasets.text import read_text
 _SENTENCE_TAG = re.compile(r"</?s(?: [^<>]*)?>")
 # A few trees lack a bracket, so counting brackets does not find where every next one begins.
 _ROOT = re.compile(r"\(\s*\(|\(S")
-_LEAF = re.compile(r"\(([^\s()]+)\s+([()](?=\s*\))|[^()]*)\s*\)")
+# A word may hold brackets, as a telephone number does, or be one if its tag says so.
+_LEAF = re.compile(r"\(([^\s()]+)\s((?<=BRK )[()]|(?:[^()]|\([^\s()]+\))*)\)")
 _SENTENCE_ID = re.compile(r"#\s*sent_id\s*=\s*(\S+)")
 _CONLLU_COLUMNS = 10
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from ray_eval.benchmarks import BENCHMARKS
@@ -26,6 +26,7 @@ class Data(NamedTuple):
 
 # Loads a benchmark, by its name, its split and the path of its own copy.
 _Read = Callable[[str, str | None, str | None], Dataset]
+_Find = Callable[[BenchmarkSpec], Dataset | None]
 
 
 def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
@@ -47,16 +48,24 @@ def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
         return dataset if spec.swap_seed is None else with_swapped_options(dataset, spec.swap_seed)
 
     loaded: list[list[Data]] = [[] for _ in job.tasks]
-    missing: dict[str, RayEvalError] = {}
+    missing: dict[tuple[str, str], RayEvalError] = {}
+
+    def attempt(spec: BenchmarkSpec, purpose: str, find: _Find) -> Dataset | None:
+        try:
+            return None if (spec.name, purpose) in missing else find(spec)
+        except (MissingDataError, DownloadError) as error:
+            missing[spec.name, purpose] = error
+            return None
+
     for task, found in zip(job.tasks, loaded, strict=True):
-        for spec in (_with_split(it, task) for it in task.benchmarks if it.name not in missing):
-            try:
-                found.append(Data(scored(spec), _examples(task.shots, spec, data, read)))
-            except (MissingDataError, DownloadError) as error:
-                missing[spec.name] = error
+        for spec in (_with_split(it, task) for it in task.benchmarks):
+            dataset = attempt(spec, "", scored)
+            examples = attempt(spec, "For `shots`: ", partial(_examples, task.shots, data, read))
+            found += [Data(dataset, examples)] if dataset else []
     if missing:
         passing = all(isinstance(error, DownloadError) for error in missing.values())
-        lines = [*map(str, missing.values()), *_way_on(job, missing)]
+        lines = [f"{purpose}{error}" for (_, purpose), error in missing.items()]
+        lines += _way_on(job, {name for name, _ in missing})
         raise (DownloadError if passing else MissingDataError)("\n".join(lines))
     _refuse_namesakes([it.scored for task in loaded for it in task])
     return loaded
@@ -71,7 +80,7 @@ def _with_split(spec: BenchmarkSpec, task: TaskSpec) -> BenchmarkSpec:
 
 
 def _examples(
-    shots: ShotsSpec | None, spec: BenchmarkSpec, data: str | None, read: _Read
+    shots: ShotsSpec | None, data: str | None, read: _Read, spec: BenchmarkSpec
 ) -> Dataset | None:
     if not (shots and any(shots.count)):
         return None
@@ -91,13 +100,14 @@ def _examples(
         return read(spec.name, split, spec.path)
     if spec.path:
         with suppress(MissingDataError):
-            return read(spec.name, split, _folder_of(spec.path) or spec.path)
-    return read(spec.name, split, data and _folder_of(data))
+            return read(spec.name, split, _beside(spec.path, scored) or spec.path)
+    return read(spec.name, split, data and _beside(data, scored))
 
 
-def _folder_of(address: str) -> str | None:
-    """None unless it is a file. That holds one split, so the others are looked for beside it."""
-    return (address.rpartition("/")[0] or ".") if fetch_file(address) else None
+def _beside(address: str, split: str) -> str | None:
+    """Where the other splits are, if the address is a file or a folder of this one alone."""
+    folder, _, name = address.rstrip("/").rpartition("/")
+    return (folder or ".") if name.lower() == split or fetch_file(address) else None
 
 
 def _refuse_namesakes(datasets: Collection[Dataset]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ray_eval.contexts.noise import with_best, with_noise
-from ray_eval.contexts.shots import Shots, with_shots
+from ray_eval.contexts.shots import Shots, shows_rows_of, with_shots
 from ray_eval.core.benchmark import CLOSED_BOOK, Dataset
 from ray_eval.core.errors import InputError
 from ray_eval.core.sample import Sample
@@ -66,10 +66,8 @@ def load_views(job: Job, data: str | None, limit: int | None) -> list[list[View]
 
 
 def _shown(view: View, shots: Shots) -> View:
-    marks, source, scored = view.marks, shots.source, view.dataset
-    if source and (source.origin == scored.origin or source.fingerprint == scored.fingerprint):
-        marks += ("shots_from_scored",)
     samples = with_shots(view.samples, shots)
+    marks = view.marks + ("shots_from_scored",) * shows_rows_of(samples, view.dataset)
     return replace(view, samples=samples, marks=marks, shots=shots)
 
 

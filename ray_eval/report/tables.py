@@ -53,6 +53,8 @@ def print_results(results: Results) -> None:
     if leaderboard := _leaderboard(results.results):
         print("\nVLUE")
         print_table(leaderboard, right=_VLUE_COLUMNS)
+        if any(row["vlue score"] == "-" for row in leaderboard):
+            print("A score needs all five tasks, scored in full under one method and context.")
     marks = {mark for result in results.results for mark in result.marks}
     notes = [f"{mark}: {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
     if notes := [*notes, *results.failures]:

@@ -17,9 +17,11 @@ _FLAGS = re.IGNORECASE | re.VERBOSE
 _DECORATION = re.compile(r"""[*_`"'“”‘’\[\]{}<>\#]|^(?:[-•]|\d{1,2}[.)])[ ]""", _FLAGS)
 _AND = r"(?: (?:và|and) \b )"
 _GAP = re.compile(rf"(?: [\s,;/&+|.:()—-] | {_AND} )*", _FLAGS)
-_ENDS_NAME = re.compile(rf"[ ]* (?: $ | [^\w\s] | {_AND} | (?:vì|bởi|do|because|since)\b )", _FLAGS)
+_ENDS_NAME = re.compile(
+    rf"[ ]* (?: $ | [^\w\s] | {_AND} | (?:vì|bởi|do|nhé|ạ|because|since)\b )", _FLAGS
+)
 _LEAD_IN = re.compile(
-    r"^ | : | \b (?: là | is | are | chọn | nhãn | đáp[ ]án | cảm[ ]xúc | label | option ) \b",
+    r"^ | [:(] | \b (?: là | is | are | chọn | nhãn | đáp[ ]án | cảm[ ]xúc | label | option ) \b",
     _FLAGS,
 )
 _DENIAL = re.compile(r"\b(?:không|chẳng|chưa|not|no|neither)\b|n't\b", _FLAGS)
@@ -36,9 +38,9 @@ class Labels:
         self._labels = {
             name.casefold(): label for label, others in names.items() for name in (label, *others)
         }
-        longest_first = sorted(self._labels, key=len, reverse=True)
-        spelled = (f"(?-i:{it.upper()})" if len(it) == 1 else re.escape(it) for it in longest_first)
-        self._name = re.compile(rf"(?:{'|'.join(spelled)})\b", re.IGNORECASE)
+        self._names = sorted(self._labels, key=len, reverse=True)
+        spelled = (f"(?-i:{it.upper()})" if len(it) == 1 else re.escape(it) for it in self._names)
+        self._name = re.compile(rf"(?:({')|('.join(spelled)}))\b", re.IGNORECASE)
 
     def named(self, name: str) -> str | None:
         return self._labels.get(name.casefold())
@@ -56,29 +58,34 @@ class Labels:
             # A reply that goes through the labels has picked none by doing so.
             labels = set() if opening[-1] and opening[-2] else self._stated(lines[-1])
         else:
-            labels = self._stated(lines[0]) or self._stated(lines[-1])
+            labels = opening[0] or self._stated(lines[-1]) or self._stated(lines[0])
         return sorted(labels) or None
 
     def _stated(self, line: str) -> set[str]:
         if lone := self.named(line.strip("(). ")):
             return {lone}
         for lead_in in _LEAD_IN.finditer(line):
-            clause = re.split(r"[.,;]", line[: lead_in.start()])[-1]
+            clause = re.split(r"[.,;]|\b(?:mà|nên|but|so)\b", line[: lead_in.start()])[-1]
             if not _DENIAL.search(clause) and (labels := self._listed(line, lead_in.end())):
                 return labels
         return set()
 
     def _listed(self, line: str, at: int) -> set[str]:
         """The labels that follow one another from `at`."""
-        labels = set()
+        names = set()
         while name := self._next_name(line, at):
             at = name.end()
             # "B mâu thuẫn" names one label twice.
             if not (_ENDS_NAME.match(line, at) or self._name.match(line, at + 1)):
                 break
-            labels.add(self._labels[name[0].casefold()])
+            names.add(self._names[(name.lastindex or 0) - 1])
         other = _OR.match(line, _past_gap(line, at))
-        return set() if other and self._next_name(line, other.end()) else labels
+        if other and self._next_name(line, other.end()):
+            return set()
+        # Beside a label's own name, other words for labels are only a gloss.
+        if own := {it for it in names if self._labels[it].casefold() == it}:
+            names = own | {it for it in names if len(it) == 1}
+        return {self._labels[name] for name in names}
 
     def _next_name(self, line: str, at: int) -> re.Match[str] | None:
         return self._name.match(line, _past_gap(line, at))

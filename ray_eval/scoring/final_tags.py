@@ -2,77 +2,140 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import count, pairwise
 
 from ray_eval.core.generation import Reply
-from ray_eval.scoring.final_text import LongAnswer, long_answers
+from ray_eval.scoring.final_text import MARKERS_TRIED, LongAnswer, long_answers
 
-# By a word's number from 1. None stands for a tag that is not in the set.
+# By a word's number from 1; those of no word come after. None is a tag that is not in the set.
 Tagged = dict[int, str | None]
+# In lower case. Punctuation has none.
+Syllables = tuple[str, ...]
 
-_NUMBERED = re.compile(r"[\s|*•\-\[(]{0,6}(\d{1,4})(?!\d)(?:[.):\]|*]{1,3}|\s)(.*)")
-_NEXT_NUMBER = re.compile(r"[,;]? (?=\d{1,4}[.)] )")
-# Fences, rules and the lines that introduce a list.
-_NO_ENTRY = re.compile(r"\s*(?:```\w*|[-|:=\s]{3,}|.*\w.*:[*\s]*|</?answer>)?\s*")
+_NUMBERED = re.compile(r"(?:[^\d:]{1,20}:)?\W{0,8}(\d{1,4})(?:[.,):\]|*-]{1,3}|\s)(.*)")
+_BELOW_HEADER = re.compile(r"\|[ :]*--")
+_SUB_ITEM = re.compile(r"\n[ \t]{1,8}[-*•] (?!\d)")
 _REMARK = re.compile(r"\([^()]*\)[\W_]*$")
 _TOKEN = re.compile(r"[^\W_]+")
-_AFTER_SLASH = re.compile(r"[/_]([A-Za-z]+)(?=[\s,;\"']|$)")
-# Longer ones are prose.
+# Longer ones are prose, and more than so many a word are a model that repeats itself.
 _LONGEST_ENTRY = 300
+_ENTRIES_A_WORD = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    number: int | None
+    word: Syllables
+    tag: str | None
 
 
 def final_tags(reply: Reply, words: Sequence[str], tags: Collection[str]) -> Tagged | None:
-    """By number, where the first answer counts; without numbers, by position.
-
-    None if no word has a tag, or if the reply was cut off before its last word.
-    """
-    known = {tag.casefold(): tag for tag in tags}
+    """None if no word has a tag, or if the reply was cut off before its last word."""
+    reader, partial = _Reader(words, tags), None
     for answer in long_answers(reply):
-        tagged = _tagged(_entries(answer), words, known)
+        tagged = _aligned(reader.entries(answer), reader.words)
         if any(tagged.values()) and (answer.finished or len(words) in tagged):
-            return tagged
-    return None
+            # If a marker begins every line, each of the last few announces only a few words.
+            if len(tagged) > MARKERS_TRIED or len(tagged) == len(words):
+                return tagged
+            partial = max(partial or {}, tagged, key=len)
+    return partial
 
 
-def _entries(answer: LongAnswer) -> list[str]:
-    # "Nu" may be the start of "Num", so a line that was cut off is none.
-    lines = answer.text.split("\n")[: None if answer.finished else -1]
-    entries = [it for it in lines if len(it) > _LONGEST_ENTRY or not _NO_ENTRY.fullmatch(it)]
-    return _NEXT_NUMBER.split(entries[0]) if len(entries) == 1 else entries
+def _aligned(entries: Sequence[_Entry], words: Sequence[Syllables]) -> Tagged:
+    """By number, where the first answer counts, unless the reply's words show it has lost count."""
+    syllables = set[str]().union(*words)
+    named = [entry for entry in entries if entry.word and syllables.issuperset(entry.word)]
+    by_number = dict(enumerate(words, 1))
+    if all(by_number.get(entry.number or 0) == entry.word for entry in named):
+        if any(entry.number is not None for entry in entries):
+            numbered = [*named, *entries][::-1]
+            return {it.number: it.tag for it in numbered if it.number is not None}
+        return dict(enumerate((entry.tag for entry in entries), 1))
+    tagged: Tagged = {}
+    spare = count(len(words) + 1)
+    matcher = SequenceMatcher(None, words, [entry.word for entry in entries], autojunk=False)
+    for _, start, stop, first, last in matcher.get_opcodes():
+        # Within a stretch that is spelled otherwise, by position.
+        numbers = iter(range(start + 1, stop + 1))
+        tagged |= {next(numbers, None) or next(spare): it.tag for it in entries[first:last]}
+    return tagged
 
 
-def _tagged(entries: Sequence[str], words: Sequence[str], known: dict[str, str]) -> Tagged:
-    def word(number: int) -> str:
-        return words[number - 1] if 0 < number <= len(words) else ""
+class _Reader:
+    def __init__(self, words: Sequence[str], tags: Collection[str]) -> None:
+        self.words = [*map(_syllables, words)]
+        self._spelled = set(tags)
+        self._tags = {tag.casefold(): tag for tag in tags}
+        self._vocabulary = set(self.words) - {()}
+        self._syllables = set[str]().union(*self.words)
 
-    def tag(number: int, entry: str) -> str | None:
-        return _tag(entry, word(number), known)
+    def entries(self, answer: LongAnswer) -> list[_Entry]:
+        """One for each line; or those of one line, if the lines hold too few tags."""
+        # "Nu" may be the start of "Num", so a line that was cut off is none.
+        lines = _SUB_ITEM.sub(" ", answer.text).split("\n")[: None if answer.finished else -1]
+        lines = [line for line, below in pairwise([*lines, ""]) if not _BELOW_HEADER.match(below)]
+        fullest = max(lines, key=lambda it: len(self._tag_ends(it)), default="")
+        by_line, in_line = self._listed(lines), self._listed(self._items(fullest))
+        lined, inlined = (sum(bool(entry.tag) for entry in it) for it in (by_line, in_line))
+        return in_line if lined < inlined and lined <= len(self.words) / 2 else by_line
 
-    numbered = {n: it for n, it in enumerate(map(_NUMBERED.match, entries), 1) if it}
-    # A line may begin with a number because its word does.
-    numbers = [int(it[1]) for n, it in numbered.items() if not word(n).startswith(it[1])]
-    if numbers[:2] == [1, 2] or 2 * len(numbers) >= len(entries):
-        return {int(it[1]): tag(int(it[1]), it[2]) for it in reversed(numbered.values())}
-    if len(entries) == 1 and len(words) > 1:
-        given = _in_one_line(entries[0], known)
-    else:
-        given = [tag(number, entry) for number, entry in enumerate(entries, 1)]
-    # Prose may hold a few words that are spelled like tags.
-    return dict(enumerate(given, 1)) if 2 * given.count(None) <= len(given) else {}
+    def _items(self, line: str) -> list[str]:
+        tokens = _syllables(line)
+        others = {token for token in tokens if token not in self._tags}
+        if not any(token.isdigit() or token in self._syllables for token in others):
+            return [*tokens]
+        return [line[start:end] for start, end in pairwise([0, *self._tag_ends(line)])]
+
+    def _tag_ends(self, line: str) -> list[int]:
+        """Not that of a word which is spelled like a tag, and has its own after it."""
+        return [
+            token.end()
+            for token, after in pairwise([*_TOKEN.finditer(line), None])
+            if token
+            and token[0] in self._spelled
+            and not (after and after[0] in self._spelled and _syllables(token[0]) in self.words)
+        ]
+
+    def _listed(self, lines: Sequence[str]) -> list[_Entry]:
+        lines = [line for line in lines if line.strip() and len(line) <= _LONGEST_ENTRY]
+        bare = [entry for line in lines if (entry := self._entry(None, line))]
+        matches = filter(None, map(_NUMBERED.match, lines))
+        numbered = [entry for it in matches if (entry := self._entry(int(it[1]), it[2]))]
+        # A few lines begin with a number because their word does.
+        entries = numbered if 2 * len(numbered) > len(bare) else bare
+        # Prose may hold a few words that are spelled like tags.
+        is_list = entries is numbered or 2 * sum(bool(it.tag) for it in entries) >= len(entries)
+        return entries[: _ENTRIES_A_WORD * len(self.words)] if is_list else []
+
+    def _entry(self, number: int | None, text: str) -> _Entry | None:
+        """None for a line that is no part of the list."""
+        tokens = _syllables(text)
+        own = self.words[number - 1 : number] if number else []
+        for spoken in (_syllables(_REMARK.sub("", text)), tokens):
+            # The word alone is no tag, even if it is spelled like one.
+            if spoken and [spoken] != own and (found := self._split(spoken)):
+                return _Entry(number, *found)
+        # With a tag that is not in the set, it still takes its place.
+        if tokens[:-1] in self._vocabulary or (len(tokens) == 1 and "```" not in text):
+            return _Entry(number, tokens[:-1], None)
+        return None
+
+    def _split(self, spoken: Syllables) -> tuple[Syllables, str] | None:
+        """The word and its tag, which as a rule comes last."""
+        prefixes = (spoken[:end] for end in range(len(spoken) - 1, 0, -1))
+        if word := next((it for it in prefixes if it in self._vocabulary), ()):
+            after = spoken[len(word)]
+            # What follows it is its tag, unless the model has joined the next word to it.
+            readings = [(word, after)] * (after not in self._syllables) + [(word, spoken[-1])]
+            readings.append((word, after))
+        else:
+            readings = [(spoken[1:], spoken[0])] * (spoken[1:] in self._vocabulary)
+            readings.append((spoken[:-1], spoken[-1]))
+        return next(((it, self._tags[tag]) for it, tag in readings if tag in self._tags), None)
 
 
-def _tag(entry: str, word: str, known: dict[str, str]) -> str | None:
-    """What follows the word, which may itself be spelled like a tag; else the line's end."""
-    spoken = _TOKEN.findall(word.casefold())
-    for text in (_REMARK.sub("", entry[:_LONGEST_ENTRY]), entry[:_LONGEST_ENTRY]):
-        tokens = _TOKEN.findall(text.casefold())
-        after = tokens[len(spoken) :]
-        candidates = after[:1] + after[-1:] if tokens[: len(spoken)] == spoken else tokens[-1:]
-        if found := [known[token] for token in candidates if token in known]:
-            return found[0]
-    return None
-
-
-def _in_one_line(line: str, known: dict[str, str]) -> list[str | None]:
-    """As `word/TAG word/TAG`, or as tags alone."""
-    attached = _AFTER_SLASH.findall(line)
-    return [known.get(it.casefold()) for it in (attached if attached[1:] else _TOKEN.findall(line))]
+def _syllables(text: str) -> Syllables:
+    return tuple(_TOKEN.findall(text.casefold()))

@@ -20,30 +20,25 @@ _IS = r"""
               | mentioned | confirmed | provided | taken | (?:in|from)[ ](?:the[ ])?document ) s? \b
     )
 """
+_FINAL = r"(?: [ ] (?: cuối[ ]cùng | đúng | chính[ ]xác ) )"
 # The surest first. Each counts only in a reply that has none of those before it.
 _MARKERS = [
     re.compile(pattern, _FLAGS)
     for pattern in (
         r"\bfinal[ ]answers? [*_ ]{0,4} (?: [:：] | $ ) | <answer> (?![\"”,])"
-        r"| (?: \bđáp[ ]án (?:[ ]cuối[ ]cùng)? | \btrả[ ]lời[ ]cuối[ ]cùng ) [*_ ]{0,4} [:：]"
-        r"| ^ [\#*_ ]{0,6} đáp[ ]án (?:[ ]cuối[ ]cùng)? [*_ ]{0,4} $",
+        rf"| (?: \bđáp[ ]án {_FINAL}? | \btrả[ ]lời {_FINAL} ) [*_ ]{{0,4}} [:：]"
+        rf"| ^ [\#*_ ]{{0,6}} đáp[ ]án {_FINAL}? [*_ ]{{0,4}} $",
         rf"\bfinal[ ]answers? {_IS}",
         r"^ [\#*_ ]{0,6} (?:answer | (?-i:A) | (?:câu[ ])?trả[ ]lời) [*_ ]{0,4} :",
-        rf"\banswer {_IS} | \b(?:đáp[ ]án|câu[ ]trả[ ]lời) (?:[ ]cuối[ ]cùng|[ ]đúng)? [ ]là\b :?",
+        rf"\banswer {_IS} | \b(?:đáp[ ]án|câu[ ]trả[ ]lời) {_FINAL}? [ ]là\b :?",
     )
 ]
-_MARKERS_TRIED = 3
-# How the Vietnamese prompts begin a problem.
-_NEXT_PROBLEM = re.compile(
-    QUESTION.pattern
-    + r"| ^ (?: [\#* ]{0,6} câu[ ]hỏi \*{0,3} : | đoạn[ ]văn[ ]1: $ | [\w ]{1,20} : \n \"{3} $ )",
-    _FLAGS,
-)
+MARKERS_TRIED = 3
 _BOX = re.compile(r"\\boxed\{(?:\\text(?:bf)?\{([^{}]*)\}|([^{}]*))\}")
 _FENCE = re.compile(r"\\[\[\]]|\$\$|```\w*")
 _BULLET = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
 # A model that was shown highlighted text copies the marks, and must not lose by that.
-_MARKUP = re.compile(r"\*\*(?![a-z])|(?<![A-Za-z])\*\*|</?answer>")
+_MARKUP = re.compile(r"\*\*(?![a-z])|(?<![A-Za-z])\*\*|</?(?:answer|nội dung)>")
 _WRAPPED = re.compile(r"(?:\*([^*]+)\*|_([^_]+)_|`([^`]+)`|<([^<>]+)>)\.?")
 # Not that of an abbreviation such as "D.C.".
 _FULL_STOP = re.compile(r"(?<!\.\w)\.$")
@@ -91,15 +86,15 @@ def announced(reply: Reply) -> Announced:
 
 
 def long_answers(reply: Reply) -> list[LongAnswer]:
-    """What follows each of the last markers, the last first; without one, all of the reply."""
+    """What follows each of the last markers, the last first; and then all of the reply."""
     text, finished = _first_turn(reply)
     marked = [LongAnswer(text[marker.end() :], finished, True) for marker in _last_markers(text)]
-    return marked or [LongAnswer(text, finished, False)]
+    return [*marked, LongAnswer(text, finished, False)]
 
 
 def _last_markers(text: str) -> list[re.Match[str]]:
     markers = next(filter(None, (list(pattern.finditer(text)) for pattern in _MARKERS)), [])
-    return markers[::-1][:_MARKERS_TRIED]
+    return markers[::-1][:MARKERS_TRIED]
 
 
 def _first_turn(reply: Reply) -> tuple[str, bool]:
@@ -108,7 +103,7 @@ def _first_turn(reply: Reply) -> tuple[str, bool]:
     turn = unicodedata.normalize("NFC", turn).lstrip()
     # Reasoning may restate the question, or ask smaller ones, before it answers.
     answered = _MARKERS[0].search(turn)
-    if run_on := _NEXT_PROBLEM.search(turn, answered.end() if answered else 1):
+    if run_on := QUESTION.search(turn, answered.end() if answered else 1):
         return turn[: run_on.start()], True
     return turn, reply.finish != "length" or bool(more)
 

@@ -25,6 +25,9 @@ def own_copy(path: str, *stems: str, rows: int, sha256: str = "") -> Split:
             *(f"{stem}.{kind}" for kind in ("json", "jsonl", "parquet", "xlsx", "csv")),
             f"data/{stem}-*",
             f"{stem}-*.parquet",
+            f"default/{stem}/*.parquet",
+            # As Google Sheets names an export.
+            f"{stem}.xlsx - *.csv",
         )
     ]
     return Split((Download(path, "", sha256, other_paths=tuple(others)),), rows, None)

@@ -82,7 +82,8 @@ def _spoken(word: str) -> str:
 
 def _split(name: str, rows: int) -> Split:
     # A checkout of the treebank has the merged trees beside those without words.
-    others = (f"NIIVTB-1-Finished/{name}/**/*", f"{name}/**/*", f"{name}*")
+    folders = ("NIIVTB-1-Finished/", "NIIVTB-1/", "")
+    others = (*(f"{folder}{name}/**/*" for folder in folders), f"{name}*")
     places = tuple(f"niivtb/**/{place}.prd" for place in others)
     file = Download(f"niivtb/NIIVTB-1-Finished/{name}", "", "", other_paths=places)
     return Split((file,), rows, None)

@@ -4,6 +4,7 @@ UIT-ViQuAD 2.0 (Nguyen et al., arXiv 2203.11400; by agreement) also has question
 XQuAD (Artetxe et al., arXiv 1910.11856; CC BY-SA 4.0) is its open stand-in.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -21,8 +22,9 @@ from ray_eval.core.metric import Scores, accuracy, mean
 from ray_eval.core.sample import Answer, Problem, Sample, texts
 from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import Row, read_rows, to_row
-from ray_eval.scoring.final_text import final_text
+from ray_eval.scoring.final_text import announced, final_text
 from ray_eval.scoring.overlap import span_overlap, syllables
+from ray_eval.scoring.run_on import own_turn
 
 NO_ANSWER = "Không có câu trả lời"
 
@@ -30,6 +32,7 @@ _INSTRUCTION = "Hãy đọc đoạn văn rồi trả lời câu hỏi, chỉ d�
 _SPAN = "cụm từ ngắn nhất trả lời được câu hỏi, chép nguyên văn từ đoạn văn, không thêm dấu câu"
 _SPAN_OR_NONE = f'{_SPAN}; nếu đoạn văn không cho biết điều được hỏi thì ghi "{NO_ANSWER}"'
 _UNLABELLED = "ViQuAD's test file has no answers, so it cannot be scored. Use dev.json."
+_ABSTENTION = re.compile(rf"\W*{NO_ANSWER}(?: trong đoạn văn)?\W*", re.IGNORECASE)
 _QUOTES = "\"'“”‘’"
 _TRUTH = {"true": True, "1": True, "false": False, "0": False, "": None}
 
@@ -88,26 +91,30 @@ def _sample(passage: str, row: Row, answers: list[str] | None, may_abstain: bool
     )
     subset = ("answerable" if answers else "unanswerable") if may_abstain else ""
     gold: list[JsonValue] = [*answers] or [""]
-    return Sample(own_id(row, "id", "uit_id"), problem, gold, subset, digest(passage)[:12])
+    return Sample(own_id(row, "uit_id", "id"), problem, gold, subset, digest(passage)[:12])
 
 
 def _parse(reply: Reply, problem: Problem) -> Answer:
     """Empty for the one phrase that means no answer, and never otherwise."""
-    answer = final_text(reply) or ""
+    reply = own_turn(reply, problem)
+    answer, found = final_text(reply) or "", announced(reply)
+    if _abstains(answer) or (found.lines and not found.marked and _abstains(found.lines[-1])):
+        return ""
     # The official script would take punctuation alone for an abstention.
     if not any(map(str.isalnum, answer)):
         return None
     bare = answer.removesuffix(".").strip(_QUOTES)
-    words, phrase = syllables(bare), syllables(NO_ANSWER)
     spellings = (answer, answer.removesuffix("."), bare, bare.removesuffix("."))
-    copied = next((it for it in spellings if it in problem.documents[0]), None)
-    abstains = words == phrase or (words[: len(phrase)] == phrase and not copied)
-    return "" if abstains else copied or answer
+    return next((it for it in spellings if it in problem.documents[0]), answer)
+
+
+def _abstains(answer: str) -> bool:
+    return bool(_ABSTENTION.fullmatch(answer))
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
     answer = first_text(items)
-    return "" if syllables(answer) == syllables(NO_ANSWER) else answer
+    return "" if _abstains(answer) else answer
 
 
 def _score(prediction: Answer, sample: Sample) -> Scores:
@@ -144,6 +151,7 @@ VIQUAD = Benchmark(
     default_method="direct",
     agree=lambda a, b, problem: syllables(str(a)) == syllables(str(b)),
     accept=_accept,
+    id_columns=("uit_id",),
     greedy=True,
     spell=lambda sample: texts(sample.gold)[0] or NO_ANSWER,
     access="The UIT NLP Group gives it out under a user agreement; see "

@@ -17,8 +17,9 @@ from ray_eval.core.sample import Answer, Flagged, Problem, Sample, texts
 from ray_eval.datasets.treebanks import Sentence
 from ray_eval.scoring.final_tags import Tagged, final_tags
 from ray_eval.scoring.labels import label_counts, macro_f1
+from ray_eval.scoring.run_on import own_turn
 
-# Each tag with its meaning.
+# Each tag with its meaning, that of a common noun first.
 Tags = Mapping[str, str]
 
 # About 16 for each of up to 105 words.
@@ -28,7 +29,10 @@ Bạn sẽ nhận một câu tiếng Việt đã được tách từ, mỗi dòn
 Một từ có thể gồm nhiều tiếng. Các nhãn từ loại là:
 {tags}
 Hãy gán đúng một nhãn cho từng từ, kể cả dấu câu. Không gộp, tách hay bỏ sót từ nào."""
-_ANSWER_FORMAT = 'danh sách tất cả các từ, mỗi từ một dòng có dạng "số. từ nhãn"'
+_ANSWER_FORMAT = (
+    "danh sách tất cả các từ, bắt đầu từ dòng tiếp theo; mỗi dòng ghi số thứ tự, từ và nhãn, "
+    'ví dụ "1. học sinh {noun}"'
+)
 
 
 def tagging(
@@ -62,6 +66,7 @@ def tagging(
 def _samples(path: Path, sentences: Iterable[Sentence], tags: Tags) -> list[Sample]:
     listed = "\n".join(f"- {tag}: {meaning}" for tag, meaning in tags.items())
     instruction = _INSTRUCTION.format(tags=listed)
+    answer_format = _ANSWER_FORMAT.format(noun=next(iter(tags)))
     samples = []
     for sentence in sentences:
         for word, tag in sentence.leaves:
@@ -71,7 +76,7 @@ def _samples(path: Path, sentences: Iterable[Sentence], tags: Tags) -> list[Samp
                     f"one of {', '.join(tags)}."
                 )
         lines = "\n".join(f"{n}. {word}" for n, (word, _) in enumerate(sentence.leaves, 1))
-        problem = Problem(lines, instruction, _ANSWER_FORMAT, asked_in=LANGUAGE, heading="Các từ")
+        problem = Problem(lines, instruction, answer_format, asked_in=LANGUAGE, heading="Các từ")
         samples.append(Sample(sentence.id, problem, [tag for _, tag in sentence.leaves]))
     if not samples:
         raise InputError(f"{path} has no tagged sentence. Check that it is the right file.")
@@ -91,7 +96,7 @@ def _aligned(tagged: Tagged, count: int) -> Answer | Flagged:
 
 def _parse(tags: Tags, reply: Reply, problem: Problem) -> Answer | Flagged:
     words = _words(problem)
-    tagged = final_tags(reply, words, tags)
+    tagged = final_tags(own_turn(reply, problem), words, tags)
     return None if tagged is None else _aligned(tagged, len(words))
 
 

@@ -21,6 +21,7 @@ from ray_eval.core.sample import Answer, Flagged, Problem, Sample
 from ray_eval.datasets.download import github
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.final_quotations import final_quotations
+from ray_eval.scoring.run_on import own_turn
 from ray_eval.scoring.spans import character_macro_f1, locate, quoted, span_f1
 
 _INSTRUCTION = """\
@@ -35,7 +36,8 @@ _ANSWER_FORMAT = (
 # The second names are those of SemEval-2021 Task 5, which has the same format.
 _TEXT = ("content", "text")
 _GOLD = ("index_spans", "spans")
-_NUMBERS = re.compile(r"[\d\s,;]*\d[\d\s,;]*")
+# As a cell holds a tuple, a set or NumPy's integers.
+_BETWEEN_NUMBERS = re.compile(r"np\.u?int\d+|[\s,;()\[\]{}]")
 
 
 def load(path: Path, subset: str) -> list[Sample]:
@@ -57,7 +59,10 @@ def _sample(row: Row) -> Sample:
 
 
 def _offsets(items: Sequence[JsonValue], text: str) -> Answer:
-    if not all(type(item) in (int, float) and item in range(len(text)) for item in items):
+    is_mask = len(items) == len(text) > 2 and all(item in (0, 1) for item in items)
+    if is_mask or not all(
+        type(item) in (int, float) and item in range(len(text)) for item in items
+    ):
         raise ValueError(
             f"list every marked character's offset, from 0 to {len(text) - 1}. They count the code "
             "points of the comment as it was published, so it must not be normalised or trimmed."
@@ -73,7 +78,7 @@ def _located(quotations: Sequence[str], problem: Problem) -> Answer | Flagged:
 
 
 def _parse(reply: Reply, problem: Problem) -> Answer | Flagged:
-    quotations = final_quotations(reply)
+    quotations = final_quotations(own_turn(reply, problem))
     return None if quotations is None else _located(quotations, problem)
 
 
@@ -81,10 +86,10 @@ def _accept(items: list[JsonValue], problem: Problem) -> Answer | Flagged:
     if items == [""]:
         return None
     if all(isinstance(item, str) for item in items):
-        listed = " ".join(map(str, items))
-        if not _NUMBERS.fullmatch(listed):
+        numbers = _BETWEEN_NUMBERS.sub(" ", " ".join(map(str, items))).split()
+        if not (numbers and all(map(str.isdecimal, numbers))):
             return _located([*map(str, items)], problem)
-        items = [int(number) for number in re.findall(r"\d+", listed)]
+        items = [*map(int, numbers)]
     return _offsets(items, problem.question)
 
 

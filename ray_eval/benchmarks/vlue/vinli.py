@@ -15,6 +15,7 @@ from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.labels import label_counts, macro_f1
+from ray_eval.scoring.run_on import own_turn
 
 # Replies give the letter, since the words turn up in any prose about the pair.
 _NAMES = {
@@ -67,7 +68,7 @@ def _only(labels: list[str] | None) -> Answer:
 
 
 def _parse(reply: Reply, problem: Problem) -> Answer:
-    return _only(_LABELS.final(reply))
+    return _only(_LABELS.final(own_turn(reply, problem)))
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:

@@ -18,6 +18,7 @@ from ray_eval.core.sample import Answer, Problem, Sample, texts
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.labels import label_counts, macro_f1, weighted_f1
+from ray_eval.scoring.run_on import own_turn
 
 _NAMES = {
     "Anger": ("tức giận", "giận dữ"),
@@ -66,7 +67,7 @@ def _gold(row: Row) -> list[str]:
 
 
 def _parse(reply: Reply, problem: Problem) -> Answer:
-    return [*labels] if (labels := _LABELS.final(reply)) else None
+    return [*labels] if (labels := _LABELS.final(own_turn(reply, problem))) else None
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
