@@ -189,7 +189,7 @@ def test_viquads_test_file_is_refused_in_every_form(mirror, tmp_path):
 
 def test_vinli_leaves_out_rows_with_no_label_and_numbers_rows_with_no_id(tmp_path):
     rows = [row | {"pairID": "7"} for row in vlue.pairs()]
-    rows[1]["gold_label"] = "-"
+    rows[0]["gold_label"], rows[1]["gold_label"] = " Entailment.", "-"
     data = write_json_lines(tmp_path / "data.jsonl", rows)
     results = scored("vinli", [{"prediction": "Entailment"}] * 8, data, tmp_path)
     assert counts(results["accuracy"]) == {"ok": 7, "excluded": 1}
@@ -277,6 +277,8 @@ def test_offsets_as_people_save_them_but_never_a_mask(tmp_path):
     data = write_json_lines(tmp_path / "data.jsonl", [{"content": "ôi dở", "index_spans": [3, 4]}])
     for given in ([4, 3.0, 3], "[np.int64(3), np.int64(4)]", "(3, 4)", "3 4", ["dở"]):
         assert scored("vihos", [{"prediction": given}], data, tmp_path)["f1"].value == 1
+    for given, status in (("()", "ok"), ("[]", "ok"), ("", "unparsed"), ([" "], "unparsed")):
+        assert counts(scored("vihos", [{"prediction": given}], data, tmp_path)["f1"]) == {status: 1}
     with pytest.raises(InputError, match="every marked character's offset"):
         scored("vihos", [{"prediction": [0, 0, 0, 1, 1]}], data, tmp_path)
 

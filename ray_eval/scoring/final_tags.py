@@ -132,7 +132,9 @@ class _Reader:
             readings = [(word, after)] * (after not in self._syllables) + [(word, spoken[-1])]
             readings.append((word, after))
         else:
-            readings = [(spoken[1:], spoken[0])] * (spoken[1:] in self._vocabulary)
+            # A tag may come before its word, or before a remark on punctuation.
+            word = spoken[1:] if spoken[1:] in self._vocabulary else ()
+            readings = [(word, spoken[0])] * (spoken[0] not in self._syllables)
             readings.append((spoken[:-1], spoken[-1]))
         return next(((it, self._tags[tag]) for it, tag in readings if tag in self._tags), None)
 

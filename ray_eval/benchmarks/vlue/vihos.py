@@ -83,11 +83,11 @@ def _parse(reply: Reply, problem: Problem) -> Answer | Flagged:
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer | Flagged:
-    if items == [""]:
+    if items and all(isinstance(item, str) and not item.strip() for item in items):
         return None
     if all(isinstance(item, str) for item in items):
         numbers = _BETWEEN_NUMBERS.sub(" ", " ".join(map(str, items))).split()
-        if not (numbers and all(map(str.isdecimal, numbers))):
+        if items != ["()"] and not (numbers and all(map(str.isdecimal, numbers))):
             return _located([*map(str, items)], problem)
         items = [*map(int, numbers)]
     return _offsets(items, problem.question)

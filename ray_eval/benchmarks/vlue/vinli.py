@@ -15,6 +15,7 @@ from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.datasets.rows import Row, read_rows
 from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.labels import label_counts, macro_f1
+from ray_eval.scoring.markers import narrow
 from ray_eval.scoring.run_on import own_turn
 
 # Replies give the letter, since the words turn up in any prose about the pair.
@@ -49,7 +50,7 @@ def load(path: Path, subset: str) -> list[Sample]:
 
 
 def _sample(row: Row) -> Sample:
-    label = row.text(row.column("gold_label", "label")).strip().lower()
+    label = narrow(row.text(row.column("gold_label", "label"))).strip().rstrip(".").lower()
     premise = row.filled(row.column("sentence1", "premise"))
     hypothesis = row.filled(row.column("sentence2", "hypothesis"))
     pair = f"Tiền đề: {premise}\nGiả thuyết: {hypothesis}"
