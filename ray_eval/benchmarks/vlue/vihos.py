@@ -46,8 +46,8 @@ def load(path: Path, subset: str) -> list[Sample]:
 
 def _sample(row: Row) -> Sample:
     text_column, column = row.column(*_TEXT), row.column(*_GOLD)
-    row.filled(text_column)
-    text = row.text(text_column)
+    if not (text := row.text(text_column)).strip():
+        raise row.error(f"{text_column!r} is empty. Fill it in, or remove the row.")
     if not isinstance(row.cells.get(column), list) and not row.text(column).strip():
         raise row.error(f"{column!r} is empty. Write [] for a comment that is clean.")
     try:
