@@ -341,6 +341,7 @@ def test_tags_are_aligned_and_every_word_counts(text, expected, wrong_length):
         ("vihos", [], "Có thể là:\n[]\nNhưng", "truncated"),
         ("vihos", [], "Đáp án: [] vì", "ok"),
         ("niivtb_pos", TAGS, "1. Nr\n2. Vv\n3. Nu", "truncated"),
+        ("niivtb_pos", TAGS, "Đáp án:\n1. An Nr\n5. .\nĐáp án:\n1. An Nr\n2. m", "ok"),
         ("niivtb_pos", TAGS, "1. Nr\n2. Vv\n3. Num\n4. Nn\n5. PU\nGiải", "ok"),
     ],
 )

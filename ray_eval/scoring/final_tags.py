@@ -118,6 +118,8 @@ class _Reader:
             # The word alone is no tag, even if it is spelled like one.
             if spoken and [spoken] != own and (found := self._split(spoken)):
                 return _Entry(number, *found)
+        if [tokens] == own:
+            return _Entry(number, tokens, None)
         # With a tag that is not in the set, it still takes its place.
         if tokens[:-1] in self._vocabulary or (len(tokens) == 1 and "```" not in text):
             return _Entry(number, tokens[:-1], None)
