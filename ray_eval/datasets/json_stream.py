@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ray_eval.core import limits
 from ray_eval.core.errors import InputError
 
 _GAP = re.compile(r"[\s\ufeff\x1a]*")
@@ -69,6 +70,8 @@ class _Text:
                 line = self.line + self._held.count("\n", self._at, error.pos)
                 if not (cut and self._read_on()):
                     raise self.fault(error.msg, line) from error
+            except RecursionError:
+                raise self.fault("it is nested too deeply", self.line) from None
             else:
                 self._advance(end)
                 return value
@@ -83,6 +86,11 @@ class _Text:
     def _read_on(self) -> bool:
         """At least doubles what is held, so that a long record is parsed only a few times."""
         rest, more = self._held[self._at :], ""
+        if len(rest) > limits.JSON_CHARACTERS:
+            raise InputError(
+                f"{self._path}, line {self.line}: one value has over {limits.JSON_CHARACTERS:,} "
+                "characters. Save the file as JSON Lines."
+            )
         for piece in self._pieces:
             if len(more := more + piece) > len(rest):
                 break

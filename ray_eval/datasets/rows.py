@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from ray_eval.core import limits
 from ray_eval.core.errors import InputError
 from ray_eval.datasets.delimited import column_name, delimited, refuse_twins
 from ray_eval.datasets.json_stream import json_records
 from ray_eval.datasets.text import blocks, decoded
+from ray_eval.store.tables import open_parquet
 
 _PARQUET_ROWS = 64
 # How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
@@ -170,9 +171,22 @@ def _records(
 def to_row(where: str, record: Any) -> Row:
     if not isinstance(record, dict):
         raise InputError(f"{where}: expected an object with named fields.")
+    if (size := _characters(record)) > limits.ROW_CHARACTERS:
+        raise InputError(
+            f"{where}: the row has {size:,} characters, and the limit is "
+            f"{limits.ROW_CHARACTERS:,}. Look for a quote that is never closed, or shorten it."
+        )
     pairs = list(_flatten(record))
     refuse_twins([name for name, _ in pairs], where)
     return Row(where, dict(pairs))
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, dict | list):
+        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
+    return 1
 
 
 def _flatten(record: dict[str, Any], outer: str = "") -> Iterator[tuple[str, Any]]:
@@ -185,7 +199,7 @@ def _flatten(record: dict[str, Any], outer: str = "") -> Iterator[tuple[str, Any
 
 def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
     try:
-        batches = pq.ParquetFile(pa.BufferReader(data)).iter_batches(_PARQUET_ROWS)
+        batches = open_parquet(data, str(path)).iter_batches(_PARQUET_ROWS)
         for number, record in enumerate((row for it in batches for row in it.to_pylist()), 1):
             yield f"row {number}", record
     except (pa.ArrowException, OSError) as error:

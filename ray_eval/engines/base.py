@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from ray_eval.core import limits
 from ray_eval.core.errors import InfrastructureError
 from ray_eval.core.generation import SCORE_ONLY, Prompt, Reply, Sampling, Token
 from ray_eval.engines.checkpoints import Checkpoint
@@ -58,9 +59,18 @@ class Engine(Protocol):
 
 async def answer(engine: Engine, prompt: Prompt, sampling: Sampling) -> Reply:
     if sampling != SCORE_ONLY:
-        return await engine.generate(prompt, sampling)
+        return _bounded(await engine.generate(prompt, sampling))
     prefix, text = prompt
     return Reply.of_tokens(await engine.logprobs(prefix.content, text.content))
+
+
+def _bounded(reply: Reply) -> Reply:
+    if (size := len(reply.text) + len(reply.reasoning)) > limits.REPLY_CHARACTERS:
+        raise InfrastructureError(
+            f"the reply has {size:,} characters, and the limit is {limits.REPLY_CHARACTERS:,}. "
+            "Lower max_tokens, or check that the endpoint honours it."
+        )
+    return reply
 
 
 class EngineDiedError(InfrastructureError):

@@ -12,10 +12,8 @@ from ray_eval.store import open_store
 from ray_eval.store.base import Entry, Store, file_sha256, in_parallel, local_cache, published
 from ray_eval.store.folder import Folder
 
-_LOADED = (
-    *("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf"),
-    *("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"),
-)
+_WEIGHTS = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf")
+_LOADED = (*_WEIGHTS, "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
 _TRAINER_STATE = ("*/*", "train*", "optimizer*", "scheduler*", "rng_state*", "*_results.json")
 
 
@@ -45,12 +43,12 @@ def find(address: str, revision: str | None = None, needs: str = "config.json") 
     return Checkpoint(store.uri, _fingerprint(store, files), on_hub=False)
 
 
-def fetch(checkpoint: Checkpoint) -> str:
+def fetch(checkpoint: Checkpoint, *, weights: bool = True) -> str:
     """What to hand to `from_pretrained` on this machine."""
     if checkpoint.on_hub:
         return checkpoint.address
     store = open_store(checkpoint.address)
-    folder = store.root if isinstance(store, Folder) else _copy_here(store, checkpoint.fingerprint)
+    folder = store.root if isinstance(store, Folder) else _copy_here(store, checkpoint, weights)
     if not (files := _files(store)):
         raise InputError(f"{store.uri} is not on this node. Use a shared folder, or S3.")
     # Otherwise the new weights' replies would be stored under the old weights' key.
@@ -62,8 +60,9 @@ def fetch(checkpoint: Checkpoint) -> str:
 
 
 def _files(store: Store) -> list[Entry]:
+    """By name and content alone, as they go into a fingerprint."""
     return [
-        entry
+        Entry(entry.key, entry.stamp)
         for entry in store.files("")
         if any(fnmatch(entry.key, pattern) for pattern in _LOADED)
         and not any(fnmatch(entry.key, pattern) for pattern in _TRAINER_STATE)
@@ -86,12 +85,13 @@ def _sha256(folder: Folder, entry: Entry) -> str:
     return note.read_text()
 
 
-def _copy_here(store: Store, fingerprint: str) -> Path:
-    folder = local_cache() / "models" / fingerprint
+def _copy_here(store: Store, checkpoint: Checkpoint, weights: bool) -> Path:
+    folder = local_cache() / "models" / checkpoint.fingerprint
     folder.mkdir(parents=True, exist_ok=True)
 
     def link(entry: Entry) -> None:
-        if path := store.local_path(entry.key):
+        wanted = weights or not any(fnmatch(entry.key, pattern) for pattern in _WEIGHTS)
+        if wanted and (path := store.local_path(entry.key)):
             with published(folder / entry.key) as draft:
                 draft.symlink_to(path.absolute())
 

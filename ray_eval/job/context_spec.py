@@ -1,11 +1,13 @@
 """The keys of a task's `contexts`."""
 
 from itertools import product
+from math import prod
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
 from ray_eval.contexts.highlight.selector import Bounds, Granularity, Range, Weights
+from ray_eval.core import limits
 from ray_eval.datasets.passages import MOST_DOCUMENTS
 from ray_eval.job.section import Count, Section, among, listed
 
@@ -91,6 +93,8 @@ def combinations(written: Any) -> list[Any]:
             continue
         if empty := [key for key, values in entry.items() if values == []]:
             raise ValueError(f"`{empty[0]}` lists no value. Give one, or remove it.")
+        if len(contexts) + prod(len(listed(it)) for it in entry.values()) > limits.CELLS:
+            raise ValueError(f"its lists make over {limits.CELLS:,} contexts. Split the job.")
         for values in product(*map(listed, entry.values())):
             context = dict(zip(entry, map(_unless_none, values), strict=True))
             # In a list of granularities, `none` is the baseline of them all.

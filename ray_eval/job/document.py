@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
+from ray_eval.core import limits
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.datasets.text import read_text
+from ray_eval.datasets.text import blocks, decoded
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -43,12 +44,13 @@ class _Loader(yaml.SafeLoader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Refuses a repeated key, where YAML would silently keep the last."""
         node = super().compose_mapping_node(anchor)
-        names = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.tag != _MERGE and key.value in names[:index]:
+        names = set()
+        for key, _ in node.value:
+            if key.tag != _MERGE and str(key.value) in names:
                 raise yaml.MarkedYAMLError(
                     problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
                 )
+            names.add(str(key.value))
         return node
 
 
@@ -56,7 +58,14 @@ _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    document = _parse(read_text(path), str(path))
+    text = ""
+    for piece in decoded(blocks(path), path):
+        if len(text := text + piece) > limits.JOB_CHARACTERS:
+            raise InputError(
+                f"{path} has over {limits.JOB_CHARACTERS:,} characters, too many for a job file. "
+                "If it is data, name it in --data."
+            )
+    document = _parse(text, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a job. It needs the keys `models` and `tasks`.")
     return document
@@ -98,6 +107,7 @@ def typed(value: Any) -> Any:
 
 def _parse(text: str, source: str) -> Any:
     try:
+        _check_expansion(text, source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -105,6 +115,29 @@ def _parse(text: str, source: str) -> Any:
         raise InputError(f"{source}, line {line}: {error.problem}. {hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not YAML: {error}") from None
+
+
+def _check_expansion(text: str, source: str) -> None:
+    """Before anything is built: ten short lines of aliases can stand for a billion values."""
+    count, sizes = 0, {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            # An alias inside its own anchor would never end.
+            sizes[event.anchor] = limits.JOB_VALUES
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = count - before
+        if isinstance(event, yaml.NodeEvent):
+            count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if count > limits.JOB_VALUES or len(opened) > limits.JOB_DEPTH:
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise InputError(
+                f"{source}, line {line}: with its aliases spelled out, the job has over "
+                f"{limits.JOB_VALUES:,} values or {limits.JOB_DEPTH} levels. "
+                "Look for an alias that holds itself, or split the job."
+            )
 
 
 def _assigned(inside: Any, keys: list[str], value: Any, path: str) -> Any:

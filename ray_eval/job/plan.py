@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ray_eval.core import identity
+from ray_eval.core import identity, limits
 from ray_eval.core.benchmark import Dataset
 from ray_eval.core.cell import Cell, CellName, Item
 from ray_eval.core.errors import InputError
@@ -65,6 +65,12 @@ def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
                         f"{view.name} is in the job twice, with different examples. "
                         "Run each as a job of its own."
                     )
+    samples = len(job.models) * sum(len(task.view.samples) for task in tasks.values())
+    if samples > limits.SAMPLES:
+        raise InputError(
+            f"the job has {samples:,} samples, and the limit is {limits.SAMPLES:,}. "
+            "Split it, or add --limit."
+        )
     return list(tasks.values())
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
@@ -16,6 +17,7 @@ from pydantic import (
 from ray_eval.benchmarks import BENCHMARKS, SUITES, without_suites
 from ray_eval.contexts.highlight.graph import DEFAULT_GRAPH
 from ray_eval.contexts.highlight.recaller import DEFAULT_NLP
+from ray_eval.core import limits
 from ray_eval.core.errors import unknown
 from ray_eval.core.method import Method
 from ray_eval.job.context_spec import ContextSpec, combinations
@@ -140,6 +142,12 @@ class TaskSpec(Section):
     # By default, the benchmark's own example, if it has one.
     shots: Annotated[ShotsSpec | None, short_for("count", str | int | list)] = None
 
+    @property
+    def columns(self) -> int:
+        """Its cells for each model."""
+        shots = len(self.shots.count) * len(self.shots.seed) if self.shots else 1
+        return len(self.benchmarks) * (len(self.methods) or 1) * len(self.contexts) * shots
+
 
 class HighlighterSpec(Section):
     scorer: Annotated[ModelSpec, short_for("model")] = ModelSpec(model="openai-community/gpt2")
@@ -162,8 +170,12 @@ class Job(Section):
     def _is_a_matrix(self) -> Self:
         if not (self.models and self.tasks and all(task.benchmarks for task in self.tasks)):
             raise ValueError("a job needs a model and a task, and each task a benchmark.")
-        labels = [model.label for model in self.models]
-        if twins := [label for label in labels if labels.count(label) > 1]:
+        if (cells := len(self.models) * sum(task.columns for task in self.tasks)) > limits.CELLS:
+            raise ValueError(
+                f"the job has {cells:,} cells, and the limit is {limits.CELLS:,}. Split it."
+            )
+        labels = Counter(model.label for model in self.models)
+        if twins := [label for label, count in labels.items() if count > 1]:
             raise ValueError(f"two models are named {twins[0]!r}. Give each its own `name`.")
         pinned = [model for model in self.models if model.base_url and model.revision]
         addresses = {(model.model, model.revision): model.base_url for model in pinned}

@@ -4,9 +4,9 @@ import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -22,6 +22,9 @@ class Entry:
     key: str
     # Changes whenever the content does.
     stamp: str
+    size: int = field(default=0, compare=False)
+    # In seconds since 1970.
+    modified: float = field(default=0, compare=False)
 
 
 class Mirror(Protocol):
@@ -53,8 +56,11 @@ class Store(Mirror, Protocol):
 
 
 def in_parallel(function: Callable[[T], R], values: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(function, values))
+    if len(values := list(values)) < 2:
+        return [*map(function, values)]
+    # Its threads, unlike an executor's, do not hold up Ctrl-C while they wait for the store.
+    with ThreadPool(min(THREADS, len(values))) as pool:
+        return list(pool.imap(function, values))
 
 
 def local_cache() -> Path:

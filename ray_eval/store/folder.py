@@ -1,7 +1,8 @@
 """A store in a folder."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,31 +24,33 @@ class Folder:
             raise InputError(f"{nearest} is a file. Name a folder or s3://bucket/prefix.")
 
     def get(self, key: str) -> bytes | None:
-        path = self.local_path(key)
-        return path.read_bytes() if path else None
+        try:
+            return (self.root / key).read_bytes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
 
     def put(self, key: str, data: bytes) -> None:
-        try:
-            with published(self.root / key) as draft, draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            kind = InputError if isinstance(error, PermissionError) else InfrastructureError
-            raise kind(
-                f"cannot write to {self.root}: {error.strerror}. Mend that, or name another folder."
-            ) from error
+        with self._explained():
+            try:
+                _write(self.root / key, data)
+            except FileNotFoundError:
+                # Another process has just deleted the folder, with its last file.
+                _write(self.root / key, data)
 
     def delete(self, key: str) -> None:
-        (self.root / key).unlink(missing_ok=True)
+        with self._explained():
+            (self.root / key).unlink(missing_ok=True)
         # As on S3, a folder goes with its last file.
         with suppress(OSError):
             for folder in Path(key).parents[:-1]:
                 (self.root / folder).rmdir()
 
     def files(self, prefix: str) -> list[Entry]:
-        paths = (self.root / prefix).rglob("[!.]*")
-        entries = (self._entry(path) for path in paths if path.is_file())
+        entries = []
+        for folder, _, names in os.walk(self.root / prefix):
+            for name in (name for name in names if not name.startswith(".")):
+                with suppress(FileNotFoundError):
+                    entries.append(self._entry(Path(folder, name)))
         return sorted(entries, key=lambda entry: entry.key)
 
     def folders(self, prefix: str) -> list[str]:
@@ -61,4 +64,21 @@ class Folder:
         stat = path.stat()
         # The change time too, since `cp -p` and rsync keep the modification time.
         stamp = f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
-        return Entry(path.relative_to(self.root).as_posix(), stamp)
+        return Entry(path.relative_to(self.root).as_posix(), stamp, stat.st_size, stat.st_mtime)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            kind = InputError if isinstance(error, PermissionError) else InfrastructureError
+            raise kind(
+                f"cannot write to {self.root}: {error.strerror}. Mend that, or name another folder."
+            ) from error
+
+
+def _write(path: Path, data: bytes) -> None:
+    with published(path) as draft, draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Call, Generation, Message, Reply
 from ray_eval.core.results import FORMAT
 from ray_eval.store.base import Store
@@ -37,9 +37,10 @@ _GENERATION = {
     "replica": _TEXT,
     "generated_at": _TIME,
 }
-_VERSION = {"ray_eval.format": str(FORMAT)}
+_FORMAT_KEY = b"ray_eval.format"
+_PICKLED = "ray.data.arrow_pickled_object"
 
-REPLIES = pa.schema(_GENERATION, _VERSION)
+REPLIES = pa.schema(_GENERATION)
 SAMPLES = pa.schema(
     {
         **_CELL,
@@ -63,8 +64,7 @@ SAMPLES = pa.schema(
         "options": pa.list_(_TEXT),
         "judge": _TEXT,
         "verdict": _TEXT,
-    },
-    _VERSION,
+    }
 )
 
 
@@ -92,6 +92,7 @@ def _fields(record: Generation | Message | Reply) -> dict[str, Any]:
 def put_table(store: Store, key: str, table: pa.Table) -> None:
     # Built in memory and put at once: a streamed upload can publish half a file.
     buffer = io.BytesIO()
+    table = table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)})
     pq.write_table(table, buffer, compression="zstd")
     store.put(key, buffer.getvalue())
 
@@ -100,9 +101,31 @@ def get_table(store: Store, key: str, columns: Sequence[str] | None = None) -> p
     data = store.get(key)
     if data is None:
         raise InfrastructureError(f"{store.uri}/{key} has been deleted. Run the job again.")
+    where = f"{store.uri}/{key}"
     try:
-        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
-    except (pa.ArrowException, OSError) as error:
+        file = open_parquet(data, where)
+        check_format(int((file.schema_arrow.metadata or {}).get(_FORMAT_KEY, 1)), where)
+        return file.read(columns, use_threads=False)
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise InfrastructureError(
-            f"{store.uri}/{key} is damaged ({error}). Delete it and run the job again."
+            f"{where} is damaged ({error}). Delete it and run the job again."
         ) from error
+
+
+def open_parquet(data: bytes, where: str) -> pq.ParquetFile:
+    file = pq.ParquetFile(pa.BufferReader(data))
+    # Once Ray Data is imported, reading such a column runs whatever code it holds.
+    if pickled := [field.name for field in file.schema_arrow if _PICKLED in str(field.type)]:
+        raise InputError(
+            f"{where}: the column {pickled[0]!r} holds pickled objects, which are never read. "
+            "Remove the file, or save it with plain values."
+        )
+    return file
+
+
+def check_format(version: int, where: str) -> None:
+    if version > FORMAT:
+        raise InputError(
+            f"{where} has format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade ray-eval."
+        )
