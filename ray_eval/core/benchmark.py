@@ -69,6 +69,8 @@ class Benchmark:
     # Reads a prediction that was parsed elsewhere, given as a list of its items, and raises
     # ValueError if it is none. Without this, it is parsed as a reply's marked answer.
     accept: Callable[[list[JsonValue], Problem], Answer | Flagged] | None = None
+    # Whether empty text is an answer: that there is none.
+    abstains: bool = False
     # What its own files call `id`, and so may a file of predictions.
     id_columns: tuple[str, ...] = ()
     # Whether the protocol allows no other decoding.

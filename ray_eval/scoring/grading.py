@@ -29,7 +29,8 @@ def graded(benchmark: Benchmark, sample: Sample, parsed: Answer | Flagged) -> Gr
     )
     counts = {**benchmark.score(answer, sample), **flags}
     scores = {name: float(count) for name, count in counts.items()}
-    return Grade(Status.UNPARSED if answer is None else Status.OK, answer, scores)
+    unparsed = answer is None or (answer == "" and not benchmark.abstains)
+    return Grade(Status.UNPARSED if unparsed else Status.OK, answer, scores)
 
 
 def with_verdict(benchmark: Benchmark, grade: Grade, verdict: Verdict | None) -> Grade:

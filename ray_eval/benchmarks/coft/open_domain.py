@@ -67,7 +67,8 @@ def _parse(reply: Reply, problem: Problem) -> Answer:
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
-    return first_text(items) or None
+    # Empty text stays text: SQuAD's script matches it with an alias such as "*".
+    return first_text(items)
 
 
 def _score(prediction: Answer, sample: Sample) -> Scores:

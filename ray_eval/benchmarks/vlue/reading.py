@@ -151,6 +151,7 @@ VIQUAD = Benchmark(
     default_method="direct",
     agree=lambda a, b, problem: syllables(str(a)) == syllables(str(b)),
     accept=_accept,
+    abstains=True,
     id_columns=("uit_id",),
     greedy=True,
     spell=lambda sample: texts(sample.gold)[0] or NO_ANSWER,
