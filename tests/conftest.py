@@ -10,10 +10,15 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import ray_eval
 from tests.support import servers
+from tests.support.jobs import job, sums
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HEAVY = ("autoscaling", "engines", "gpt2", "package", "pipeline", "submit")
+HEAVY = (
+    *("autoscaling", "engines", "faults", "gpt2", "package", "pipeline"),
+    *("recovery", "reuse", "signals", "submit"),
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -133,8 +138,8 @@ def vllm_args():
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    with servers.s3_server(tmp_path_factory.mktemp("s3")) as client:
-        yield client
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture
@@ -147,3 +152,15 @@ def bucket(s3):
 def checks_credentials(s3):
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS's `weed` on the PATH: moto accepts any credentials")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs models on `rows` sums, into one store. The module provides the cluster."""
+
+    def run(*models, rows=20, sampling=None, **options):
+        spec = job(*models, benchmarks=["gsm8k"], sampling=sampling)
+        data = sums(tmp_path / "sums.jsonl", rows)
+        return ray_eval.run(spec, store=tmp_path / "store", data=data, **options)
+
+    return run

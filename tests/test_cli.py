@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import boto3
 import pytest
 
 import ray_eval
@@ -78,7 +79,9 @@ def test_a_judge_with_no_key(refused, tmp_path):
 
 def test_a_missing_bucket(refused, s3):
     assert "the bucket 'missing' does not exist" in refused(job(), "--store", "s3://missing/x")
-    assert "missing" not in [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]
+    assert "missing" not in [
+        bucket["Name"] for bucket in boto3.client("s3").list_buckets()["Buckets"]
+    ]
 
 
 @pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])

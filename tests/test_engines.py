@@ -9,6 +9,7 @@ from ray_eval import InputError
 from ray_eval.core.generation import Message, Sampling
 from ray_eval.engines import checkpoints, start_engine
 from ray_eval.engines.base import EngineConfig
+from tests.support.checkpoints import tiny_checkpoint
 
 # A test that takes only the first two shares their engines with the rest.
 ENGINES = ["transformers", "vllm", "simulated"]
@@ -101,18 +102,7 @@ def test_a_reply_does_not_depend_on_its_batch(ask):
 
 @pytest.fixture(scope="module")
 def tiny_model(hub_model, tmp_path_factory):
-    """Random weights, with learned positions that end at 64."""
-    import torch
-    from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
-
-    torch.manual_seed(0)
-    folder = tmp_path_factory.mktemp("tiny")
-    tokenizer = AutoTokenizer.from_pretrained(hub_model)
-    shape = {"n_positions": 64, "n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 1.0}
-    config = GPT2Config(vocab_size=len(tokenizer), bos_token_id=1, eos_token_id=2, **shape)
-    GPT2LMHeadModel(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
+    return tiny_checkpoint(tmp_path_factory.mktemp("tiny"), hub_model)
 
 
 def start_transformers(folder):

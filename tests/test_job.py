@@ -117,7 +117,10 @@ def test_bad_yaml_is_named(read, text, message):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda path: path.name)
 def test_example_jobs_are_valid(path, monkeypatch):
     monkeypatch.setenv("EVAL_BUCKET", "evals")
-    assert read_job(path).name == path.stem
+    job = read_job(path)
+    assert job.name == path.stem
+    # As `rescore` reads it back from run.json.
+    assert read_job(job.to_dict()) == job
 
 
 def test_the_cluster_file_fits_rays_schema():

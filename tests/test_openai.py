@@ -125,6 +125,7 @@ def test_a_request_that_hangs_is_timed_out_and_retried():
         ((401, {"error": {"message": f"bad key {KEY}"}}), InputError, r"refused .*bad key \*\*\*"),
         ((404, {}), InfrastructureError, "404"),
         ((429, {"error": {"code": "insufficient_quota"}}), InputError, "quota is used up"),
+        ((402, {}), InputError, "quota is used up"),
         ((400, {"error": {"message": "flagged"}}), InfrastructureError, "flagged"),
         ((500, {}), InfrastructureError, "500"),
         ((200, {"choices": []}), InfrastructureError, "no choices"),
@@ -134,6 +135,12 @@ def test_a_request_that_hangs_is_timed_out_and_retried():
 def test_a_failure_is_never_a_reply(response, kind, message):
     with pytest.raises(kind, match=message):
         ask(lambda _: response, max_retries=0)
+
+
+def test_a_used_up_quota_is_not_retried():
+    used_up = 429, {"error": {"type": "insufficient_quota"}}
+    with pytest.raises(InputError, match="quota is used up"):
+        ask(in_turn(used_up, completion("It would have passed")))
 
 
 def test_the_check_before_a_run():

@@ -1,11 +1,6 @@
 """Whole runs on a cluster of a CPU head and two nodes with two logical GPUs each."""
 
 import json
-import shutil
-import signal
-import sys
-from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,7 +8,6 @@ import yaml
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
-from ray_eval.benchmarks import BENCHMARKS, GSM8K
 from tests.support import vlue
 from tests.support.jobs import (
     ROOT,
@@ -23,28 +17,15 @@ from tests.support.jobs import (
     simulated,
     stored_json,
     stored_samples,
-    sums,
     write_json_lines,
 )
-from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
+from tests.support.servers import completion, http_server, ray_cluster
 
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     with ray_cluster(workers=[2, 2]):
         yield
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Runs models on `rows` sums, into one store."""
-
-    def run(*models, rows=20, sampling=None, **options):
-        spec = job(*models, benchmarks=["gsm8k"], sampling=sampling)
-        data = sums(tmp_path / "sums.jsonl", rows)
-        return ray_eval.run(spec, store=tmp_path / "store", data=data, **options)
-
-    return run
 
 
 def periods(samples):
@@ -168,116 +149,6 @@ def test_more_gpus_than_there_are(run, tmp_path, model, message):
     assert not (tmp_path / "store").exists()
 
 
-def test_a_bad_row_ends_nothing_and_is_all_that_a_rerun_generates(run):
-    first = run(simulated(args={"reply": "It is 1", "fail_on": "is 7 plus"}))
-    [result] = first.results
-    assert (first.complete, result.n, counts(result)) == (False, 19, {"ok": 19, "error": 1})
-    assert "first id 7: RuntimeError: simulated failure" in first.failures[0]
-    before = stored_samples(first.run)
-
-    second = run(simulated(args={"reply": "It is 1"}))
-    after = stored_samples(second.run)
-    assert (second.run, second.complete, second.results[0].value) == (first.run, True, 5)
-    assert list(after.id[after.generated_at != before.generated_at]) == ["7"]
-
-    assert run(simulated(args={"reply": "It is 1"}), run_id=Path(first.run).name) == second
-    with pytest.raises(InputError, match="sim/gsm8k/cot differs in its sampling"):
-        run(
-            simulated(args={"reply": "It is 1"}),
-            sampling={"max_tokens": 9},
-            run_id=Path(first.run).name,
-        )
-
-
-def test_a_scorer_that_raises_loses_no_reply(run, monkeypatch):
-    with monkeypatch.context() as patch:
-        broken = replace(GSM8K, score=lambda _, sample: {"exact_match": 0 / int(sample.id)})
-        patch.setitem(BENCHMARKS, "gsm8k", broken)
-        first = run(run_id="broken", limit=20)
-    assert "1 unscored, first id 0: scoring failed: ZeroDivisionError" in first.failures[0]
-
-    mended = run(run_id="mended")
-    assert mended.complete
-    assert stored_samples(mended.run).cached.all()
-    assert stored_json(mended.run, "run.json")["models"]["sim"]["versions"] == {}
-    assert not stored_samples(run(cache=False).run).cached.any()
-
-
-def test_an_engine_that_dies_is_replaced(run):
-    results = run(simulated(args={"die_after": 20}, replicas=1), rows=100)
-    samples = stored_samples(results.run)
-    assert results.complete
-    assert (samples.id.nunique(), samples.replica.nunique()) == (100, 5)
-
-
-def test_a_row_that_kills_its_engine_takes_no_other_with_it(run):
-    results = run(simulated(args={"die_on": "is 7 plus", "seconds_per_token": 0.02}), rows=12)
-    assert counts(results.results[0]) == {"ok": 11, "error": 1}
-    assert "first id 7: replicas keep dying on it" in results.failures[0]
-
-
-def test_a_model_that_cannot_load_stops_no_other(run, tmp_path):
-    (tmp_path / "config.json").write_text("{}")
-    broken = {"name": "broken", "model": str(tmp_path), "engine": "transformers", "gpus": 0}
-    results = run(broken, simulated("dying", args={"die_after": 0}), simulated(), rows=200)
-    assert [result.n for result in results.results] == [0, 0, 200]
-    assert "broken/gsm8k/cot: 200 unscored, first id 0: cannot load" in results.failures[0]
-    assert "simulated death" in results.failures[1]
-
-
-def test_a_job_whose_only_model_fails_raises(run):
-    def respond(request):
-        return (200, {"data": [{"id": "m"}]}) if request.command == "GET" else (401, {})
-
-    with http_server(respond) as url, pytest.raises(InputError, match="API key was refused"):
-        run({"model": "m", "engine": "openai", "base_url": url})
-
-
-def test_an_endpoint(run, tmp_path, monkeypatch, capfd):
-    monkeypatch.setenv("GATEWAY", "planted-secret")
-    asked = []
-
-    def respond(request):
-        if request.command == "GET":
-            return 200, {"data": [{"id": "m"}]}
-        asked.append(request.headers["Authorization"])
-        number = int(json.loads(request.body)["messages"][-1]["content"].split()[3])
-        return (400, {"error": asked[-1]}) if number == 3 else completion(f"It is {number + 1}")
-
-    with http_server(respond) as url:
-        model = {"model": "m", "engine": "openai", "api_key_env": "GATEWAY"}
-        model["base_url"] = url + "/${GATEWAY}/v1"
-        results = run(model)
-        # With no `revision`, the same name may be another model by now.
-        run(model, run_id="again")
-    assert (results.results[0].value, counts(results.results[0])) == (100, {"ok": 19, "error": 1})
-    assert asked == ["Bearer planted-secret"] * 40
-    shown = [results, stored_json(results.run, "run.json"), *stored_samples(results.run).error]
-    assert "planted-secret" not in str([shown, capfd.readouterr()])
-
-
-def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path):
-    slow = {"reply": "It is 1", "seconds_per_token": 0.1, "max_num_seqs": 2}
-    spec = job(
-        simulated(args=slow, replicas=1), benchmarks=["gsm8k"], store=str(tmp_path / "store")
-    )
-    (tmp_path / "job.yaml").write_text(json.dumps(spec))
-    arguments = ["run", tmp_path / "job.yaml", "--data", sums(tmp_path / "sums.jsonl", 80)]
-    with process([sys.executable, "-m", "ray_eval", *arguments], tmp_path / "log") as driver:
-        wait_until(lambda: list(tmp_path.glob("store/cache/*/*/*.parquet")), "a stored reply")
-        driver.send_signal(signal.SIGTERM)
-        assert driver.wait(60) == 3
-    [folder] = (tmp_path / "store/runs").iterdir()
-    *progress, last = (tmp_path / "log").read_text().splitlines()
-    assert f"{folder} interrupted" in last
-    assert all(line[2] == ":" for line in progress), progress
-
-    assert command(*arguments, "models.0.engine_args.seconds_per_token=0").returncode == 0
-    samples = stored_samples(str(folder))
-    assert samples.id.nunique() == len(pd.read_parquet(tmp_path / "store/cache")) == 80
-    assert 0 < samples.cached.sum() < 80
-
-
 def test_the_comat_suite_at_full_size(real_data, tmp_path):
     sizes = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
     sizes["olympiadbench_en"] = 675
@@ -354,16 +225,6 @@ def test_a_judge_that_gives_no_verdict_fails_only_those_rows_and_is_asked_again(
     assert list(stored_samples(second.run).verdict) == verdicts
 
 
-def test_a_store_from_the_release_before_judges_is_read_and_finished(tmp_path):
-    store = shutil.copytree(ROOT / "tests/stores/before-judges", tmp_path / "store")
-    [before] = ray_eval.show(store / "runs/unfinished").results
-    assert (counts(before), before.flags, before.judge) == ({"ok": 5, "error": 1}, {}, "")
-
-    model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
-    results = ray_eval.run(job(model), store=store, run_id="unfinished")
-    assert (results.complete, stored_samples(results.run).cached.sum()) == (True, 5)
-
-
 def test_the_coft_suite(real_data, tmp_path, nlp):
     """Every cell of the job, on the first rows of each file."""
     for name in ("felm", "kg", "nq", "webq"):
@@ -397,6 +258,7 @@ def test_the_coft_suite(real_data, tmp_path, nlp):
     assert set(samples.calls[samples.method == "cove"].map(len)) == {4, 5, 6}
     assert "warning: 54 of the 500 questions of nq" in done.stderr
     assert "felm/wk" in done.stdout.partition("Gain from highlighting")[2]
+    assert ray_eval.rescore(results.run).results == results.results
 
 
 def test_highlights_are_computed_once_and_depend_on_no_gold_or_limit(bucket, tmp_path, nlp, capsys):

@@ -1,11 +1,17 @@
 import json
+import os
+from contextlib import nullcontext
+from types import SimpleNamespace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
 from ray_eval.store import open_store
 from ray_eval.store.base import in_parallel
+from ray_eval.store.tables import get_table
 from tests.support.servers import free_port, http_server
 
 
@@ -60,6 +66,41 @@ def test_an_endpoint_that_is_down(monkeypatch):
         open_store("s3://bucket").check()
 
 
+@pytest.mark.parametrize(("away", "waited_for"), [(60, True), (400, False)])
+def test_a_store_that_is_away_is_waited_for_but_not_for_ever(monkeypatch, away, waited_for):
+    slept = []
+    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept))
+    monkeypatch.setattr("ray_eval.store.s3.time", clock)
+    with http_server(lambda _: (503, b"") if sum(slept) < away else (200, b"back")) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        with nullcontext() if waited_for else pytest.raises(InfrastructureError, match="503"):
+            assert open_store("s3://bucket").get("key") == b"back"
+    assert sum(slept) == pytest.approx(min(away, 300), abs=3)
+
+
+def test_a_part_of_a_newer_format_is_refused(tmp_path):
+    pq.write_table(pa.table({"key": ["k"]}, metadata={"ray_eval.format": "2"}), tmp_path / "part")
+    with pytest.raises(InputError, match=r"has format 2.*Upgrade ray-eval"):
+        get_table(open_store(str(tmp_path)), "part")
+
+
+def test_a_pickled_column_is_never_read(tmp_path):
+    from ray.data.extensions import ArrowPythonObjectArray
+
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "unpickled"),)
+
+    pq.write_table(
+        pa.table({"key": ArrowPythonObjectArray.from_objects([Trap()])}), tmp_path / "x.parquet"
+    )
+    with pytest.raises(InputError, match="holds pickled objects"):
+        get_table(open_store(str(tmp_path)), "x.parquet")
+    with pytest.raises(InputError, match="holds pickled objects"):
+        ray_eval.score("demo", tmp_path / "x.parquet")
+    assert not (tmp_path / "unpickled").exists()
+
+
 def test_a_newer_format_is_refused(store):
     store.put("runs/next/run.json", json.dumps({"format": 2}).encode())
     with pytest.raises(InputError, match="Upgrade ray-eval"):
@@ -68,7 +109,12 @@ def test_a_newer_format_is_refused(store):
 
 @pytest.mark.parametrize(
     ("address", "message"),
-    [("", "is not a run"), ("/latest", "no complete run"), ("/runs/x", "unknown run 'x'")],
+    [
+        ("", "is not a run"),
+        ("/latest", "no complete run"),
+        ("/runs/x", "unknown run 'x'"),
+        ("/runs/..", "cannot be a run id"),
+    ],
 )
 def test_a_wrong_address(tmp_path, address, message):
     with pytest.raises(InputError, match=message):

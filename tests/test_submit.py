@@ -16,8 +16,8 @@ from tests.support.servers import RAY, process, ray_cluster, wait_until
 
 @pytest.fixture(scope="module")
 def dashboard():
-    with ray_cluster(dashboard=True) as url:
-        yield url
+    with ray_cluster(dashboard=True) as cluster:
+        yield cluster.dashboard
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from ray_eval.api.judge_pass import Judgement
 from ray_eval.core.cell import Cell, Flag, Item
 from ray_eval.core.errors import RayEvalError
 from ray_eval.core.results import Result, Results
+from ray_eval.job.lease import Lease
 from ray_eval.job.plan import ModelPlan
 from ray_eval.job.record import now
 from ray_eval.scoring.grading import with_verdict
@@ -29,6 +30,7 @@ def finalise(
     plans: Sequence[ModelPlan],
     stopped: Mapping[str, RayEvalError],
     judgement: Judgement | None,
+    lease: Lease,
 ) -> Results:
     """Samples, then metrics, then the state: a run that says it is complete has all its files."""
     rows: list[Result] = []
@@ -37,9 +39,6 @@ def finalise(
         graded: list[tuple[Cell, Graded]] = []
         for cell, items in plan.cells:
             table = samples.collect(run, cell, items, stopped.get(plan.model.name))
-            # Another driver on this run may have finished it, and deleted the parts.
-            if (runs.read_record(run) or record)["state"] == "complete":
-                return runs.read_results(run)
             scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
                 verdicts = [judgement.verdicts.get(item.score_key) for item in items]
@@ -54,6 +53,7 @@ def finalise(
             # A judge that fails takes nothing from the metrics that need none.
             metrics = cell.benchmark.unjudged_metrics
             rows += cell_results(cell, metrics, scored)
+            lease.confirm()
             samples.write_samples(run, cell.name, table)
             causes += failures(cell.name, final)
             graded.append((cell, final))
@@ -62,6 +62,7 @@ def finalise(
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
             rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
     results = Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
+    lease.confirm()
     runs.write_results(run, results)
     state = "complete" if results.complete else "incomplete"
     runs.write_record(run, {**record, "state": state, "finished_at": now()})

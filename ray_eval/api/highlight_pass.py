@@ -1,6 +1,6 @@
 """Before generation, the highlighter has the cluster to itself and weighs every context."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from ray_eval.contexts.highlight.recaller import Recaller
@@ -8,13 +8,14 @@ from ray_eval.contexts.highlight.scorer import Weighed
 from ray_eval.core.errors import InfrastructureError, RayEvalError
 from ray_eval.core.progress import Watcher
 from ray_eval.core.sample import Problem
-from ray_eval.job.backlog import subtract_stored
+from ray_eval.job.backlog import Backlog, subtract_stored
 from ray_eval.job.highlighting import bounds_of, plan_highlighter, with_highlights
 from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, Task
 from ray_eval.job.record import model_record
-from ray_eval.store import samples
+from ray_eval.job.views import View
+from ray_eval.store import cache, samples
 from ray_eval.store.base import Store
 from ray_eval.store.runs import Record, Run
 
@@ -31,11 +32,7 @@ def highlight_tasks(
     """The tasks with their marks put in, and what `run.json` says of the highlighter."""
     from ray_eval.pipeline.fleet import run_models
 
-    views = {it.view.name: it.view for it in tasks if it.view.context.highlight}
-    plan = plan_highlighter(views.values(), recaller, scorer)
-    # Weights are data that every run shares, so their scored parts are never finalised away.
-    shared = Run(store, recaller.key, folder="cache/highlights")
-    backlog = subtract_stored(plan, shared, other_runs=True)
+    shared, plan, backlog = _to_weigh(store, tasks, recaller, scorer)
     stored = backlog.total - len(backlog.to_generate)
     watcher.say(f"{scorer.name}: {backlog.total:,} contexts, {stored:,} already scored")
     # A wrong API key should not come to light only after this pass.
@@ -44,14 +41,42 @@ def highlight_tasks(
     failure = None
     if backlog.to_generate or backlog.to_score:
         failure = run_models(shared, [backlog], capacity, watcher)[scorer.name].failure
-    weighed = _read(shared, plan, failure)
+    return _marked(tasks, recaller, plan, _read(shared, plan, failure))
 
+
+def highlight_from_store(
+    store: Store, tasks: Sequence[Task], recaller: Recaller, scorer: Model
+) -> list[Task] | None:
+    """None unless every context has been weighed before."""
+    shared, plan, backlog = _to_weigh(store, tasks, recaller, scorer)
+    if backlog.to_generate or backlog.to_score:
+        return None
+    return _marked(tasks, recaller, plan, _read(shared, plan, None))[0]
+
+
+def _views(tasks: Sequence[Task]) -> dict[str, View]:
+    return {task.view.name: task.view for task in tasks if task.view.context.highlight}
+
+
+def _to_weigh(
+    store: Store, tasks: Sequence[Task], recaller: Recaller, scorer: Model
+) -> tuple[Run, ModelPlan, Backlog]:
+    plan = plan_highlighter(_views(tasks).values(), recaller, scorer)
+    # Weights are data that every run shares, so their scored parts are never finalised away.
+    shared = Run(store, recaller.key, folder=cache.HIGHLIGHTS)
+    return shared, plan, subtract_stored(plan, shared, other_runs=True)
+
+
+def _marked(
+    tasks: Sequence[Task], recaller: Recaller, plan: ModelPlan, weighed: Mapping[Problem, Weighed]
+) -> tuple[list[Task], Record]:
+    views = _views(tasks)
     bounds = {name: bounds_of(view, weighed) for name, view in views.items()}
     for name, view in views.items():
         view = with_highlights(view, weighed, bounds[name])
         views[name] = replace(view, marks=plan.cells[0][0].marks + view.marks)
     record = {
-        "scorer": model_record(scorer),
+        "scorer": model_record(plan.model),
         "recaller": recaller.key,
         "contexts": {
             name: {

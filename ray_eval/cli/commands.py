@@ -9,7 +9,14 @@ import typer
 from typer import Argument, Option
 
 import ray_eval
-from ray_eval.cli.endings import end_with, print_json, reported
+from ray_eval.cli.endings import (
+    end_with,
+    end_with_cache,
+    end_with_preview,
+    end_with_status,
+    print_json,
+    reported,
+)
 from ray_eval.core.errors import Exit, InputError
 
 _PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
@@ -23,12 +30,18 @@ app = typer.Typer(
 )
 data_app = typer.Typer(help="Download and check benchmark data.", **_PLAIN)
 app.add_typer(data_app, name="data")
+cache_app = typer.Typer(help="List and prune a store's cached replies.", **_PLAIN)
+app.add_typer(cache_app, name="cache")
 
 Json = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
 Data = Annotated[
     str | None,
     Option(metavar="URI", help="A data mirror, or one benchmark's file. Default: RAY_EVAL_DATA."),
 ]
+RunAddress = Annotated[
+    str, Argument(help="<store>/runs/<run-id> or <store>/latest, and perhaps @model.")
+]
+StoreAddress = Annotated[str, Argument(help="A folder or s3://bucket/prefix.")]
 Benchmarks = Annotated[
     list[str] | None, Argument(help="Or suites. Default: all.", show_default=False)
 ]
@@ -57,24 +70,48 @@ def run(
     run_id: Annotated[str | None, Option(metavar="ID", help="Name or resume a run.")] = None,
     limit: Annotated[int | None, Option(metavar="N", help="Samples per benchmark.")] = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Ignore other runs' replies.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check and count; load no model.")] = False,
     as_json: Json = False,
 ) -> None:
     """Evaluate models on benchmarks, or finish an unfinished run."""
-    with reported(is_run=True):
+    options: dict[str, Any] = {"store": store, "data": data, "run_id": run_id, "limit": limit}
+    with reported(is_run=not dry_run):
         job, overrides = _job(words or [], model, benchmarks, methods, engine)
-        results = ray_eval.run(
-            job, overrides, store=store, data=data, run_id=run_id, limit=limit, cache=not no_cache
-        )
-    end_with(results, as_json=as_json)
+        call = ray_eval.dry_run if dry_run else ray_eval.run
+        outcome = call(job, overrides, cache=not no_cache, **options)
+    if isinstance(outcome, ray_eval.Preview):
+        end_with_preview(outcome, as_json=as_json)
+    end_with(outcome, as_json=as_json)
 
 
 @app.command()
-def show(
-    run: Annotated[
-        str, Argument(help="<store>/runs/<run-id> or <store>/latest, and perhaps @model.")
-    ],
+def rescore(
+    run: Annotated[str, Argument(help="<store>/runs/<run-id> or <store>/latest.")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as judge=gpt-4o.")
+    ] = None,
+    data: Annotated[
+        str | None, Option(metavar="URI", help="Where the data is now. Default: as in the run.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
+    """Score a run's replies afresh, as a new run, and generate nothing."""
+    advice = "finish the run that it is of, or rescore that again"
+    with reported(is_run=True, advice=advice):
+        results = ray_eval.rescore(run, overrides or [], data=data)
+    end_with(results, as_json=as_json, advice=advice)
+
+
+@app.command()
+def status(run: RunAddress, as_json: Json = False) -> None:
+    """Say how a run is going, and whether its driver lives. Exits 0 once it is complete."""
+    with reported():
+        found = ray_eval.status(run)
+    end_with_status(found, as_json=as_json)
+
+
+@app.command()
+def show(run: RunAddress, as_json: Json = False) -> None:
     """Show a stored run's results."""
     with reported():
         results = ray_eval.show(run)
@@ -164,6 +201,32 @@ def check(benchmarks: Benchmarks = None, data: Data = None, as_json: Json = Fals
     _print_records([asdict(status) for status in statuses], as_json=as_json)
     if any(status.state == "unusable" for status in statuses):
         sys.exit(Exit.BAD_INPUT)
+
+
+@cache_app.command()
+def ls(store: StoreAddress, as_json: Json = False) -> None:
+    """List the models whose replies are cached."""
+    with reported():
+        entries = ray_eval.list_cache(store)
+    end_with_cache(entries, "are cached", as_json=as_json)
+
+
+@cache_app.command()
+def prune(
+    store: StoreAddress,
+    older_than: Annotated[float, Option(metavar="DAYS", help="Unused for this long.")] = 30,
+    model: Annotated[
+        list[str] | None, Option(metavar="M", help="Only this name or key. May be repeated.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete cached replies that no recent or unfinished run uses."""
+    with reported():
+        entries = ray_eval.prune_cache(
+            store, older_than_days=older_than, models=model or [], dry_run=dry_run
+        )
+    end_with_cache(entries, "would be deleted" if dry_run else "were deleted", as_json=as_json)
 
 
 def _job(

@@ -3,19 +3,22 @@
 import json
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
 from typing import TYPE_CHECKING, NoReturn
 
 from ray_eval.core.errors import Exit, RayEvalError, explain
 from ray_eval.core.secrets import redact
 
 if TYPE_CHECKING:
-    from ray_eval.core.results import Results
+    from ray_eval import CacheEntry, Preview, Results, RunStatus
+
+_RUN_AGAIN = "run the same job again to finish it"
 
 
 @contextmanager
-def reported(*, is_run: bool = False) -> Iterator[None]:
+def reported(*, is_run: bool = False, advice: str = _RUN_AGAIN) -> Iterator[None]:
     """Ends the command with one message if the block fails. Libraries' prints go to stderr."""
     try:
         with redirect_stdout(sys.stderr):
@@ -32,7 +35,7 @@ def reported(*, is_run: bool = False) -> Iterator[None]:
         ending, code, notes = "failed", Exit.FAILED, getattr(error, "__notes__", [])
     if is_run:
         run = next((note for note in reversed(notes) if "/runs/" in note), None)
-        print(_last_line(run, ending if run else "not started", code), file=sys.stderr)
+        print(_last_line(run, ending if run else "not started", code, advice), file=sys.stderr)
     sys.exit(code)
 
 
@@ -40,7 +43,7 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def end_with(results: "Results", *, as_json: bool) -> NoReturn:
+def end_with(results: "Results", *, as_json: bool, advice: str = _RUN_AGAIN) -> NoReturn:
     from ray_eval.report.tables import print_results
 
     if as_json:
@@ -49,11 +52,42 @@ def end_with(results: "Results", *, as_json: bool) -> NoReturn:
         print_results(results)
     ending, code = ("complete", Exit.DONE) if results.complete else ("incomplete", Exit.INCOMPLETE)
     if results.run:
-        print(_last_line(results.run, ending, code), file=sys.stderr if as_json else sys.stdout)
+        stream = sys.stderr if as_json else sys.stdout
+        print(_last_line(results.run, ending, code, advice), file=stream)
     sys.exit(code)
 
 
-def _last_line(run: str | None, ending: str, code: Exit) -> str:
+def end_with_preview(preview: "Preview", *, as_json: bool) -> NoReturn:
+    from ray_eval.report.preview import print_preview
+
+    if as_json:
+        print_json(asdict(preview))
+    else:
+        print_preview(preview)
+    sys.exit(Exit.DONE)
+
+
+def end_with_status(status: "RunStatus", *, as_json: bool) -> NoReturn:
+    from ray_eval.report.status import print_status
+
+    if as_json:
+        print_json(asdict(status))
+    else:
+        print_status(status)
+    sys.exit(Exit.DONE if status.state == "complete" else Exit.INCOMPLETE)
+
+
+def end_with_cache(entries: Sequence["CacheEntry"], fate: str, *, as_json: bool) -> NoReturn:
+    from ray_eval.report.cache import print_cache
+
+    if as_json:
+        print_json([asdict(entry) for entry in entries])
+    else:
+        print_cache(entries, fate)
+    sys.exit(Exit.DONE)
+
+
+def _last_line(run: str | None, ending: str, code: Exit, advice: str) -> str:
     """For logs and schedulers, since `ray job submit` passes on only 0 or 1."""
-    advice = "; run the same job again to finish it" if run and code == Exit.INCOMPLETE else ""
+    advice = f"; {advice}" if run and code == Exit.INCOMPLETE else ""
     return f"ray-eval: run {f'{run} ' if run else ''}{ending} (exit {code.value}){advice}"

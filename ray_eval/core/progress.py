@@ -1,8 +1,10 @@
-"""What a running job tells whoever is watching."""
+"""What a running job tells whoever is watching, be it in a terminal or through the store."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
+
+State = Literal["running", "dead", "interrupted", "failed", "incomplete", "complete"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Progress:
     tokens: int
     # Since the first replica was ready.
     seconds: float
+    # Why the model was given up, or else why its first sample failed.
+    cause: str = ""
 
     @property
     def done(self) -> int:
@@ -31,3 +35,28 @@ class Watcher(Protocol):
     def say(self, event: str) -> None: ...
 
     def update(self, models: Sequence[Progress]) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStatus:
+    model: str
+    # In words, such as "loading" or "2 replicas".
+    state: str
+    total: int
+    answered: int
+    failed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunStatus:
+    run: str
+    state: State
+    # In ISO 8601.
+    started_at: str
+    finished_at: str | None = None
+    # The process that last worked on an unfinished run, and its last sign of life.
+    driver: str | None = None
+    heard_at: str | None = None
+    models: tuple[ModelStatus, ...] = ()
+    failures: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()

@@ -2,7 +2,9 @@
 
 import os
 import re
+from base64 import b64encode
 from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 MASK = "***"
 
@@ -16,6 +18,7 @@ _URL_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]+")
 _SHORTEST_SECRET = 8
 
 _declared: set[str] = set()
+_from_urls: set[str] = set()
 
 
 def read_secret(variable: str) -> str:
@@ -24,11 +27,24 @@ def read_secret(variable: str) -> str:
     return os.environ.get(variable, "").strip()
 
 
+def declare_url(url: str) -> None:
+    """A server may quote the credentials in its URL on their own, where they look like any text."""
+    parts = urlsplit(url)
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    basic = b64encode(f"{user}:{password}".encode()).decode()
+    queried = [value for name, value in parse_qsl(parts.query) if _is_secret(name, value)]
+    for value in (password or user, basic, *queried):
+        if len(value) >= _SHORTEST_SECRET:
+            _from_urls.update((value, quote(value, safe="")))
+
+
 def redact(text: str) -> str:
     """`text` without the environment's secrets, or the user and query of any URL."""
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and (name in _declared or _is_secret(name, value)):
             text = text.replace(value.strip() or value, MASK)
+    for value in _from_urls.copy():
+        text = text.replace(value, MASK)
     return _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(f"{MASK}@", text))
 
 

@@ -3,12 +3,14 @@
 import asyncio
 import re
 from dataclasses import asdict, replace
+from http import HTTPStatus
 from typing import Any
 
 import openai
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
+from ray_eval.core.secrets import declare_url
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.echo import Echoed, echoed_logprobs
@@ -18,6 +20,7 @@ from ray_eval.engines.replies import make_reply
 _OVER_WINDOW = re.compile(r"context[ _](?:length|size|window)|maximum model length", re.I)
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "filtered"}
 _CHECK_SECONDS = 10
+_NO_QUOTA = "insufficient_quota"
 _NO_ECHO = (
     "the endpoint gives no log-probabilities of a prompt ({}). "
     "Use a local model, or a server whose /completions takes `echo`, as vLLM's does."
@@ -32,7 +35,10 @@ class OpenAI:
         self._extra_body = args.extra_body
         # The client retries with back-off, and honours Retry-After.
         self._client = openai.AsyncOpenAI(
-            **_address(config), timeout=args.timeout, max_retries=args.max_retries
+            **_address(config),
+            timeout=args.timeout,
+            max_retries=args.max_retries,
+            http_client=openai.DefaultAsyncHttpxClient(event_hooks={"response": [_mark_quota]}),
         )
         self.slots = config.endpoint.concurrency
         self._in_flight = asyncio.Semaphore(self.slots)
@@ -117,6 +123,15 @@ def check(config: EngineConfig) -> None:
                 raise problem from None
 
 
+async def _mark_quota(response: Any) -> None:
+    """A quota that is used up has the status of a rate limit, but does not pass with time."""
+    if (
+        response.status_code == HTTPStatus.TOO_MANY_REQUESTS
+        and _NO_QUOTA.encode() in await response.aread()
+    ):
+        response.headers["x-should-retry"] = "false"
+
+
 def _lists(client: openai.OpenAI, model: str) -> bool:
     try:
         return any(listed.id == model for listed in client.models.list())
@@ -126,6 +141,7 @@ def _lists(client: openai.OpenAI, model: str) -> bool:
 
 def _address(config: EngineConfig) -> dict[str, Any]:
     assert config.endpoint
+    declare_url(config.endpoint.base_url or "")
     return {"base_url": config.endpoint.base_url, "api_key": config.endpoint.api_key}
 
 
@@ -169,7 +185,8 @@ def _translate(error: openai.APIError, config: EngineConfig) -> RayEvalError:
     said = explain(error).replace(config.endpoint.api_key, "***")[:500].rstrip(".")
     if isinstance(error, openai.AuthenticationError):
         return InputError(f"the API key was refused ({said}). Name its variable in `api_key_env`.")
-    if error.code == "insufficient_quota":
+    unpaid = getattr(error, "status_code", None) == HTTPStatus.PAYMENT_REQUIRED
+    if unpaid or _NO_QUOTA in (error.code, error.type):
         return InputError(f"the API quota is used up ({said}). Raise it and run the job again.")
     if isinstance(error, openai.APIConnectionError):
         return InfrastructureError(

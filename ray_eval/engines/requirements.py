@@ -52,6 +52,10 @@ def missing_extra(engine: EngineName) -> str:
     )
 
 
+def has_tokenizers() -> bool:
+    return find_spec("transformers") is not None
+
+
 def versions() -> dict[str, str]:
     found = {"python": sys.version.split()[0], "ray-eval": VERSION}
     for package in _RECORDED:

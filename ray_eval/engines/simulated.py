@@ -33,7 +33,7 @@ class Simulated:
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         args = self._args
-        prompt_tokens = sum(len(message.content.split()) for message in prompt)
+        prompt_tokens = count_tokens(prompt)
         room = min(sampling.max_tokens, args.max_model_len - prompt_tokens)
         if room < 1:
             return Reply("", "too_long", prompt_tokens=prompt_tokens)
@@ -77,6 +77,10 @@ class Simulated:
             return "\n".join(f"Is claim {number} true?" for number in range(chance.randint(1, 3)))
         guess = _label(prompt, chance) or _answer(prompt, chance)
         return "simulated " * max(length - 3, 0) + f"\nFinal Answer: {guess}"
+
+
+def count_tokens(prompt: Prompt) -> int:
+    return sum(len(message.content.split()) for message in prompt)
 
 
 def _answer(prompt: Prompt, chance: random.Random) -> str:

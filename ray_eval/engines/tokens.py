@@ -80,7 +80,7 @@ def load_tokenizer(config: EngineConfig) -> Tokenizer:
     assert source
     trusted = config.args.get("trust_remote_code", False)
     tokenizer = AutoTokenizer.from_pretrained(
-        fetch(source), revision=source.revision, trust_remote_code=trusted
+        fetch(source, weights=False), revision=source.revision, trust_remote_code=trusted
     )
     if not config.chat_template:
         tokenizer.chat_template = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ray_eval.core.cell import Cell, CellName, Item
-from ray_eval.job.models import Model
+from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.plan import ModelPlan
 from ray_eval.store import cache, samples
 from ray_eval.store.runs import Run
@@ -19,6 +19,16 @@ class Backlog:
     to_generate: Sequence[Item]
     # Items that have a stored reply and no score, by the part that holds the reply.
     to_score: Mapping[str, Sequence[Item]]
+
+
+def backlogs_of(plans: Sequence[ModelPlan], run: Run, *, use_cache: bool) -> list[Backlog]:
+    return [subtract_stored(it, run, other_runs=use_cache and it.model.is_pinned) for it in plans]
+
+
+def check_endpoints(backlogs: Sequence[Backlog], judge: Model | None) -> None:
+    """Of the models that will be asked something."""
+    for model in [*(backlog.model for backlog in backlogs if backlog.to_generate), judge]:
+        check_endpoint(model)
 
 
 def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:

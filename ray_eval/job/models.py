@@ -50,7 +50,7 @@ class Model:
 
 def locate(spec: ModelSpec) -> Located:
     """The checks that need no cluster."""
-    with _about(spec):
+    with about(spec):
         if spec.engine != "auto":
             check_arguments(spec.engine, spec.engine_args)
         if spec.engine == "simulated":
@@ -67,7 +67,7 @@ def locate(spec: ModelSpec) -> Located:
 def place(found: Located, capacity: Capacity, software: Software | None) -> Model:
     """`software` is that of a node that engines run on. None if no such node is up yet."""
     spec = found.spec
-    with _about(spec):
+    with about(spec):
         engine = choose_engine(spec, capacity)
         if spec.engine == "auto":
             check_arguments(engine, spec.engine_args)
@@ -87,11 +87,11 @@ def place(found: Located, capacity: Capacity, software: Software | None) -> Mode
     return Model(spec, config, _key(spec, config))
 
 
-def check_endpoint(model: Model) -> None:
-    if model.config.endpoint:
+def check_endpoint(model: Model | None) -> None:
+    if model and model.config.endpoint:
         from ray_eval.engines.openai import check  # an extra
 
-        with _about(model.spec):
+        with about(model.spec):
             check(model.config)
 
 
@@ -122,7 +122,8 @@ def _endpoint(spec: ModelSpec) -> Endpoint:
 
 
 @contextmanager
-def _about(spec: ModelSpec) -> Iterator[None]:
+def about(spec: ModelSpec) -> Iterator[None]:
+    """Puts the model's name before any error."""
     try:
         yield
     except RayEvalError as error:

@@ -1,21 +1,18 @@
-"""Chooses the run that a job writes to, and says in `run.json` what it is."""
+"""Says in `run.json` what a run is."""
 
-import re
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from ray_eval.core.benchmark import Dataset
-from ray_eval.core.errors import InputError
-from ray_eval.core.secrets import redact_settings
+from ray_eval.core.secrets import redact, redact_settings
 from ray_eval.engines.requirements import versions
 from ray_eval.job.judging import judge_cell, judge_name
 from ray_eval.job.models import Model
 from ray_eval.job.plan import ModelPlan, Task, describe
 from ray_eval.job.schema import Job
-from ray_eval.store.base import Store
-from ray_eval.store.runs import Record, Run, newest_first, read_record
+from ray_eval.store.runs import Record, age
 
 
 def now() -> str:
@@ -27,6 +24,7 @@ def new_record(
     tasks: Sequence[Task],
     plans: Sequence[ModelPlan],
     judge: Model | None,
+    data: str | None,
     limit: int | None,
     use_cache: bool,
 ) -> Record:
@@ -36,6 +34,7 @@ def new_record(
         "started_at": now(),
         "finished_at": None,
         "job": redact_settings(job.to_dict()),
+        "data_address": data and redact(_absolute(data)),
         "limit": limit,
         "use_cache": use_cache,
         "versions": versions(),
@@ -51,42 +50,15 @@ def new_record(
     }
 
 
-def choose_run(store: Store, run_id: str | None, record: Record) -> tuple[Run, Record | None]:
-    """The run to write to, and its record if it has begun before."""
-    if run_id:
-        run = Run(store, run_id)
-        earlier = read_record(run)
-        if earlier and (change := next(_changes(earlier, record), None)):
-            raise InputError(
-                f"run {run_id} is of another job: {change}. Choose a new --run-id, or none; "
-                "replies that still apply are reused from the cache."
-            )
-        return run, earlier
-    for run, earlier in newest_first(store):
-        if earlier["name"] == record["name"] and not any(_changes(earlier, record)):
-            if earlier["state"] != "complete":
-                return run, earlier
-            # An unfinished run that is older still has been overtaken.
-            break
-    return Run(store, _new_id(record["name"])), None
-
-
-def _changes(before: Record, after: Record) -> Iterator[str]:
-    for option, flag in (("limit", "--limit"), ("use_cache", "--no-cache")):
-        if before[option] != after[option]:
-            yield f"{flag} differs"
-    for cell in sorted(before["cells"].keys() ^ after["cells"].keys()):
-        yield f"{cell} was {'added' if cell in after['cells'] else 'removed'}"
-    for cell, parts in after["cells"].items():
-        for part, value in before["cells"].get(cell, {}).items():
-            if parts.get(part) != value:
-                yield f"{cell} differs in its {part}"
-
-
-def _new_id(name: str) -> str:
-    slug = re.sub(r"[^A-Za-z0-9]+", "-", name)[:64].strip("-") or "run"
-    # The suffix keeps apart two jobs that start in the same second.
-    return f"{slug}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+def rescored_record(source_id: str, source: Record, today: Record) -> Record:
+    """What made the replies is as the source says, and what scores them as of today."""
+    kept = {name: source.get(name) for name in ("models", "highlighter", "shots")}
+    cells = {
+        name: cell | {part: source["cells"][name][part] for part in ("model", "sampling", "method")}
+        for name, cell in today["cells"].items()
+    }
+    origin = {"id": source_id, "started_at": age(source)}
+    return today | kept | {"cells": cells, "rescored_from": origin}
 
 
 def _data(dataset: Dataset) -> dict[str, Any]:
@@ -99,6 +71,10 @@ def _data(dataset: Dataset) -> dict[str, Any]:
         "documents": dataset.documents,
         "scorer_version": dataset.benchmark.version,
     }
+
+
+def _absolute(address: str) -> str:
+    return address if "://" in address else str(Path(address).expanduser().absolute())
 
 
 def model_record(model: Model) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Tally:
     generated: int = 0
     failed: int = 0
     tokens: int = 0
+    first_error: str = ""
     # Replicas that the stage has stopped using, though the driver may still reach them.
     unreachable: set[str] = field(default_factory=set)
 

@@ -6,8 +6,9 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,11 @@ _NODE_ID = "ray.io/node-id"
 _HEAD = "node:__internal_head__"
 _CONNECT_SECONDS = 10
 _PROBE_SECONDS = 120
+_SURVEYS = 5
+
+
+class _NodeGoneError(InfrastructureError):
+    pass
 
 
 @contextmanager
@@ -102,7 +108,15 @@ def on_driver_node() -> dict[str, str]:
 
 def survey(store: Store) -> tuple[Capacity, Software | None]:
     """The cluster at its largest, and the software where engines run if such a node is up."""
-    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    # The node that is asked may be a spot node that has just gone.
+    for _ in range(_SURVEYS - 1):
+        with suppress(_NodeGoneError):
+            return _survey(store)
+    return _survey(store)
+
+
+def _survey(store: Store) -> tuple[Capacity, Software | None]:
+    nodes = _nodes()
     head = next(node for node in nodes if _HEAD in node["Resources"])
     with_gpus = [node for node in nodes if node["Resources"].get("GPU")]
     present = tuple(node["Resources"]["GPU"] for node in with_gpus)
@@ -124,20 +138,33 @@ def _call_on(node: Node, function: Callable[..., T], *args: object) -> T:
     selector = {_NODE_ID: node["NodeID"]}
     if selector == on_driver_node():
         return function(*args)
-    task = ray.remote(function).options(num_cpus=0, label_selector=selector)
+    task = ray.remote(function).options(num_cpus=0, label_selector=selector).remote(*args)
     where = f"on the node {node['NodeManagerAddress']}"
+    deadline = time.monotonic() + _PROBE_SECONDS
+    while not ray.wait([task], timeout=1)[0] and time.monotonic() < deadline:
+        _check_alive(node)
     try:
-        result: T = ray.get(task.remote(*args), timeout=_PROBE_SECONDS)
+        result: T = ray.get(task, timeout=1)
     except RayEvalError as error:
         cause = unwrap(error)
         raise type(cause)(f"{where}: {cause}") from None
     except ray.exceptions.RayError as error:
+        _check_alive(node)
         kind = InputError if "ModuleNotFoundError" in str(error) else InfrastructureError
         raise kind(
             f"ray_eval cannot run {where}: {explain(error).splitlines()[-1]}. "
             "Install it, with its dependencies, on every node."
         ) from error
     return result
+
+
+def _check_alive(node: Node) -> None:
+    if all(node["NodeID"] != other["NodeID"] for other in _nodes()):
+        raise _NodeGoneError(f"the node {node['NodeManagerAddress']} has died. Run the job again.")
+
+
+def _nodes() -> list[Node]:
+    return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
 
 def unwrap(error: BaseException) -> BaseException:
@@ -148,5 +175,5 @@ def unwrap(error: BaseException) -> BaseException:
 def node_cpus() -> int:
     """Of the node that this process is on."""
     here = ray.get_runtime_context().get_node_id()
-    node = next(node for node in ray.nodes() if node["NodeID"] == here)  # type: ignore[no-untyped-call]
+    node = next(node for node in _nodes() if node["NodeID"] == here)
     return int(node["Resources"].get("CPU") or os.cpu_count() or 1)

@@ -90,6 +90,7 @@ class _Lane:
             tally.failed,
             tally.tokens,
             self._serving_seconds,
+            str((self.failure() if self.ended else self.pool.failure) or tally.first_error),
         )
 
     def failure(self) -> RayEvalError | None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
+import ray
 from ray.exceptions import RayActorError
 
 from ray_eval.core.cell import Attempt, Cell, CellName, Item
@@ -32,7 +34,14 @@ _POST_SECONDS = 0.25
 class Generate:
     """Takes `(item, part)` rows, where `part` holds the item's stored reply or is None."""
 
-    def __init__(self, run: Run, model: str, cells: Mapping[CellName, Cell], board: Any) -> None:
+    def __init__(
+        self,
+        run: Run,
+        model: str,
+        cells: Mapping[CellName, Cell],
+        repeated: Collection[str],
+        board: Any,
+    ) -> None:
         self._run = run
         self._model = model
         self._cells = cells
@@ -43,6 +52,14 @@ class Generate:
         self._posting: asyncio.Task[None] | None = None
         self._productive: set[str] = set()
         self._one_suspect = asyncio.Lock()
+        # The keys that several items have, and the one attempt that is made at each.
+        self._repeated = repeated
+        self._shared: dict[str, asyncio.Task[Attempt]] = {}
+        # If this actor dies, Ray gives the next one whole blocks, of which some rows are stored.
+        self._recovered: dict[str, str] = {}
+        if ray.get_runtime_context().was_current_actor_reconstructed:
+            for cell in cells.values():
+                self._recovered |= cache.index(run.store, run.id, cell, other_runs=False)
 
     async def __call__(self, block: pa.Table) -> AsyncIterator[pa.Table]:
         # The constructor runs before there is an event loop.
@@ -64,22 +81,38 @@ class Generate:
         self._router.update(await self._board.post_tally.remote(self._model, self._tally))
 
     async def _attempts(self, rows: list[tuple[Item, str | None]]) -> list[Attempt]:
+        self._tally.generated += sum(it.key in self._recovered for it, part in rows if not part)
+        rows = [(item, part or self._recovered.get(item.key)) for item, part in rows]
         stored: dict[str, Generation] = {}
         for part in {part for _, part in rows if part}:
             stored |= await asyncio.to_thread(cache.read_part, self._run.store, part)
         cached = [Attempt(item, stored[item.key], cached=True) for item, part in rows if part]
-        fresh = await asyncio.gather(*(self._attempt(item) for item, part in rows if not part))
+        fresh = await asyncio.gather(*(self._attempt_once(item) for item, part in rows if not part))
         # Errors wait for no flush, so the stream could end before they are counted.
         if any(attempt.error for attempt in fresh):
             await self._post()
         return [*cached, *fresh]
 
+    async def _attempt_once(self, item: Item) -> Attempt:
+        """Items that ask the same thing get one reply, as they would from the cache."""
+        if item.key not in self._repeated:
+            return await self._attempt(item)
+        if item.key not in self._shared:
+            self._shared[item.key] = asyncio.create_task(self._attempt(item))
+            return await self._shared[item.key]
+        attempt = await self._shared[item.key]
+        self._tally.generated += attempt.generation is not None
+        self._tally.failed += attempt.generation is None
+        return replace(attempt, item=item)
+
     async def _attempt(self, item: Item) -> Attempt:
         try:
             generation = await self._generate(item)
         except Exception as error:
+            cause = explain(unwrap(error))
             self._tally.failed += 1
-            return Attempt(item, error=explain(unwrap(error)))
+            self._tally.first_error = self._tally.first_error or cause
+            return Attempt(item, error=cause)
         self._tally.generated += 1
         self._tally.tokens += generation.completion_tokens
         # If the store fails, so does the stream: more generation would only be lost too.

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import warnings
+from collections import Counter
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from ray_eval.pipeline.blocks import pack
 from ray_eval.pipeline.cluster import on_driver_node
 from ray_eval.pipeline.generate import Generate
 from ray_eval.pipeline.score import score
+from ray_eval.scoring.isolation import Terms
 from ray_eval.store.folder import Folder
 from ray_eval.store.runs import Run
 
@@ -68,11 +70,13 @@ def start_stream(run: Run, backlog: Backlog, board: Any) -> Future[None]:
 def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
     blocks = _blocks(backlog)
     open_blocks = min(len(blocks), _OPEN_BLOCKS)
+    asked = Counter(item.key for item in backlog.to_generate)
+    repeated = {key for key, times in asked.items() if times > 1}
     generate: Any = Generate
     # One actor, which only waits on others: it alone then knows every replica's load.
     generated = ray.data.from_arrow(blocks).map_batches(
         generate,
-        fn_constructor_args=(run, backlog.model.name, backlog.cells, board),
+        fn_constructor_args=(run, backlog.model.name, backlog.cells, repeated, board),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(
@@ -88,7 +92,7 @@ def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
     # A folder may exist on the driver's node alone, and that node may offer no CPUs.
     in_folder = isinstance(run.store, Folder)
     return generated.map_batches(
-        partial(score, run=run, cells=backlog.cells),
+        partial(score, run=run, cells=backlog.cells, terms=Terms.new()),
         batch_size=_SCORER_ROWS,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS),

@@ -1,5 +1,6 @@
 """Tables for a terminal or a log."""
 
+import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 
@@ -33,6 +34,11 @@ _VLUE_COLUMNS = [
 ]
 
 
+def inert(text: str) -> str:
+    """With control characters spelled out, so that a terminal does not obey them."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda it: ascii(it[0])[1:-1], text)
+
+
 def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> None:
     """Columns that are empty throughout are left out. Nothing is ever cut to fit."""
     names = [name for name in rows[0] if any(row[name] for row in rows)]
@@ -41,7 +47,7 @@ def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> 
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
     for row in rows:
-        table.add_row(*(Text(row[name]) for name in names))
+        table.add_row(*(Text(inert(row[name])) for name in names))
     Console(file=sys.stdout, width=10_000).print(table)
 
 
@@ -58,7 +64,7 @@ def print_results(results: Results) -> None:
     marks = {mark for result in results.results for mark in result.marks}
     notes = [f"{mark}: {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
     if notes := [*notes, *results.failures]:
-        print("", *notes, sep="\n")
+        print("", *map(inert, notes), sep="\n")
 
 
 def _overviews(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:

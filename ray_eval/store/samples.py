@@ -70,7 +70,11 @@ def with_verdicts(
 
 
 def write_samples(run: Run, cell: CellName, table: pa.Table) -> None:
-    put_table(run.store, run.key(f"samples/{digest(cell)}.parquet"), table)
+    put_table(run.store, samples_key(run, cell), table)
+
+
+def samples_key(run: Run, cell: CellName) -> str:
+    return run.key(f"samples/{digest(cell)}.parquet")
 
 
 def delete_parts(run: Run) -> None:

@@ -9,7 +9,8 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+import uuid
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -35,101 +36,151 @@ def wait_until(condition, what, seconds=120):
     return value
 
 
-@contextmanager
-def process(command, log, **environment):
-    with log.open("w") as out:
-        child = psutil.Popen(
+def spawn(command, log, **environment):
+    with log.open("a") as out:
+        return psutil.Popen(
             list(map(str, command)),
             stdout=out,
             stderr=subprocess.STDOUT,
             env={**os.environ, "PYTHONUNBUFFERED": "1", **environment},
         )
+
+
+def kill_with_children(child):
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family = [child, *child.children(recursive=True)]
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    child.wait()
+
+
+@contextmanager
+def process(command, log, **environment):
+    child = spawn(command, log, **environment)
     try:
         yield child
     finally:
-        family = []
-        with suppress(psutil.NoSuchProcess):
-            family = [child, *child.children(recursive=True)]
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-        child.wait()
+        kill_with_children(child)
+
+
+class S3Server:
+    """SeaweedFS if it is on the PATH, else moto, at AWS_ENDPOINT_URL."""
+
+    def __init__(self, folder):
+        port = os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]
+        self._log = folder / "server.log"
+        self._command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+        if shutil.which("weed"):
+            sockets = tempfile.mkdtemp(dir=Path.home())
+            self._command = [
+                *("weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+                *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200"),
+                *("-s3", f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"),
+                *(f"-filer.localSocket={sockets}/f", f"-s3.localSocket={sockets}/s"),
+                *(
+                    f"-{part}.{option}={free_port()}"
+                    for part in ("master", "volume", "filer")
+                    for option in ("port", "port.grpc")
+                ),
+            ]
+
+    def start(self):
+        self._process = spawn(self._command, self._log)
+
+    def kill(self):
+        kill_with_children(self._process)
 
 
 @contextmanager
 def s3_server(folder):
-    """SeaweedFS if it is on the PATH, else moto, at AWS_ENDPOINT_URL."""
-    port = os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    if shutil.which("weed"):
-        sockets = tempfile.mkdtemp(dir=Path.home())
-        command = [
-            *("weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200"),
-            *("-s3", f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"),
-            *(f"-filer.localSocket={sockets}/f", f"-s3.localSocket={sockets}/s"),
-            *(
-                f"-{part}.{option}={free_port()}"
-                for part in ("master", "volume", "filer")
-                for option in ("port", "port.grpc")
-            ),
-        ]
-    client = boto3.client("s3")
+    server, client = S3Server(folder), boto3.Session().client("s3")
 
     def has_bucket():
         with suppress(Exception):
             return client.create_bucket(Bucket=BUCKET)
 
-    with process(command, folder / "server.log"):
+    server.start()
+    try:
         wait_until(has_bucket, "the S3 server")
         # One of SeaweedFS's first writes stalls for many seconds.
         for key in ("warm/1", "warm/2"):
             client.put_object(Bucket=BUCKET, Key=key, Body=b"up")
-        yield client
+        yield server
+    finally:
+        server.kill()
+
+
+class Cluster:
+    """A head with two CPUs, and the nodes that are added to it."""
+
+    def __init__(self, *, dashboard, autoscaling):
+        self.folder = Path(tempfile.mkdtemp(dir=Path.home()))
+        self.nodes = []
+        port, dashboard_port = free_port(), free_port()
+        self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard_port}"
+        self._head = [
+            *("--head", f"--port={port}", f"--temp-dir={self.folder}", "--num-cpus=2"),
+            *("--num-gpus=0", f"--include-dashboard={dashboard}"),
+            *(f"--dashboard-port={dashboard_port}", f"--dashboard-agent-listen-port={free_port()}"),
+            *("--object-store-memory=300000000", f"--ray-client-server-port={free_port()}"),
+            *("--min-worker-port=0", "--max-worker-port=0"),
+            # Each node's log monitor and metrics would take a tenth of a core from the tests.
+            f"--include-log-monitor={dashboard}",
+        ]
+        # A dead node is missed within seconds.
+        self._environment = {"RAY_health_check_period_ms": "1000"}
+        if autoscaling:
+            autoscaling["provider"]["gcs_address"] = self.address
+            (self.folder / "autoscaling.json").write_text(json.dumps(autoscaling))
+            self._head.append(f"--autoscaling-config={self.folder / 'autoscaling.json'}")
+            self._environment |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+
+    def start_head(self):
+        self._start([*RAY, "start", "--block", *self._head])
+
+    def add_node(self, gpus, *, wait=True):
+        script = Path(__file__).with_name("worker_node.py")
+        self._start([sys.executable, script, self.address, gpus], wait=wait)
+
+    def kill_node(self, node):
+        self.nodes.remove(node)
+        kill_with_children(node)
+
+    def processes(self, word):
+        """Those whose command line, where Ray names a worker's task or actor, holds `word`."""
+        found = []
+        for member in (it for node in self.nodes for it in node.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                if word in " ".join(member.cmdline()):
+                    found.append(member)
+        return found
+
+    def _start(self, command, *, wait=True):
+        log = self.folder / f"node-{uuid.uuid4().hex}.log"
+        self.nodes.append(node := spawn(command, log, **self._environment))
+        if wait:
+            wait_until(
+                lambda: "Ray runtime started" in log.read_text() or node.poll() is not None, "Ray"
+            )
+            assert node.poll() is None, log.read_text()
 
 
 @contextmanager
 def ray_cluster(*, workers=(), dashboard=False, autoscaling=None):
-    """A head with two CPUs, and a node for each number of logical GPUs in `workers`.
-
-    RAY_ADDRESS points at it meanwhile. Gives the dashboard's URL.
-    """
-    folder = Path(tempfile.mkdtemp(dir=Path.home()))
-    port, dashboard_port = free_port(), free_port()
-    address = f"127.0.0.1:{port}"
-    head = ["--head", f"--port={port}", f"--temp-dir={folder}", "--num-cpus=2", "--num-gpus=0"]
-    head += [f"--include-dashboard={dashboard}", f"--dashboard-port={dashboard_port}"]
-    head += [f"--dashboard-agent-listen-port={free_port()}", "--object-store-memory=300000000"]
-    head += [
-        f"--ray-client-server-port={free_port()}",
-        "--min-worker-port=0",
-        "--max-worker-port=0",
-    ]
-    # Each node's log monitor and metrics would take a tenth of a core from the tests.
-    head.append(f"--include-log-monitor={dashboard}")
-    environment = {}
-    if autoscaling:
-        autoscaling["provider"]["gcs_address"] = address
-        (folder / "autoscaling.json").write_text(json.dumps(autoscaling))
-        head.append(f"--autoscaling-config={folder / 'autoscaling.json'}")
-        environment = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
-
-    with ExitStack() as stack:
-
-        def start(name, command):
-            log = folder / f"{name}.log"
-            node = stack.enter_context(process(command, log, **environment))
-            wait_until(
-                lambda: "Ray runtime started" in log.read_text() or node.poll() is not None, name
-            )
-            assert node.poll() is None, log.read_text()
-
-        start("head", [*RAY, "start", "--block", *head])
-        for number, gpus in enumerate(workers):
-            script = Path(__file__).with_name("worker_node.py")
-            start(f"worker{number}", [sys.executable, script, address, gpus])
-        stack.enter_context(pytest.MonkeyPatch.context()).setenv("RAY_ADDRESS", address)
-        yield f"http://127.0.0.1:{dashboard_port}"
+    """With a node for each number of logical GPUs in `workers`. RAY_ADDRESS points at it."""
+    cluster = Cluster(dashboard=dashboard, autoscaling=autoscaling)
+    try:
+        cluster.start_head()
+        for gpus in workers:
+            cluster.add_node(gpus)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("RAY_ADDRESS", cluster.address)
+            yield cluster
+    finally:
+        for node in cluster.nodes[::-1]:
+            cluster.kill_node(node)
 
 
 @contextmanager

@@ -6,15 +6,14 @@ kernel ends when its time is up. The limit is on processor time: a busy machine 
 """
 
 import json
-import os
 import re
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ray_eval.core.child import start_child
 from ray_eval.core.errors import InfrastructureError
 from ray_eval.scoring.latex import spelling
 
@@ -42,13 +41,14 @@ class _Checker:
     def ask(self, request: object) -> bool | None:
         with self._turn:
             if self._child is None or self._child.poll() is not None:
-                self._child = _start()
+                self._child = start_child(__name__)
             # Unless the answer is read, the next request would get it.
             child, self._child = self._child, None
             assert child.stdin
             assert child.stdout
             with suppress(BrokenPipeError):
                 child.stdin.write(f"{json.dumps(request)}\n".encode())
+                child.stdin.flush()
             if line := child.stdout.readline():
                 self._child = child
                 verdict: bool | None = json.loads(line)
@@ -60,20 +60,6 @@ class _Checker:
                 f"the symbolic check ended with code {child.returncode}. Check this node's memory, "
                 f"and that `python -m {__name__} < /dev/null` runs on it."
             )
-
-
-def _start() -> subprocess.Popen[bytes]:
-    """The child ends when its input does, so it cannot outlive this process for long."""
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        # Ray may have put the package on this process's path alone.
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        # Ctrl-C is the parent's to handle.
-        process_group=0,
-    )
 
 
 _CHECKER = _Checker()

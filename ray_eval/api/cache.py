@@ -1,0 +1,100 @@
+"""`cache ls` and `cache prune`."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from ray_eval.core.errors import InputError, unknown
+from ray_eval.store import cache, open_store, runs
+from ray_eval.store.base import Entry, Store, in_parallel
+from ray_eval.store.cache import CacheEntry
+from ray_eval.store.runs import Record
+
+_DAY = 86_400
+
+
+def list_cache(store: str | os.PathLike[str]) -> list[CacheEntry]:
+    """The most recently used come first."""
+    return [entry for entry, _ in _survey(_open(store))]
+
+
+def prune_cache(
+    store: str | os.PathLike[str],
+    *,
+    older_than_days: float = 30,
+    models: Sequence[str] = (),
+    dry_run: bool = False,
+) -> list[CacheEntry]:
+    """Delete the entries that have not been used for that long, and say which they were.
+
+    `models` narrows it to those names or keys. Runs hold their own replies, and lose nothing.
+    """
+    if not older_than_days >= 0:
+        raise InputError(f"the age is {older_than_days:g} days. Give 0 or more.")
+    opened, now = _open(store), datetime.now(UTC)
+    found = _survey(opened)
+    known = {name for entry, _ in found for name in (entry.key, *entry.names)}
+    wanted = {models} if isinstance(models, str) else set(models)
+    if strange := wanted - known:
+        raise InputError(f"{opened.uri}: {unknown('cached model', min(strange), known)}")
+    pruned = []
+    for entry, parts in found:
+        idle = (now - datetime.fromisoformat(entry.last_used)).total_seconds() / _DAY
+        chosen = not wanted or wanted.intersection([entry.key, *entry.names])
+        if chosen and max(idle, 0) >= older_than_days and not entry.needed_by:
+            if not dry_run:
+                in_parallel(opened.delete, [part.key for part in parts])
+            pruned.append(entry)
+    return pruned
+
+
+def _open(address: str | os.PathLike[str]) -> Store:
+    store = open_store(os.fspath(address))
+    store.check()
+    if not {"runs", "cache"}.intersection(store.folders("")):
+        raise InputError(f"{store.uri} holds no run and no cache. Check the store's address.")
+    return store
+
+
+def _survey(store: Store) -> list[tuple[CacheEntry, list[Entry]]]:
+    # The parts first, so that every run that may have written one is seen.
+    contents = cache.contents(store)
+    users = defaultdict(list)
+    for run, record in runs.newest_first(store):
+        for key, name in _keys(record):
+            users[key].append((name, run.id, record))
+    found = []
+    for key, parts in contents.items():
+        times = [datetime.fromtimestamp(part.modified, UTC) for part in parts]
+        times += [
+            datetime.fromisoformat(it["finished_at"] or it["started_at"]) for *_, it in users[key]
+        ]
+        needy = (id_ for _, id_, record in users[key] if _can_resume(record))
+        entry = CacheEntry(
+            key=key,
+            names=tuple(dict.fromkeys(name for name, *_ in users[key])),
+            parts=len(parts),
+            bytes=sum(part.size for part in parts),
+            last_used=max(times).isoformat(timespec="seconds"),
+            needed_by=tuple(dict.fromkeys(needy)),
+        )
+        found.append((entry, parts))
+    return sorted(found, key=lambda pair: (pair[0].last_used, pair[0].key), reverse=True)
+
+
+def _can_resume(record: Record) -> bool:
+    return record["state"] != "complete" and "rescored_from" not in record
+
+
+def _keys(record: Record) -> Iterator[tuple[str, str]]:
+    """Each entry that the run reads, with its name."""
+    if judge := record.get("judge"):
+        yield judge["key"], judge["name"]
+    if "rescored_from" in record:
+        return
+    for name, model in record["models"].items():
+        yield model["key"], name
+    if highlighter := record.get("highlighter"):
+        yield highlighter["scorer"]["key"], "highlighter"
+        yield f"highlights/{highlighter['recaller']}", "highlighter"

@@ -1,0 +1,172 @@
+"""`run --dry-run`: every check and count of a run, with no model loaded and nothing kept."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ray_eval.api.highlight_pass import highlight_from_store
+from ray_eval.core.cell import Cell, CellName, Item
+from ray_eval.core.errors import InfrastructureError, InputError
+from ray_eval.core.generation import Prompt
+from ray_eval.core.preview import CellPreview, Preview
+from ray_eval.engines.preview import Reader, reader_of
+from ray_eval.engines.requirements import Software
+from ray_eval.job.backlog import backlogs_of, check_endpoints
+from ray_eval.job.judging import judge_name
+from ray_eval.job.models import Model, about, place
+from ray_eval.job.placement import Capacity
+from ray_eval.job.plan import ModelPlan, Task, plan_model
+from ray_eval.job.preflight import Address, Checked, preflight
+from ray_eval.job.record import new_record
+from ray_eval.job.resume import begun, choose_run, is_complete, new_run
+from ray_eval.methods.running import first_prompts
+from ray_eval.scoring.judge import Judge, case
+from ray_eval.store.base import Store
+
+_ANY_GPUS = Capacity((), open_ended=True)
+_NO_GPUS = "the job needs GPUs and there are none here, so it is planned as if there were."
+_UNWEIGHED = (
+    "the contexts have not been weighed yet, so highlighted prompts are shown and counted without "
+    "their marks, and no run to resume was looked for."
+)
+
+
+def dry_run(
+    job: Address | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    *,
+    store: Address | None = None,
+    data: Address | None = None,
+    run_id: str | None = None,
+    limit: int | None = None,
+    cache: bool = True,
+) -> Preview:
+    """What `run` would do with the same arguments. Raises what it would raise at its start."""
+    checked = preflight(job, overrides, store, data, run_id, limit)
+    _try_writing(checked.store)
+
+    from ray_eval.pipeline import cluster  # Ray is slow to import
+
+    with cluster.connected():
+        capacity, software = cluster.survey(checked.store)
+    notes = checked.warnings
+    if _lacks_gpus(checked, capacity, software):
+        capacity, software = _ANY_GPUS, None
+        notes.append(_NO_GPUS)
+    models = [place(model, capacity, software) for model in checked.models]
+    judge = place(checked.judge, capacity, software) if checked.judge else None
+    marked = _highlighted(checked, capacity, software)
+    tasks = marked or checked.tasks
+    plans = [plan_model(checked.job, model, tasks) for model in models]
+
+    record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
+    run = choose_run(checked.store, run_id, record) if marked else new_run(checked.store, "")
+    earlier = begun(run, record)
+    missing: Counter[CellName] = Counter()
+    judged: list[Item] = []
+    if is_complete(earlier):
+        notes.append(f"{run.uri} is already complete, and would only be shown.")
+    else:
+        backlogs = backlogs_of(plans, run, use_cache=cache)
+        check_endpoints(backlogs, judge)
+        missing.update(item.cell for backlog in backlogs for item in backlog.to_generate)
+        judged = _to_judge(plans) if judge else []
+    if not marked:
+        # Without their marks, these prompts may have found the replies to the unmarked ones.
+        missing |= Counter(
+            {cell.name: len(items) for cell, items in _cells(plans) if cell.unmarked is not None}
+        )
+        notes.append(_UNWEIGHED)
+
+    readers = [_reader(model) for model in models]
+    notes += dict.fromkeys(f"~ marks an estimate: {it.doubt}." for it in readers if it.doubt)
+    return Preview(
+        store=checked.store.uri,
+        resumes=run.uri if earlier else None,
+        cells=tuple(_previews(plans, readers, tasks, missing)),
+        judge=judge_name(judge) if judge else None,
+        judge_calls=len(judged),
+        judge_prompt=_judge_prompt(judge, judged[0]) if judge and judged else None,
+        notes=tuple(notes),
+    )
+
+
+def _try_writing(store: Store) -> None:
+    key, content = f"trial/{secrets.token_hex(8)}", b"A trial write. It can be deleted."
+    store.put(key, content)
+    found = store.get(key)
+    store.delete(key)
+    if found != content:
+        raise InfrastructureError(f"{store.uri} does not give back what is written to it.")
+
+
+def _lacks_gpus(checked: Checked, capacity: Capacity, software: Software | None) -> bool:
+    """If something else is wrong, it will be so with GPUs too, and is raised then."""
+    scorer = checked.highlighter.scorer if checked.highlighter else None
+    try:
+        for model in filter(None, [*checked.models, checked.judge, scorer]):
+            place(model, capacity, software)
+    except InputError:
+        return not capacity.gpus
+    return False
+
+
+def _highlighted(
+    checked: Checked, capacity: Capacity, software: Software | None
+) -> Sequence[Task] | None:
+    """None if the marks cannot be known without loading the highlighter's model."""
+    if not (highlighter := checked.highlighter):
+        return checked.tasks
+    scorer = place(highlighter.scorer, capacity, software)
+    return highlight_from_store(checked.store, checked.tasks, highlighter.recaller, scorer)
+
+
+def _cells(plans: Sequence[ModelPlan]) -> list[tuple[Cell, Sequence[Item]]]:
+    return [pair for plan in plans for pair in plan.cells]
+
+
+def _to_judge(plans: Sequence[ModelPlan]) -> list[Item]:
+    return [it for cell, items in _cells(plans) if cell.benchmark.judged_metric for it in items]
+
+
+def _reader(model: Model) -> Reader:
+    with about(model.spec):
+        return reader_of(model.config)
+
+
+def _previews(
+    plans: Sequence[ModelPlan],
+    readers: Sequence[Reader],
+    tasks: Sequence[Task],
+    missing: Counter[CellName],
+) -> Iterator[CellPreview]:
+    problems = ([sample.problem for sample in task.view.samples] for task in tasks)
+    prompts = [*map(first_prompts, (task.method for task in tasks), problems)]
+    for plan, reader in zip(plans, readers, strict=True):
+        for (cell, _), firsts in zip(plan.cells, prompts, strict=True):
+            yield _preview(cell, firsts, reader, missing[cell.name])
+
+
+def _preview(cell: Cell, prompts: Sequence[Prompt], reader: Reader, missing: int) -> CellPreview:
+    # A method that fails on a problem has no prompt for it.
+    asked = [prompt for prompt in prompts if prompt]
+    counts, window = [*map(reader.count, asked)], reader.window
+    return CellPreview(
+        **asdict(cell.name),
+        samples=len(prompts),
+        stored=len(prompts) - missing,
+        prompt=reader.render(asked[0]) if asked else "",
+        prompt_tokens=sum(counts),
+        longest_prompt=max(counts, default=0),
+        exact=not reader.doubt,
+        max_tokens=cell.sampling.max_tokens,
+        window=window,
+        over_window=sum(count >= window for count in counts) if window else None,
+    )
+
+
+def _judge_prompt(judge: Model, item: Item) -> str:
+    [prompt] = first_prompts(Judge(), [case("<the model's reply>", str(item.sample.gold))])
+    return _reader(judge).render(prompt)

@@ -1,0 +1,90 @@
+"""`rescore`: today's parsers, scorers and judge over a run's replies."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ray_eval.api.conduct import conduct
+from ray_eval.core.cell import Attempt, Grade, Status
+from ray_eval.core.errors import InputError
+from ray_eval.core.results import Results
+from ray_eval.core.secrets import MASK
+from ray_eval.datasets.load import data_address
+from ray_eval.job.judging import locate_judge
+from ray_eval.job.lease import leased
+from ray_eval.job.models import check_endpoint, place
+from ray_eval.job.plan import load_tasks
+from ray_eval.job.preflight import Address
+from ray_eval.job.record import new_record, rescored_record
+from ray_eval.job.rescoring import Rescoring, plan_rescoring
+from ray_eval.job.resume import new_run
+from ray_eval.job.schema import Job, ModelSpec, read_job
+from ray_eval.report.progress import watching
+from ray_eval.store import samples
+from ray_eval.store.addresses import find_run
+from ray_eval.store.runs import Record, Run
+
+
+def rescore(
+    run: Address, overrides: Sequence[str] = (), *, data: Address | None = None, quiet: bool = False
+) -> Results:
+    """Score a run's replies afresh, as a new run. No model but the judge is asked anything.
+
+    `overrides` may change the judge, and the paths of the tasks' data.
+    """
+    source, earlier, model = find_run(run)
+    if model is not None:
+        raise InputError(f"a run is rescored whole. Remove @{model}.")
+    if earlier["state"] == "running":
+        raise InputError(f"{source.uri} is not finished. Run its job again, and then rescore it.")
+    job = _job(source, earlier, overrides)
+    mirror = data_address(data or _recorded_data(earlier))
+    tasks = load_tasks(job, mirror, earlier["limit"])
+    work = plan_rescoring(source, earlier, job, tasks)
+    found_judge = locate_judge(job, tasks)
+
+    from ray_eval.pipeline import cluster  # Ray is slow to import
+
+    with cluster.connected(), watching(quiet=quiet) as watcher:
+        capacity, software = cluster.survey(source.store)
+        judge = place(found_judge, capacity, software) if found_judge else None
+        check_endpoint(judge)
+        plans, backlogs = [it.plan for it in work], [it.backlog for it in work]
+        today = new_record(job, tasks, plans, judge, mirror, earlier["limit"], use_cache=True)
+        record = rescored_record(source.id, earlier, today)
+        this = new_run(source.store, job.name)
+        with leased(this, watcher) as lease:
+            replies = sum(backlog.total for backlog in backlogs)
+            lease.say(f"starting {this.uri}: {replies:,} replies of {source.id}")
+            for rescoring in work:
+                _carry_errors(this, rescoring)
+            return conduct(this, record, plans, backlogs, judge, capacity, lease)
+
+
+def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
+    for assignment in overrides:
+        if not assignment.startswith(("judge=", "judge.", "tasks.")):
+            raise InputError(
+                f"`{assignment.partition('=')[0]}` cannot change in a rescoring, which generates "
+                "nothing. Only `judge`, and paths under `tasks`, can. Use `run` for the rest."
+            )
+    job = read_job(record["job"], overrides, source.store.uri)
+    if isinstance(job.judge, ModelSpec) and MASK in job.judge.model_dump_json():
+        raise InputError(
+            "the judge's settings hold a secret, which is not stored. Give it again, "
+            "as in judge.base_url='${JUDGE_URL}'."
+        )
+    return job
+
+
+def _recorded_data(record: Record) -> str | None:
+    address: str | None = record.get("data_address")
+    return address if address and ("://" in address or Path(address).exists()) else None
+
+
+def _carry_errors(run: Run, rescoring: Rescoring) -> None:
+    rows = defaultdict(list)
+    for cell, item, cause in rescoring.unanswered:
+        rows[cell.name].append((Attempt(item), Grade(Status.ERROR, error=cause)))
+    for name, graded in rows.items():
+        samples.write_part(run, name, samples.to_table(rescoring.backlog.cells[name], graded))

@@ -1,0 +1,76 @@
+"""`status`: how a run is going, from the store alone."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from ray_eval.core.cell import UNSCORED, CellName, Status
+from ray_eval.core.progress import ModelStatus, RunStatus
+from ray_eval.core.results import Result, Results
+from ray_eval.store import heartbeats, runs
+from ray_eval.store.addresses import find_run
+from ray_eval.store.heartbeats import Heartbeat
+from ray_eval.store.runs import Record
+
+
+def status(run: str | os.PathLike[str]) -> RunStatus:
+    """Of `<store>/runs/<run-id>`, or of `<store>/latest`, here the newest run in any state."""
+    found, record, model = find_run(run, latest_is_complete=False)
+    beats = heartbeats.read_all(found)
+    # Read again, since a driver that has just finished takes its heartbeat away.
+    record = runs.read_record(found) or record
+    started_at = record["started_at"]
+    if beats and record["state"] != "complete":
+        return _from_heartbeat(found.uri, started_at, beats[-1], model)
+    if record["state"] == "running":
+        return RunStatus(run=found.uri, state="dead", started_at=started_at)
+    results = runs.read_results(found)
+    return RunStatus(
+        run=found.uri,
+        state=record["state"],
+        started_at=started_at,
+        finished_at=record["finished_at"],
+        models=tuple(it for it in _totals(record, results) if model in (None, it.model)),
+        failures=results.failures,
+    )
+
+
+def _from_heartbeat(uri: str, started_at: str, beat: Heartbeat, model: str | None) -> RunStatus:
+    shown = [it for it in beat.models if model in (None, it.model)]
+    causes = [f"{it.model}: {it.cause}" for it in shown if it.cause]
+    return RunStatus(
+        run=uri,
+        state=beat.ending or ("running" if beat.is_live else "dead"),
+        started_at=started_at,
+        driver=f"process {beat.pid} on {beat.host}",
+        heard_at=datetime.fromtimestamp(beat.at, UTC).isoformat(timespec="microseconds"),
+        models=tuple(
+            ModelStatus(
+                model=it.model,
+                state=it.state if beat.is_live or it.ended else "stopped",
+                total=it.total,
+                answered=it.stored + it.generated,
+                failed=it.failed,
+            )
+            for it in shown
+        ),
+        failures=tuple(filter(None, [*causes, beat.error])),
+        events=beat.events,
+    )
+
+
+def _totals(record: Record, results: Results) -> Iterator[ModelStatus]:
+    # A cell's first result counts all of its samples. Those after it may be of two cells.
+    firsts: dict[str, Result] = {}
+    for it in results.results:
+        name = str(CellName(it.model, it.benchmark, it.method, it.context))
+        if it.subset == "all" and name in record["cells"]:
+            firsts.setdefault(name, it)
+    for model in record["models"]:
+        counts = [it.counts for it in firsts.values() if it.model == model]
+        total = sum(count[status] for count in counts for status in Status)
+        failed = sum(count[status] for count in counts for status in UNSCORED)
+        state = "incomplete" if failed else "done"
+        yield ModelStatus(
+            model=model, state=state, total=total, answered=total - failed, failed=failed
+        )

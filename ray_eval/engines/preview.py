@@ -1,0 +1,74 @@
+"""How a model would read a prompt, found out without its weights."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ray_eval.core.errors import InputError, RayEvalError, explain
+from ray_eval.core.generation import Prompt
+from ray_eval.engines.arguments import SimulatedArguments
+from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.checkpoints import fetch
+from ray_eval.engines.requirements import has_tokenizers
+from ray_eval.engines.simulated import count_tokens
+
+_BYTES_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Reader:
+    render: Callable[[Prompt], str]
+    count: Callable[[Prompt], int]
+    window: int | None
+    # Why the counts are estimates. Empty if they are exact.
+    doubt: str = ""
+
+
+def reader_of(config: EngineConfig) -> Reader:
+    if config.engine == "simulated":
+        window = SimulatedArguments.model_validate(config.args).max_model_len
+        return Reader(as_messages, count_tokens, window)
+    if config.endpoint:
+        return Reader(as_messages, _estimate, None, "an endpoint's tokenizer is not known")
+    if not has_tokenizers():
+        return Reader(as_messages, _estimate, _set_window(config), "transformers is not installed")
+    try:
+        return _tokenizing(config)
+    except RayEvalError:
+        raise
+    except Exception as error:
+        raise InputError(f"its tokenizer or config.json cannot load: {explain(error)}") from error
+
+
+def as_messages(prompt: Prompt) -> str:
+    return "\n".join(f"[{message.role}]\n{message.content}" for message in prompt)
+
+
+def _tokenizing(config: EngineConfig) -> Reader:
+    from ray_eval.engines.tokens import load_tokenizer  # an extra
+
+    tokenizer = load_tokenizer(config)
+    window = _set_window(config) or _stated_window(config)
+    return Reader(tokenizer.render, lambda it: len(tokenizer.encode(tokenizer.render(it))), window)
+
+
+def _set_window(config: EngineConfig) -> int | None:
+    # vLLM also takes -1 and "auto", for as much as fits in the GPU.
+    window = config.args.get("max_model_len")
+    return window if isinstance(window, int) and window > 0 else None
+
+
+def _stated_window(config: EngineConfig) -> int | None:
+    from transformers import AutoConfig
+
+    assert config.weights
+    stated = AutoConfig.from_pretrained(
+        fetch(config.weights, weights=False),
+        revision=config.weights.revision,
+        trust_remote_code=config.args.get("trust_remote_code", False),
+    )
+    return getattr(stated.get_text_config(), "max_position_embeddings", None)
+
+
+def _estimate(prompt: Prompt) -> int:
+    return math.ceil(sum(len(message.content.encode()) for message in prompt) / _BYTES_PER_TOKEN)

@@ -1,0 +1,149 @@
+"""One driver at a time on a run, with nothing but files: not every S3 service can lock.
+
+A driver writes its heartbeat and then looks for others, so of two that start together at least
+one sees the other. One that was given up for dead finds its heartbeat outranked, and stops.
+"""
+
+import os
+import random
+import secrets
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
+from ray_eval.core.progress import Progress, Watcher
+from ray_eval.core.secrets import redact
+from ray_eval.store import heartbeats, runs
+from ray_eval.store.heartbeats import Ending, Heartbeat
+from ray_eval.store.runs import Run
+
+_EVENTS_KEPT = 20
+_POLL_SECONDS = 1.0
+_AWAY_SECONDS = 20.0
+# A driver that is told to stop does not wait long for the store to hear of it.
+_FAREWELL_SECONDS = 3.0
+
+
+class Lease:
+    """A watcher that also tells the store, and ends the run if another driver has taken it."""
+
+    def __init__(self, run: Run, beat: Heartbeat, watcher: Watcher) -> None:
+        self._run = run
+        self._beat = beat
+        self._watcher = watcher
+        self._models: dict[str, Progress] = {}
+        self._events: deque[str] = deque(maxlen=_EVENTS_KEPT)
+        self._heard: float | None = time.monotonic()
+        self._lost = False
+        self._over = threading.Event()
+        self._beating = threading.Thread(target=self._keep_beating, daemon=True)
+        self._beating.start()
+
+    def say(self, event: str) -> None:
+        self._watcher.say(event)
+        self._events.append(f"{time.strftime('%H:%M:%S', time.gmtime())} UTC {redact(event)}")
+        self._beat = replace(self._beat, events=tuple(self._events))
+
+    def update(self, models: Sequence[Progress]) -> None:
+        self._watcher.update(models)
+        self._models |= {model.model: model for model in models}
+        self._beat = replace(self._beat, models=tuple(self._models.values()))
+        if self._lost:
+            self.confirm()
+        if self._heard and time.monotonic() - self._heard > _AWAY_SECONDS:
+            self._heard = None
+            self.say(f"{self._run.store.uri} does not answer; waiting for it")
+
+    def confirm(self) -> None:
+        """Before a write that would undo another driver's."""
+        if not self._holds():
+            raise InfrastructureError(
+                f"another driver has taken over {self._run.uri}, since this one was not heard "
+                "from. `ray-eval status` shows how it goes on."
+            )
+
+    def end(self, ending: Ending | None = None, error: str = "") -> None:
+        self._beat = replace(self._beat, ending=ending, error=error)
+        self._over.set()
+        self._beating.join(_FAREWELL_SECONDS if ending else None)
+
+    def _holds(self) -> bool:
+        own, drivers = self._beat.driver, heartbeats.drivers(self._run)
+        self._lost |= own not in drivers or heartbeats.turn(drivers[-1]) > heartbeats.turn(own)
+        return not self._lost
+
+    def _keep_beating(self) -> None:
+        # If the store stays away, the run's own writes will say so.
+        while not self._over.wait(heartbeats.BEAT_SECONDS):
+            with suppress(RayEvalError):
+                if self._holds():
+                    heartbeats.write(self._run, replace(self._beat, at=time.time()))
+                self._heard = time.monotonic()
+        with suppress(RayEvalError):
+            # A run that never began leaves nothing, and one that ended well speaks for itself.
+            if self._beat.ending and self._holds() and runs.read_record(self._run):
+                heartbeats.write(self._run, replace(self._beat, at=time.time()))
+            else:
+                heartbeats.delete(self._run, self._beat.driver)
+
+
+@contextmanager
+def leased(run: Run, watcher: Watcher) -> Iterator[Lease]:
+    """Waits while another driver works on the run."""
+    lease = Lease(run, _claim(run, watcher), watcher)
+    try:
+        yield lease
+    except Exception as error:
+        lease.end("failed", explain(error))
+        raise
+    except BaseException:
+        lease.end("interrupted")
+        raise
+    lease.end()
+
+
+def _claim(run: Run, watcher: Watcher) -> Heartbeat:
+    while True:
+        dead = _outwait(run, watcher)
+        turn = max(map(heartbeats.turn, dead), default=0) + 1
+        beat = Heartbeat(
+            driver=f"{turn}-{secrets.token_hex(4)}",
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            machine=heartbeats.this_machine(),
+            at=time.time(),
+        )
+        heartbeats.write(run, beat)
+        if set(heartbeats.drivers(run)) <= {*dead, beat.driver}:
+            for driver in dead:
+                heartbeats.delete(run, driver)
+            return beat
+        heartbeats.delete(run, beat.driver)
+        time.sleep(random.uniform(0, _POLL_SECONDS))
+
+
+def _outwait(run: Run, watcher: Watcher) -> list[str]:
+    """The drivers that have left a heartbeat, once none of them lives."""
+    first_seen: dict[Heartbeat, float] = {}
+    while True:
+        beats, now = heartbeats.read_all(run), time.monotonic()
+        # By this machine's count too, since the other's clock may be ahead.
+        live = [
+            beat
+            for beat in beats
+            if beat.is_live and now - first_seen.get(beat, now) <= heartbeats.SILENCE_SECONDS
+        ]
+        if not live:
+            return [beat.driver for beat in beats]
+        if not first_seen:
+            watcher.say(
+                f"{run.uri} is held by process {live[-1].pid} on {live[-1].host}; "
+                "waiting until it ends or falls silent"
+            )
+        first_seen = {beat: first_seen.get(beat, now) for beat in beats}
+        time.sleep(_POLL_SECONDS)

@@ -1,0 +1,45 @@
+"""A run's status, for a terminal or a log."""
+
+from datetime import UTC, datetime, timedelta
+
+from ray_eval.core.progress import RunStatus, State
+from ray_eval.report.tables import inert, print_table
+
+_AGAIN = "Run the same job again to finish it."
+_ADVICE: dict[State, str] = {
+    "dead": f"Its driver stopped without a word. {_AGAIN}",
+    "interrupted": _AGAIN,
+    "failed": f"Mend the cause. {_AGAIN}",
+    "incomplete": f"Some samples are unscored. {_AGAIN}",
+}
+
+
+def print_status(status: RunStatus) -> None:
+    print(f"{status.run}: {status.state}. {_ADVICE.get(status.state, '')}".rstrip())
+    print(f"started {_when(status.started_at)}")
+    if status.finished_at:
+        print(f"finished {_when(status.finished_at)}")
+    if status.heard_at:
+        print(inert(f"last heard from {_when(status.heard_at)}, by {status.driver}"))
+    if status.models:
+        rows = [
+            {
+                "model": model.model,
+                "state": model.state,
+                "answered": f"{model.answered:,}",
+                "failed": f"{model.failed:,}",
+                "total": f"{model.total:,}",
+            }
+            for model in status.models
+        ]
+        print()
+        print_table(rows, right=("answered", "failed", "total"))
+    for title, lines in (("Failures", status.failures), ("Latest events", status.events)):
+        if lines:
+            print("", title, *map(inert, lines), sep="\n")
+
+
+def _when(iso: str) -> str:
+    moment = datetime.fromisoformat(iso)
+    ago = timedelta(seconds=max(round((datetime.now(UTC) - moment).total_seconds()), 0))
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC ({ago} ago)"

@@ -1,0 +1,115 @@
+"""Grades in a child process, so that a scorer that hangs or crashes costs one sample its score.
+
+Left to Ray, such a sample would take its whole batch with it, and after some retries the stream.
+"""
+
+import pickle
+import signal
+import subprocess
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import cloudpickle
+
+from ray_eval.core.cell import Cell, Grade, Status
+from ray_eval.core.child import start_child
+from ray_eval.core.generation import Reply
+from ray_eval.core.sample import Sample
+from ray_eval.scoring.grading import grade
+
+# For each final reply of a sample.
+SECONDS = 60.0
+# A scorer is given up once it has lost this many samples, and more than this share.
+_LOSSES_BORNE = 5
+_SHARE_BORNE = 0.1
+
+Row = tuple[Sample, Sequence[Reply]]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the driver sets for one stream."""
+
+    stream: str
+    seconds: float
+
+    @classmethod
+    def new(cls) -> "Terms":
+        return cls(uuid.uuid4().hex, SECONDS)
+
+
+@dataclass
+class _Record:
+    """How a benchmark's scorer has fared in this process."""
+
+    graded: int = 0
+    lost: int = 0
+    cause: str = ""
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.lost >= _LOSSES_BORNE and self.lost > _SHARE_BORNE * (self.graded + self.lost)
+
+
+class _LostError(Exception):
+    def __init__(self, cause: str, *, may_pass: bool) -> None:
+        super().__init__(cause)
+        self.may_pass = may_pass
+
+
+class Grader:
+    """One child for all batches, since a scorer may take seconds to load what it needs."""
+
+    def __init__(self) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._records: dict[tuple[str, str], _Record] = defaultdict(_Record)
+
+    def grade_all(self, cell: Cell, rows: Sequence[Row], terms: Terms) -> list[Grade]:
+        function = cloudpickle.dumps(partial(grade, cell.benchmark, method=cell.method))
+        record = self._records[terms.stream, cell.benchmark.name]
+        grades: list[Grade] = []
+        retried = None
+        while len(grades) < len(rows) and not record.is_hopeless:
+            try:
+                for result in self._ask(function, rows[len(grades) :], terms.seconds):
+                    grades.append(result)
+                    record.graded += 1
+            except _LostError as error:
+                # The first death may be no fault of the sample's.
+                if error.may_pass and retried != len(grades):
+                    retried = len(grades)
+                    continue
+                record.lost, record.cause = record.lost + 1, str(error)
+                grades.append(Grade(Status.ERROR, error=f"scoring failed: {error}"))
+        given_up = f"scoring was given up after {record.lost} samples on which {record.cause}"
+        return grades + [Grade(Status.ERROR, error=given_up)] * (len(rows) - len(grades))
+
+    def _ask(self, function: bytes, rows: Sequence[Row], seconds: float) -> Iterator[Grade]:
+        if self._child is None or self._child.poll() is not None:
+            self._child = start_child(__name__)
+        # Unless every grade is read, the next batch would get the rest.
+        child, self._child = self._child, None
+        assert child.stdin
+        assert child.stdout
+        limits = [seconds * max(len(finals), 1) for _, finals in rows]
+        with suppress(BrokenPipeError):
+            pickle.dump((function, rows, limits), child.stdin)
+            child.stdin.flush()
+        for limit in limits:
+            try:
+                yield pickle.load(child.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                child.communicate()
+                raise _lost(child.returncode, limit) from None
+        self._child = child
+
+
+def _lost(code: int, limit: float) -> _LostError:
+    if code == -signal.SIGALRM:
+        return _LostError(f"the scorer did not finish in {limit:g} s", may_pass=False)
+    ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+    return _LostError(f"the scorer's process {ending}", may_pass=True)

@@ -1,0 +1,46 @@
+"""Finds the run at `<store>/runs/<run-id>` or `<store>/latest`, perhaps with `@<model>`."""
+
+import os
+import re
+
+from ray_eval.core.errors import InputError, unknown
+from ray_eval.store import open_store
+from ray_eval.store.base import Store
+from ray_eval.store.runs import Record, Run, check_run_id, newest_first, read_record
+
+_ADDRESS = re.compile(r"(?:(.*?)/)??(?:runs/([^/@]+)|latest)/?(?:@(.+))?")
+
+
+def find_run(
+    address: str | os.PathLike[str], *, latest_is_complete: bool = True
+) -> tuple[Run, Record, str | None]:
+    """The run, its record, and the model that the address picks."""
+    match = _ADDRESS.fullmatch(address := os.fspath(address))
+    if not match:
+        raise InputError(
+            f"{address!r} is not a run. Write <store>/runs/<run-id> or <store>/latest."
+        )
+    root, run_id, model = match.groups()
+    store = open_store("." if root is None else root or "/")
+    store.check()
+    run, record = _named(store, run_id) if run_id else _latest(store, latest_is_complete)
+    if model is not None and model not in record["models"]:
+        raise InputError(unknown("model", model, record["models"]))
+    return run, record, model
+
+
+def _named(store: Store, run_id: str) -> tuple[Run, Record]:
+    check_run_id(run_id)
+    if record := read_record(run := Run(store, run_id)):
+        return run, record
+    raise InputError(f"{store.uri}: {unknown('run', run_id, store.folders('runs'))}")
+
+
+def _latest(store: Store, complete: bool) -> tuple[Run, Record]:
+    if not (runs := newest_first(store)):
+        kind = "complete run" if complete else "run"
+        raise InputError(f"{store.uri} holds no {kind}. Check the store's address.")
+    for run, record in runs:
+        if record["state"] == "complete" or not complete:
+            return run, record
+    raise InputError(f"{store.uri} holds no complete run. Its newest run is {runs[0][0].uri}.")

@@ -1,0 +1,95 @@
+"""`runs/<run-id>/drivers/`: what each driver last said, by which others know that it lives."""
+
+import socket
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import psutil
+
+from ray_eval.core.progress import Progress
+from ray_eval.store.runs import Run, get_json, put_json
+
+BEAT_SECONDS = 5.0
+# A driver that has missed this many seconds of beats counts as dead.
+SILENCE_SECONDS = 30.0
+
+Ending = Literal["interrupted", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heartbeat:
+    # `<turn>-<random>`. A driver that takes a run over has a later turn.
+    driver: str
+    host: str
+    pid: int
+    # Where `pid` names this process, and no other. Empty if that cannot be told.
+    machine: str
+    # In seconds since 1970.
+    at: float
+    models: tuple[Progress, ...] = ()
+    events: tuple[str, ...] = ()
+    ending: Ending | None = None
+    error: str = ""
+
+    @property
+    def is_live(self) -> bool:
+        if self.ending or time.time() - self.at > SILENCE_SECONDS:
+            return False
+        return not self.machine or self.machine != this_machine() or _runs(self.pid)
+
+
+def this_machine() -> str:
+    """Two containers may share a host name and a kernel, and still number processes apart."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()}/{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
+    return ""
+
+
+def turn(driver: str) -> int:
+    return int(driver.partition("-")[0])
+
+
+def drivers(run: Run) -> list[str]:
+    """The latest is last."""
+    names = (entry.key.rpartition("/")[2] for entry in run.store.files(run.key("drivers")))
+    ours = (name.removesuffix(".json") for name in names if name.partition("-")[0].isdecimal())
+    return sorted(ours, key=turn)
+
+
+def read_all(run: Run) -> list[Heartbeat]:
+    stored = (get_json(run, _name(driver)) for driver in drivers(run))
+    return [_heartbeat(beat) for beat in stored if beat]
+
+
+def write(run: Run, beat: Heartbeat) -> None:
+    put_json(run, _name(beat.driver), asdict(beat))
+
+
+def delete(run: Run, driver: str) -> None:
+    run.store.delete(run.key(_name(driver)))
+
+
+def _name(driver: str) -> str:
+    return f"drivers/{driver}.json"
+
+
+def _heartbeat(stored: dict[str, Any]) -> Heartbeat:
+    models = tuple(Progress(**_known(Progress, model)) for model in stored["models"])
+    return replace(
+        Heartbeat(**_known(Heartbeat, stored)), models=models, events=(*stored["events"],)
+    )
+
+
+def _known(record: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """The driver may be of another release than its reader."""
+    return {field.name: stored[field.name] for field in fields(record) if field.name in stored}
+
+
+def _runs(pid: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False

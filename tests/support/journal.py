@@ -1,0 +1,47 @@
+"""`python -m tests.support.journal FILE ...` is `ray-eval ...`, with each call to an engine noted.
+
+The store shows what was kept. Only the engines can tell what was generated.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from ray_eval.core.identity import digest
+from ray_eval.pipeline import pool
+from ray_eval.pipeline.replica import Replica
+
+
+def call_name(model, messages):
+    return f"{model}/{digest(messages)}"
+
+
+def read_journal(path):
+    # The last line may be half written.
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def _journaled(path):
+    class Journaled(Replica):
+        async def start(self, config):
+            self.model = config.model
+            return await super().start(config)
+
+        async def generate(self, prompt, sampling):
+            reply = await super().generate(prompt, sampling)
+            call = call_name(self.model, [message.content for message in prompt])
+            with path.open("a") as file:
+                file.write(json.dumps({"call": call, "at": time.time(), "pid": os.getpid()}) + "\n")
+            return reply
+
+    return Journaled
+
+
+if __name__ == "__main__":
+    from ray_eval.cli import main
+
+    pool.Replica = _journaled(Path(sys.argv.pop(1)))
+    main()

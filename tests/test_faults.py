@@ -1,0 +1,209 @@
+"""Seeded rounds in which an engine, a scorer, a node, the S3 server and the driver are killed.
+
+RAY_EVAL_TEST_ROUNDS sets how many. With `-s`, each prints its figures, and the last their sum.
+"""
+
+import io
+import json
+import os
+import random
+import shutil
+import sys
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+
+import ray_eval
+from ray_eval.store import open_store
+from tests.support.jobs import ROOT, job, simulated, stored_samples, sums
+from tests.support.journal import call_name, read_journal
+from tests.support.servers import BUCKET, free_port, ray_cluster, s3_server, spawn
+
+ROUNDS = int(os.environ.get("RAY_EVAL_TEST_ROUNDS", "3"))
+ROWS = 120
+SAMPLES = ROWS * 2 * 2
+TARGETS = ("engine", "scorer", "node", "store", "driver")
+# A finished reply is in flight until it is stored, which must take no longer than this.
+STORED_WITHIN = 10
+
+
+def spec(seconds_per_token):
+    args = {"max_num_seqs": 4, "median_tokens": 30, "seconds_per_token": seconds_per_token}
+    models = [simulated(name, args=args, replicas=2) for name in "ab"]
+    sampling = {"max_tokens": 60, "temperature": 0.7}
+    return job(*models, benchmarks=["gsm8k"], methods=["direct", "cot"], sampling=sampling)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed` on the PATH: moto forgets all when it is killed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+        patch.setenv("PYTHONPATH", str(ROOT))
+        with s3_server(tmp_path_factory.mktemp("s3")) as server:
+            yield server
+
+
+@pytest.fixture(scope="module")
+def cluster(server):
+    with ray_cluster(workers=[2, 2]) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return sums(tmp_path_factory.mktemp("data") / "sums.jsonl", ROWS)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(cluster, data):
+    return ray_eval.run(spec(0), store=f"s3://{BUCKET}/undisturbed", data=data, quiet=True)
+
+
+@pytest.fixture(scope="module")
+def totals():
+    yield (totals := Counter())
+    print(f"\nall rounds: {dict(totals)}")
+
+
+class Round:
+    """Runs one command again and again, as a scheduler would, while things die around it."""
+
+    def __init__(self, seed, cluster, server, command, folder):
+        self._chance = chance = random.Random(seed)
+        self._cluster, self._server, self._command = cluster, server, command
+        self.journal, self.log = folder / "journal", folder / "log"
+        # Each falls due once that many replies have been generated.
+        self._due = {target: chance.uniform(0, 0.8) * SAMPLES for target in TARGETS}
+        # In half of the rounds, the driver also dies as it writes the results.
+        self._at_the_end = chance.uniform(0, 0.6) if chance.random() < 0.5 else None
+        self._store_back_at = None
+        self.kills, self.exits = [], []
+
+    def play(self):
+        self._start_driver()
+        try:
+            while (code := self._driver.poll()) != 0:
+                if code is not None:
+                    self.exits.append(code)
+                    assert len(self.exits) < 10, self.log.read_text()
+                    self._start_driver()
+                self._strike()
+                time.sleep(0.05)
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                self._driver.kill()
+            if self._store_back_at:
+                self._server.start()
+
+    def _start_driver(self):
+        self._logged = len(self.log.read_text()) if self.log.exists() else 0
+        program = [sys.executable, "-m", "tests.support.journal", self.journal]
+        self._driver = spawn([*program, *self._command], self.log)
+
+    def _strike(self):
+        generated = len(read_journal(self.journal))
+        for target in [target for target, due in self._due.items() if generated >= due]:
+            with suppress(psutil.NoSuchProcess):
+                if getattr(self, f"_kill_{target}")():
+                    self.kills.append((target, time.time()))
+                    del self._due[target]
+        if self._store_back_at and time.time() > self._store_back_at:
+            self._server.start()
+            self._store_back_at = None
+        if self._at_the_end and self.log.read_text()[self._logged :].count(", done") == 2:
+            with suppress(psutil.TimeoutExpired):
+                self._driver.wait(self._at_the_end)
+            if self._driver.poll() is None and self._kill_driver():
+                self.kills.append(("driver at the end", time.time()))
+            self._at_the_end = None
+
+    def _kill_engine(self):
+        # Of those that have answered lately.
+        pids = {entry["pid"] for entry in read_journal(self.journal)[-20:]}
+        return self._kill_one([it for it in self._cluster.processes("Journaled") if it.pid in pids])
+
+    def _kill_scorer(self):
+        # Ray's worker in mid-task, or the process in which it grades.
+        workers = self._cluster.processes("MapBatches(score)")
+        return self._kill_one([*workers, *(child for it in workers for child in it.children())])
+
+    def _kill_node(self):
+        self._cluster.kill_node(self._chance.choice(self._cluster.nodes[1:]))
+        self._cluster.add_node(2, wait=False)
+        return True
+
+    def _kill_store(self):
+        self._server.kill()
+        self._store_back_at = time.time() + self._chance.uniform(0, 5)
+        return True
+
+    def _kill_driver(self):
+        return self._kill_one([self._driver])
+
+    def _kill_one(self, processes):
+        if processes:
+            self._chance.choice(processes).kill()
+        return bool(processes)
+
+
+def stored_replies(store):
+    """When each reply in the cache was finished, by the call's name in the journal."""
+    models = {
+        model["key"]: name
+        for name, model in json.loads(store.get("runs/r/run.json"))["models"].items()
+    }
+    found = defaultdict(list)
+    for entry in store.files("cache"):
+        for row in pd.read_parquet(io.BytesIO(store.get(entry.key))).itertuples():
+            messages = [message["content"] for message in row.calls[0]["prompt"]]
+            call = call_name(models[entry.key.split("/")[1]], messages)
+            found[call].append(row.generated_at.timestamp())
+    return found
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_whatever_dies_the_same_command_finishes_the_job(
+    seed, cluster, server, data, undisturbed, totals, tmp_path
+):
+    store, start = f"s3://{BUCKET}/round-{seed}", time.monotonic()
+    (tmp_path / "job.yaml").write_text(json.dumps(spec(0.012)))
+    command = ["run", tmp_path / "job.yaml", "--store", store, "--data", data, "--run-id", "r"]
+    round_ = Round(seed, cluster, server, command, tmp_path)
+    round_.play()
+    assert {target for target, _ in round_.kills} >= set(TARGETS)
+
+    results = ray_eval.show(f"{store}/runs/r")
+    assert (results.complete, results.results) == (True, undisturbed.results)
+    columns = ["model", "method", "id", "reply", "status"]
+    samples, expected = (stored_samples(it.run)[columns] for it in (results, undisturbed))
+    assert len(samples.drop_duplicates(columns[:3])) == len(samples) == SAMPLES
+    assert sorted(samples.itertuples(index=False)) == sorted(expected.itertuples(index=False))
+
+    generated = defaultdict(list)
+    for entry in read_journal(round_.journal):
+        generated[entry["call"]].append(entry["at"])
+    stored = stored_replies(open_store(store))
+    assert stored.keys() == generated.keys()
+    # The reply that was stored is the last one, so nothing was generated once it was safe.
+    assert all(
+        len(stored[call]) == 1 and max(generated[call]) <= stored[call][0] for call in stored
+    )
+    # Each one that was lost was finished just before a kill, or while the store was coming back.
+    lost = [at for times in generated.values() for at in sorted(times)[:-1]]
+    kills = [at for target, at in round_.kills if target != "scorer"]
+    store_killed = dict(round_.kills)["store"]
+    assert all(
+        at > store_killed or any(abs(kill - at) < STORED_WITHIN for kill in kills) for at in lost
+    )
+
+    figures = Counter(target for target, _ in round_.kills)
+    figures |= {"samples": SAMPLES, "generated twice": len(lost), "reruns": len(round_.exits)}
+    figures |= {f"exit {code}": times for code, times in Counter(round_.exits).items()}
+    totals.update(figures | Counter(seconds=round(time.monotonic() - start)))
+    print(f"\nround {seed}: {dict(figures)}")

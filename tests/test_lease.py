@@ -1,0 +1,122 @@
+"""One driver at a time, and what `status` makes of each."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+import ray_eval
+from ray_eval import InfrastructureError
+from ray_eval.core.progress import Progress
+from ray_eval.job import lease as leases
+from ray_eval.job.lease import leased
+from ray_eval.store import heartbeats, open_store
+from ray_eval.store.heartbeats import Heartbeat
+from ray_eval.store.runs import Run, write_record
+from tests.support.jobs import command
+from tests.support.servers import wait_until
+
+PROGRESS = Progress("m", "2 replicas", 100, 10, 30, 1, 0, 1.0, "row 7 \x1b[2J broke")
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(leases, "_POLL_SECONDS", 0.05)
+
+
+@pytest.fixture(params=["folder", "s3"])
+def run(request, tmp_path):
+    uri = str(tmp_path) if request.param == "folder" else request.getfixturevalue("bucket")
+    run = Run(open_store(uri), "r")
+    write_record(run, {"state": "running", "started_at": "2026-01-01T00:00:00+00:00", "models": {}})
+    return run
+
+
+@pytest.fixture
+def watcher():
+    said = []
+    return SimpleNamespace(say=said.append, update=lambda _: None, said=said)
+
+
+def elsewhere(**changes):
+    beat = Heartbeat(driver="3-abc", host="far", pid=1, machine="another", at=time.time())
+    return replace(beat, **changes)
+
+
+def test_drivers_that_start_together_take_turns(run, watcher):
+    inside, most = [], []
+
+    def drive(number):
+        with leased(run, watcher) as lease:
+            inside.append(number)
+            time.sleep(0.2)
+            lease.confirm()
+            most.append(len(inside))
+            inside.remove(number)
+
+    with ThreadPoolExecutor(5) as threads:
+        list(threads.map(drive, range(5)))
+    assert (most, heartbeats.drivers(run)) == ([1] * 5, [])
+    assert "waiting until it ends" in watcher.said[0]
+
+
+def test_a_driver_that_was_given_up_for_dead_stops_and_undoes_nothing(run, watcher):
+    with leased(run, watcher) as lease:
+        heartbeats.write(run, successor := elsewhere())
+        with pytest.raises(InfrastructureError, match="taken over"):
+            wait_until(lambda: lease.update([]), "the driver to notice")
+    assert heartbeats.read_all(run) == [successor]
+
+
+def test_a_silent_driver_is_outwaited_though_its_clock_is_ahead(run, watcher, monkeypatch):
+    monkeypatch.setattr(heartbeats, "SILENCE_SECONDS", 0.3)
+    heartbeats.write(run, elsewhere(at=time.time() + 3600))
+    with leased(run, watcher):
+        assert [*map(heartbeats.turn, heartbeats.drivers(run))] == [4]
+    assert "held by process 1 on far" in watcher.said[0]
+
+
+def test_status_tells_a_running_driver_from_a_dead_one(run):
+    def state(**changes):
+        heartbeats.write(run, elsewhere(**changes))
+        return ray_eval.status(f"{run.store.uri}/latest").state
+
+    assert ray_eval.status(run.uri).state == "dead"
+    assert (state(), state(at=time.time() - 31)) == ("running", "dead")
+    gone = subprocess.Popen([sys.executable, "-c", ""])
+    gone.wait()
+    assert state(pid=gone.pid) == "running"
+    assert state(pid=gone.pid, machine=heartbeats.this_machine()) == "dead"
+
+
+@pytest.mark.parametrize(
+    ("error", "state"), [(KeyboardInterrupt, "interrupted"), (InfrastructureError, "failed")]
+)
+def test_status_has_the_progress_and_the_ending(run, watcher, error, state):
+    with suppress(error), leased(run, watcher) as lease:
+        lease.update([PROGRESS])
+        [model] = wait_until(lambda: ray_eval.status(run.uri).models, "a heartbeat")
+        lease.say("m: replica-0 is lost")
+        raise error("the cause")
+    assert (model.state, model.answered, model.failed, model.total) == ("2 replicas", 40, 1, 100)
+    ended = ray_eval.status(run.uri)
+    assert (ended.state, ended.models[0].state) == (state, "stopped")
+    assert ("the cause" in ended.failures) == (state == "failed")
+
+    shown = command("status", run.uri)
+    assert (shown.returncode, shown.stderr) == (3, "")
+    assert shown.stdout.startswith(f"{run.uri}: {state}.")
+    assert "m: row 7 \\x1b[2J broke" in shown.stdout
+    assert "m: replica-0 is lost" in shown.stdout
+
+
+def test_a_run_that_never_began_leaves_nothing(tmp_path, watcher):
+    with pytest.raises(ZeroDivisionError), leased(Run(open_store(str(tmp_path)), "r"), watcher):
+        _ = 1 / 0
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,275 @@
+"""One fault at a time, on a cluster of a head and a node with one logical GPU."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+import ray.data
+
+import ray_eval
+from ray_eval import InputError
+from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from ray_eval.pipeline import pool
+from ray_eval.pipeline.cluster import connected
+from ray_eval.pipeline.replica import Replica
+from ray_eval.scoring import isolation
+from tests.support.checkpoints import tiny_checkpoint
+from tests.support.jobs import counts, job, simulated, stored_json, stored_samples, sums
+from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
+
+SLOW = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 2}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    # One connection for all, since Ray starts its workers anew for each.
+    with ray_cluster(workers=[1]) as cluster, connected():
+        yield cluster
+
+
+def parts(tmp_path):
+    return list(tmp_path.glob("store/cache/*/*/*.parquet"))
+
+
+def test_a_bad_row_ends_nothing_and_is_all_that_a_rerun_generates(run):
+    first = run(simulated(args={"reply": "It is 1", "fail_on": "is 7 plus"}))
+    [result] = first.results
+    assert (first.complete, result.n, counts(result)) == (False, 19, {"ok": 19, "error": 1})
+    assert "first id 7: RuntimeError: simulated failure" in first.failures[0]
+    before = stored_samples(first.run)
+
+    second = run(simulated(args={"reply": "It is 1"}))
+    after = stored_samples(second.run)
+    assert (second.run, second.complete, second.results[0].value) == (first.run, True, 5)
+    assert list(after.id[after.generated_at != before.generated_at]) == ["7"]
+
+    assert run(simulated(args={"reply": "It is 1"}), run_id=Path(first.run).name) == second
+    with pytest.raises(InputError, match=r"its sampling \(max_tokens was \d+ and is 9\)"):
+        run(
+            simulated(args={"reply": "It is 1"}),
+            sampling={"max_tokens": 9},
+            run_id=Path(first.run).name,
+        )
+
+
+def test_an_engine_that_dies_is_replaced(run):
+    results = run(simulated(args={"die_after": 20}, replicas=1), rows=100)
+    samples = stored_samples(results.run)
+    assert results.complete
+    assert (samples.id.nunique(), samples.replica.nunique()) == (100, 5)
+
+
+def test_a_row_that_kills_its_engine_takes_no_other_with_it(run):
+    results = run(simulated(args={"die_on": "is 7 plus", "seconds_per_token": 0.02}), rows=12)
+    assert counts(results.results[0]) == {"ok": 11, "error": 1}
+    assert "first id 7: replicas keep dying on it" in results.failures[0]
+
+
+def test_a_model_that_cannot_load_stops_no_other(run, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    broken = {"name": "broken", "model": str(tmp_path), "engine": "transformers", "gpus": 0}
+    results = run(broken, simulated("dying", args={"die_after": 0}), simulated(), rows=200)
+    assert [result.n for result in results.results] == [0, 0, 200]
+    assert "broken/gsm8k/cot: 200 unscored, first id 0: cannot load" in results.failures[0]
+    assert "simulated death" in results.failures[1]
+
+
+def test_a_row_or_a_constructor_that_kills_its_process_ends_with_the_cause(run, monkeypatch):
+    class Crashing(Replica):
+        async def start(self, config):
+            if config.model == "stillborn":
+                os._exit(1)
+            return await super().start(config)
+
+        async def generate(self, prompt, sampling):
+            if "is 7 plus" in prompt[-1].content:
+                os._exit(1)
+            return await super().generate(prompt, sampling)
+
+    monkeypatch.setattr(pool, "Replica", Crashing)
+    results = run(simulated(args=SLOW), simulated("stillborn", gpus=0), rows=12)
+    assert [*map(counts, results.results)] == [{"ok": 11, "error": 1}, {"error": 12}]
+    assert "first id 7: replicas keep dying on it" in results.failures[0]
+    assert "its worker process has died" in results.failures[1]
+    status = ray_eval.status(results.run)
+    assert (status.state, status.failures) == ("incomplete", results.failures)
+    assert [(it.answered, it.failed) for it in status.models] == [(11, 1), (0, 12)]
+
+
+def test_a_scorer_that_raises_hangs_or_dies_loses_no_reply(run, monkeypatch):
+    def score(answer, sample):
+        mishaps = {"1": lambda: 1 / 0, "2": lambda: time.sleep(999), "3": lambda: os._exit(1)}
+        mishaps.get(sample.id, int)()
+        return GSM8K.score(answer, sample)
+
+    with monkeypatch.context() as patch:
+        patch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, score=score))
+        patch.setattr(isolation, "SECONDS", 8)
+        first = run(run_id="broken")
+    assert [line.partition("scoring failed: ")[2] for line in first.failures] == [
+        "ZeroDivisionError: division by zero",
+        "the scorer did not finish in 8 s",
+        "the scorer's process exited with code 1",
+    ]
+    mended = run(run_id="mended")
+    assert mended.complete
+    assert stored_samples(mended.run).cached.all()
+    assert stored_json(mended.run, "run.json")["models"]["sim"]["versions"] == {}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "message"),
+    [((401, {}), "key was refused"), ((429, {"error": {"code": "insufficient_quota"}}), "quota")],
+)
+def test_a_refused_key_or_quota_stops_the_model_at_once(run, refusal, message):
+    asked = []
+
+    def respond(request):
+        asked.append(request.command)
+        return (200, {"data": [{"id": "m"}]}) if request.command == "GET" else refusal
+
+    with http_server(respond) as url, pytest.raises(InputError, match=message) as raised:
+        run({"model": "m", "engine": "openai", "base_url": url, "concurrency": 4}, rows=500)
+    assert asked.count("POST") <= 6
+    status = ray_eval.status(raised.value.__notes__[-1])
+    assert (status.state, message in status.failures[-1]) == ("failed", True)
+
+
+def test_a_long_generation_is_not_timed_out_and_holds_back_no_other_row(run, tmp_path, monkeypatch):
+    class Lingering(Replica):
+        async def generate(self, prompt, sampling):
+            if "is 0 plus" in prompt[-1].content:
+                while not (tmp_path / "go").exists():
+                    await asyncio.sleep(0.1)
+            return await super().generate(prompt, sampling)
+
+    monkeypatch.setattr(pool, "Replica", Lingering)
+    monkeypatch.setattr(ray.data.DataContext.get_current(), "execution_no_progress_timeout_s", 1)
+    with ThreadPoolExecutor(1) as thread:
+        results = thread.submit(run, rows=4, run_id="r")
+        try:
+            wait_until(lambda: sum(len(pd.read_parquet(it)) for it in parts(tmp_path)) == 3, "rows")
+            address = tmp_path / "store/runs/r"
+            wait_until(lambda: [it.answered for it in ray_eval.status(address).models] == [3], "it")
+            time.sleep(3)
+            assert ray_eval.status(address).state == "running"
+        finally:
+            (tmp_path / "go").touch()
+    assert results.result().complete
+
+
+def test_a_generate_stage_that_dies_repeats_nothing_that_it_stored(run, cluster, tmp_path):
+    with ThreadPoolExecutor(1) as thread:
+        # Each block of eight has a row that is not stored yet.
+        results = thread.submit(run, simulated(args=SLOW | {"seconds_per_token": 0.2}), rows=24)
+        wait_until(lambda: parts(tmp_path), "a stored reply")
+        [stage] = cluster.processes("MapWorker(MapBatches(Generate")
+        stage.kill()
+    assert results.result().complete
+    assert len(pd.read_parquet(tmp_path / "store/cache")) == 24
+
+
+def test_two_drivers_on_one_run_generate_each_reply_once(tmp_path):
+    spec = job(simulated(args=SLOW), benchmarks=["gsm8k"], store=str(tmp_path / "store"))
+    (tmp_path / "job.yaml").write_text(json.dumps(spec))
+    command = [sys.executable, "-m", "ray_eval", "run", tmp_path / "job.yaml", "--run-id", "r"]
+    command += ["--data", sums(tmp_path / "sums.jsonl", 40)]
+    with process(command, tmp_path / "log") as one, process(command, tmp_path / "log") as two:
+        assert (one.wait(200), two.wait(200)) == (0, 0)
+    log = (tmp_path / "log").read_text()
+    assert [log.count(it) for it in ("starting", "is held by", "is already complete")] == [1, 1, 1]
+    assert len(pd.read_parquet(tmp_path / "store/cache")) == 40
+    assert len(stored_samples(str(tmp_path / "store/runs/r"))) == 40
+
+
+def test_three_checkpoints_in_turn_on_one_gpu(run, tmp_path, monkeypatch, hub_model, vllm_args):
+    class Alone(Replica):
+        """Fails as a GPU would, if a process of the engine before is still there."""
+
+        async def start(self, config):
+            if left := [it for it in tmp_path.glob("*.pid") if psutil.pid_exists(int(it.stem))]:
+                raise MemoryError(left)
+            started = await super().start(config)
+            for child in psutil.Process().children(recursive=True):
+                if "VLLM" in child.name():
+                    (tmp_path / f"{child.pid}.pid").touch()
+            return started
+
+    monkeypatch.setattr(pool, "Replica", Alone)
+    folders = [
+        tiny_checkpoint(tmp_path / f"step-{seed}", hub_model, seed=seed, window=512, width=128)
+        for seed in range(3)
+    ]
+    models = [{"model": str(it), "engine": "vllm", "engine_args": vllm_args} for it in folders]
+    results = run(*models, rows=2, sampling={"max_tokens": 4})
+    assert results.complete, results.failures
+    assert stored_samples(results.run).query("id == '0'").reply.nunique() == 3
+    assert len(list(tmp_path.glob("*.pid"))) >= 3
+
+
+def test_secrets_are_nowhere_in_the_store_the_logs_or_the_output(cluster, tmp_path):
+    planted = {
+        name: f"planted-{name.lower()}-value" for name in ("GATEWAY", "HF_TOKEN", "TENANT_KEY")
+    }
+
+    def respond(request):
+        if request.command == "GET":
+            return 200, {"data": [{"id": "m"}]}
+        if "is 3 plus" in request.body.decode():
+            # As servers do, and worse.
+            quoted = [request.path, str(request.headers), "planted-password", "planted-query"]
+            return 400, {"error": quoted}
+        return completion("It is 1")
+
+    with http_server(respond) as url:
+        with_password = url.replace("://", "://user:planted-password@") + "?key=planted-query"
+        models = [
+            {"model": "m", "name": "a", "base_url": url + "/${TENANT_KEY}/v1"},
+            {"model": "m", "name": "b", "base_url": with_password},
+        ]
+        common = {"engine": "openai", "api_key_env": "GATEWAY"}
+        common["engine_args"] = {"extra_body": {"api_key": "planted-in-the-job"}}
+        spec = job(
+            *(it | common for it in models), benchmarks=["gsm8k"], store=str(tmp_path / "store")
+        )
+        (tmp_path / "job.yaml").write_text(json.dumps(spec))
+        run = [
+            "run",
+            tmp_path / "job.yaml",
+            "--data",
+            sums(tmp_path / "sums.jsonl", 5),
+            "--run-id",
+            "r",
+        ]
+        address = tmp_path / "store/runs/r"
+        codes = []
+        for words in ([*run, "--dry-run"], run, ["show", address], ["status", address, "--json"]):
+            with process(
+                [sys.executable, "-m", "ray_eval", *words], tmp_path / "log", **planted
+            ) as it:
+                codes.append(it.wait(200))
+    assert codes == [0, 3, 3, 3]
+    assert (tmp_path / "log").read_text().count("Error code: 400") >= 6
+
+    files = [
+        tmp_path / "log",
+        *(tmp_path / "store").rglob("*"),
+        *cluster.folder.glob("*/logs/**/*"),
+    ]
+    for file in filter(Path.is_file, files):
+        is_table = file.suffix == ".parquet"
+        text = (
+            pd.read_parquet(file).to_json(date_format="iso")
+            if is_table
+            else file.read_text(errors="replace")
+        )
+        for secret in ("planted-", "dXNlcjpwbGFudGVk", os.environ["AWS_SECRET_ACCESS_KEY"]):
+            assert secret not in text, file

@@ -1,0 +1,237 @@
+"""The cache, rescoring, dry runs and old stores, on a cluster with no GPU."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import ray_eval
+from ray_eval import InputError
+from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from ray_eval.pipeline.cluster import connected
+from ray_eval.store import open_store
+from tests.support.checkpoints import tiny_checkpoint
+from tests.support.jobs import (
+    ROOT,
+    command,
+    counts,
+    job,
+    simulated,
+    stored_json,
+    stored_samples,
+    sums,
+    write_json_lines,
+)
+from tests.support.servers import completion, http_server, ray_cluster
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with ray_cluster(), connected():
+        yield
+
+
+@pytest.fixture
+def endpoint():
+    """A model that never says the same thing twice, and the list of what it was asked."""
+    asked = []
+
+    def respond(request):
+        if request.command == "GET":
+            return 200, {"data": [{"id": "m"}]}
+        asked.append(json.loads(request.body)["messages"][-1]["content"])
+        return completion(f"Final Answer: {id(asked[-1])}")
+
+    with http_server(respond) as url:
+        yield {"model": "m", "engine": "openai", "base_url": url}, asked
+
+
+def test_only_what_is_new_is_generated(endpoint, tmp_path):
+    model, asked = endpoint
+    gsm8k = {"name": "gsm8k", "path": str(sums(tmp_path / "sums.jsonl", 20))}
+
+    def run(*benchmarks, revision="1", **options):
+        asked.clear()
+        spec = job(model | {"revision": revision}, benchmarks=[gsm8k, *benchmarks])
+        samples = stored_samples(ray_eval.run(spec, store=tmp_path, **options).run)
+        assert len(asked) == (~samples.cached).sum()
+        return len(asked), set(samples.reply)
+
+    (first, few), (more, many) = run(limit=5), run(limit=12)
+    assert (first, more, few < many) == (5, 7, True)
+    assert run("demo", limit=12)[0] == 6
+    afresh, others = run(limit=12, cache=False)
+    assert (afresh, others & many) == (12, set())
+    assert run(limit=12) == (0, many)
+    # With no `revision`, the same name may be another model by now.
+    assert run(limit=2, revision=None)[0] == run(limit=2, revision=None)[0] == 2
+
+
+def test_rows_that_ask_the_same_get_one_reply(endpoint, tmp_path):
+    model, asked = endpoint
+    rows = [{"question": f"What is {n % 3}?", "answer": "#### 1"} for n in range(30)]
+    data = write_json_lines(tmp_path / "data.jsonl", rows)
+    results = ray_eval.run(job(model, benchmarks=["gsm8k"]), store=tmp_path, data=data)
+    assert (results.results[0].n, len(asked), stored_samples(results.run).reply.nunique()) == (
+        30,
+        3,
+        3,
+    )
+
+
+def test_a_checkpoint_that_overwrites_another_never_gets_its_answers(run, tmp_path, hub_model):
+    def replies(seed, **options):
+        folder = tiny_checkpoint(tmp_path / "latest", hub_model, seed=seed, window=512)
+        results = run(str(folder), rows=2, sampling={"max_tokens": 4}, **options)
+        samples = stored_samples(results.run)
+        return set(samples.reply), samples.cached.sum()
+
+    (a, _), (b, cached) = replies(1, run_id="r"), replies(2)
+    assert (a & b, cached) == (set(), 0)
+    assert replies(1) == (a, 2)
+    with pytest.raises(InputError, match=r'its model \(checkpoint was "\w+" and is "\w+"\)'):
+        replies(2, run_id="r")
+
+
+def test_names_stay_out_of_paths(tmp_path):
+    spec = job(simulated("../../../model"), simulated() | {"name": "/a/../b"})
+    results = ray_eval.run(spec | {"name": "../../job"}, store=tmp_path / "a/b/store")
+    assert Path(results.run).parent == tmp_path / "a/b/store/runs"
+    keys = [entry.key for entry in open_store(str(tmp_path)).files("")]
+    assert all(key.startswith("a/b/store/") and "model" not in key for key in keys)
+    assert [result.model for result in results.results] == ["model", "/a/../b"]
+
+
+def test_rescoring(run, tmp_path, monkeypatch):
+    model = simulated(args={"reply": "It is 1", "fail_on": "is 7 plus"})
+    source = run(model, run_id="source")
+    newer = run(model, rows=5, run_id="newer")
+    data, before = sums(tmp_path / "sums.jsonl", 20), stored_samples(source.run)
+    shutil.rmtree(tmp_path / "store/cache")
+
+    # A gold is corrected, and the parser and the prompt change.
+    data.write_text(data.read_text().replace('#### 3"', '#### 2"'))
+    monkeypatch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=lambda *_: "2", version=99))
+    monkeypatch.setattr("ray_eval.core.identity.RENDERING_VERSION", 99)
+    monkeypatch.setattr("ray_eval.core.identity.request_key", lambda *both: str(both))
+    rescored = ray_eval.rescore(source.run)
+    [result], after = rescored.results, stored_samples(rescored.run)
+    assert (result.value, counts(result)) == (pytest.approx(200 / 19), {"ok": 19, "error": 1})
+    assert rescored.failures == source.failures
+    assert after[["key", "reply", "generated_at"]].equals(before[["key", "reply", "generated_at"]])
+    assert stored_json(rescored.run, "run.json")["rescored_from"]["id"] == "source"
+    assert ray_eval.show(source.run) == source
+    assert ray_eval.status(tmp_path / "store/latest").run == newer.run
+
+    with pytest.raises(InputError, match="it is a rescoring of source"):
+        run(model, run_id=Path(rescored.run).name)
+    with pytest.raises(InputError, match=r"`sampling\.seed` cannot change"):
+        ray_eval.rescore(source.run, ["sampling.seed=1"])
+    with pytest.raises(InputError, match="sample 10 of sim/gsm8k/cot is in only the run"):
+        ray_eval.rescore(source.run, data=sums(tmp_path / "few.jsonl", 10))
+    data.write_text(data.read_text().replace("What is 4 plus", "What is 4 times"))
+    with pytest.raises(InputError, match="sample 4 of sim/gsm8k/cot asks something else"):
+        ray_eval.rescore(source.run)
+
+
+def test_rescoring_with_another_judge(tmp_path):
+    rows = [{"question": f"{n}?", "final_answer": [str(n)]} for n in range(4)]
+    data = write_json_lines(tmp_path / "data.jsonl", rows)
+    spec = job(simulated(args={"reply": "Final Answer: 1"}), benchmarks=["olympiadbench_en"])
+    ray_eval.run(spec, ["judge=none"], store=tmp_path, data=data)
+    judge = json.dumps(simulated("lenient", args={"reply": "1"}))
+    done = command("rescore", tmp_path / "latest", f"judge={judge}")
+    assert done.returncode == 0, done.stderr
+    judged, symbolic = ray_eval.show(tmp_path / "latest").results
+    assert (judged.judge, judged.value, symbolic.value) == ("lenient", 100, 25)
+    assert "no_judge" not in symbolic.marks
+
+
+def test_a_dry_run_says_what_the_run_then_does(tmp_path, bucket):
+    rows = [{"question": "word " * 10 * n + "?", "final_answer": ["1"]} for n in range(1, 21)]
+    model = simulated(args={"max_model_len": 200, "fail_on": "word " * 20})
+    spec = job(model, benchmarks=["olympiadbench_en"], judge=simulated("referee"))
+    options = {"store": bucket, "data": write_json_lines(tmp_path / "data.jsonl", rows)}
+    preview = ray_eval.dry_run(spec, **options)
+    [cell] = preview.cells
+    assert (preview.resumes, cell.samples, cell.stored, preview.judge_calls) == (None, 20, 0, 20)
+    assert "Reference answer:" in preview.judge_prompt
+    assert open_store(bucket).files("") == []
+
+    results = ray_eval.run(spec, **options)
+    samples = stored_samples(results.run)
+    assert 0 < cell.over_window == (samples.status == "too_long").sum()
+    assert cell.longest_prompt == samples.prompt_tokens.max()
+    assert cell.prompt.endswith(samples.calls[0][0]["prompt"][-1]["content"])
+    again = ray_eval.dry_run(spec, **options)
+    assert (again.resumes, again.cells[0].stored) == (results.run, 1 + cell.over_window)
+    assert ray_eval.dry_run(spec, cache=False, **options).cells[0].stored == 0
+
+
+def test_a_dry_run_of_a_gpu_job_reads_no_weights(tmp_path, bucket, hub_model):
+    store = open_store(bucket)
+    for file in tiny_checkpoint(tmp_path / "tiny", hub_model).iterdir():
+        store.put(f"tiny/{file.name}", file.read_bytes())
+    model = {"model": f"{bucket}/tiny", "engine_args": {"tensor_parallel_size": 2}}
+    (tmp_path / "job.yaml").write_text(json.dumps(job(model)))
+    environment = {**os.environ, "RAY_EVAL_CACHE": str(tmp_path / "downloads")}
+    done = command("run", "job.yaml", "--dry-run", cwd=tmp_path, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("=== tiny/demo/cot\n<|im_start|>system")
+    assert "6 prompts do not fit their model's window" in done.stdout
+    assert "planned as if there were" in done.stdout
+    downloaded = {file.name for file in (tmp_path / "downloads").rglob("*")}
+    assert ("tokenizer.json" in downloaded, "model.safetensors" in downloaded) == (True, False)
+
+
+def test_a_dry_run_has_the_marks_once_they_are_known(tmp_path, nlp):
+    rows = [{"question": "the river or the sea", "answers": ["x"], "passages": ["A river. A sea."]}]
+    spec = job(benchmarks=["nq"], highlighter={"scorer": simulated("scorer"), "graph": "none"})
+    spec["tasks"][0]["contexts"] = {"highlight": ["none", "word"], "threshold": 1}
+    options = {"store": tmp_path, "data": write_json_lines(tmp_path / "data.jsonl", rows)}
+    ray_eval.run(spec, ["tasks.0.contexts={k: 5}"], **options)
+    before = ray_eval.dry_run(spec, **options)
+    assert [cell.stored for cell in before.cells] == [1, 0]
+    assert "not been weighed" in before.notes[-1]
+    ray_eval.run(spec, **options)
+    marked = ray_eval.dry_run(spec, **options).cells[1]
+    assert (marked.stored, "**river**" in marked.prompt) == (1, True)
+    assert len(ray_eval.prune_cache(tmp_path, older_than_days=0, models=["highlighter"])) == 2
+
+
+def test_a_checkpoints_own_code_runs_only_on_request(tmp_path, hub_model):
+    folder = tiny_checkpoint(tmp_path / "tiny", hub_model)
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "own.py").write_text(
+        f"open({str(tmp_path / 'ran')!r}, 'w').close()\n"
+        "from transformers import GPT2Config\nclass Config(GPT2Config): model_type = 'own'\n"
+    )
+    for call in (ray_eval.dry_run, ray_eval.run):
+        with pytest.raises(ray_eval.RayEvalError, match="trust_remote_code"):
+            call(job(str(folder)), store=tmp_path)
+    assert not (tmp_path / "ran").exists()
+    ray_eval.dry_run(
+        job(str(folder)), ["models.0.engine_args.trust_remote_code=true"], store=tmp_path
+    )
+    assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/stores/*")), ids=lambda path: path.name)
+def test_a_store_of_an_earlier_release_is_read_rescored_and_finished(stored, tmp_path):
+    """Each holds the demo's run `unfinished`, with five of six replies. None may be changed."""
+    store = shutil.copytree(stored, tmp_path / "store")
+    assert ray_eval.list_cache(store)[0].needed_by == ("unfinished",)
+    for run in sorted(store.glob("runs/*")):
+        assert ray_eval.status(run).models[0].total == 6
+        if (run / "metrics.json").exists():
+            assert ray_eval.rescore(run).results == ray_eval.show(run).results
+
+    model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
+    results = ray_eval.run(job(model), store=store, run_id="unfinished")
+    assert (results.complete, stored_samples(results.run).cached.sum()) == (True, 5)
+    assert results.results[0].value == pytest.approx(100 / 3)
