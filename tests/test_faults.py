@@ -29,6 +29,8 @@ SAMPLES = ROWS * 2 * 2
 TARGETS = ("engine", "scorer", "node", "store", "driver")
 # A finished reply is in flight until it is stored, which must take no longer than this.
 STORED_WITHIN = 10
+# After it starts, SeaweedFS takes up to this long to accept writes.
+WARM_UP = 30
 
 
 def spec(seconds_per_token):
@@ -80,8 +82,9 @@ class Round:
         self.journal, self.log = folder / "journal", folder / "log"
         # Each falls due once that many replies have been generated.
         self._due = {target: chance.uniform(0, 0.8) * SAMPLES for target in TARGETS}
-        # In half of the rounds, the driver also dies as it writes the results.
-        self._at_the_end = chance.uniform(0, 0.6) if chance.random() < 0.5 else None
+        # In a third of the rounds, the driver also dies as it writes the results.
+        self._at_the_end = chance.uniform(0, 0.6) if seed % 3 == 0 else None
+        self._outage = 60 if seed % 25 == 24 else chance.uniform(0, 5)
         self._store_back_at = None
         self.kills, self.exits = [], []
 
@@ -91,7 +94,7 @@ class Round:
             while (code := self._driver.poll()) != 0:
                 if code is not None:
                     self.exits.append(code)
-                    assert len(self.exits) < 10, self.log.read_text()
+                    assert len(self.exits) < 30, self.log.read_text()
                     self._start_driver()
                 self._strike()
                 time.sleep(0.05)
@@ -100,6 +103,20 @@ class Round:
                 self._driver.kill()
             if self._store_back_at:
                 self._server.start()
+
+    def driver_died(self, start, end):
+        """Its engines outlive it by a moment."""
+        return any(start - 2 < at < end for target, at in self.kills if "driver" in target)
+
+    def was_in_flight(self, finished):
+        """Whether a reply that finished then may have been lost."""
+        away = dict(self.kills)["store"] - STORED_WITHIN
+        back = away + STORED_WITHIN + self._outage + WARM_UP
+        return (
+            self.driver_died(finished, finished + STORED_WITHIN)
+            or (away < finished and self.driver_died(finished, back))
+            or any(abs(at - finished) < 2 for it, at in self.kills if it in ("engine", "node"))
+        )
 
     def _start_driver(self):
         self._logged = len(self.log.read_text()) if self.log.exists() else 0
@@ -140,7 +157,7 @@ class Round:
 
     def _kill_store(self):
         self._server.kill()
-        self._store_back_at = time.time() + self._chance.uniform(0, 5)
+        self._store_back_at = time.time() + self._outage
         return True
 
     def _kill_driver(self):
@@ -153,7 +170,7 @@ class Round:
 
 
 def stored_replies(store):
-    """When each reply in the cache was finished, by the call's name in the journal."""
+    """When each reply in the cache was finished and when it landed, by the call's name in the journal."""
     models = {
         model["key"]: name
         for name, model in json.loads(store.get("runs/r/run.json"))["models"].items()
@@ -163,7 +180,7 @@ def stored_replies(store):
         for row in pd.read_parquet(io.BytesIO(store.get(entry.key))).itertuples():
             messages = [message["content"] for message in row.calls[0]["prompt"]]
             call = call_name(models[entry.key.split("/")[1]], messages)
-            found[call].append(row.generated_at.timestamp())
+            found[call].append((row.generated_at.timestamp(), entry.modified))
     return found
 
 
@@ -190,17 +207,13 @@ def test_whatever_dies_the_same_command_finishes_the_job(
         generated[entry["call"]].append(entry["at"])
     stored = stored_replies(open_store(store))
     assert stored.keys() == generated.keys()
-    # The reply that was stored is the last one, so nothing was generated once it was safe.
-    assert all(
-        len(stored[call]) == 1 and max(generated[call]) <= stored[call][0] for call in stored
-    )
-    # Each one that was lost was finished just before a kill, or while the store was coming back.
+    # A reply is generated again only if it was not in the store when a driver died.
+    for call, copies in stored.items():
+        for finished, landed in copies:
+            again = min((at for at in generated[call] if at > finished), default=None)
+            assert not again or round_.driver_died(finished, min(again, landed + 1)), call
     lost = [at for times in generated.values() for at in sorted(times)[:-1]]
-    kills = [at for target, at in round_.kills if target != "scorer"]
-    store_killed = dict(round_.kills)["store"]
-    assert all(
-        at > store_killed or any(abs(kill - at) < STORED_WITHIN for kill in kills) for at in lost
-    )
+    assert [at for at in lost if not round_.was_in_flight(at)] == []
 
     figures = Counter(target for target, _ in round_.kills)
     figures |= {"samples": SAMPLES, "generated twice": len(lost), "reruns": len(round_.exits)}

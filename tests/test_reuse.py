@@ -190,9 +190,9 @@ def test_a_dry_run_of_a_gpu_job_reads_no_weights(tmp_path, bucket, hub_model):
 def test_a_dry_run_has_the_marks_once_they_are_known(tmp_path, nlp):
     rows = [{"question": "the river or the sea", "answers": ["x"], "passages": ["A river. A sea."]}]
     spec = job(benchmarks=["nq"], highlighter={"scorer": simulated("scorer"), "graph": "none"})
-    spec["tasks"][0]["contexts"] = {"highlight": ["none", "word"], "threshold": 1}
+    spec["tasks"][0]["contexts"] = {"k": 1, "highlight": ["none", "word"], "threshold": 1}
     options = {"store": tmp_path, "data": write_json_lines(tmp_path / "data.jsonl", rows)}
-    ray_eval.run(spec, ["tasks.0.contexts={k: 5}"], **options)
+    ray_eval.run(spec, ["tasks.0.contexts={k: 1}"], **options)
     before = ray_eval.dry_run(spec, **options)
     assert [cell.stored for cell in before.cells] == [1, 0]
     assert "not been weighed" in before.notes[-1]
@@ -215,9 +215,8 @@ def test_a_checkpoints_own_code_runs_only_on_request(tmp_path, hub_model):
         with pytest.raises(ray_eval.RayEvalError, match="trust_remote_code"):
             call(job(str(folder)), store=tmp_path)
     assert not (tmp_path / "ran").exists()
-    ray_eval.dry_run(
-        job(str(folder)), ["models.0.engine_args.trust_remote_code=true"], store=tmp_path
-    )
+    trusted = {"model": str(folder), "engine_args": {"trust_remote_code": True}}
+    ray_eval.dry_run(job(trusted), store=tmp_path)
     assert (tmp_path / "ran").exists()
 
 
