@@ -170,7 +170,7 @@ class Round:
 
 
 def stored_replies(store):
-    """When each reply in the cache was finished and when it landed, by the call's name in the journal."""
+    """When each cached reply was finished and when it landed, by its name in the journal."""
     models = {
         model["key"]: name
         for name, model in json.loads(store.get("runs/r/run.json"))["models"].items()
