@@ -8,6 +8,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import sys
 import time
 from collections import Counter, defaultdict
@@ -19,7 +20,7 @@ import pytest
 
 import ray_eval
 from ray_eval.store import open_store
-from tests.support.jobs import ROOT, job, simulated, stored_samples, sums
+from tests.support.jobs import ROOT, job, simulated, stored_json, stored_samples, sums
 from tests.support.journal import call_name, read_journal
 from tests.support.servers import BUCKET, free_port, ray_cluster, s3_server, spawn
 
@@ -169,12 +170,9 @@ class Round:
         return bool(processes)
 
 
-def stored_replies(store):
+def stored_replies(store, run):
     """When each cached reply was finished and when it landed, by its name in the journal."""
-    models = {
-        model["key"]: name
-        for name, model in json.loads(store.get("runs/r/run.json"))["models"].items()
-    }
+    models = {model["key"]: name for name, model in stored_json(run, "run.json")["models"].items()}
     found = defaultdict(list)
     for entry in store.files("cache"):
         for row in pd.read_parquet(io.BytesIO(store.get(entry.key))).itertuples():
@@ -190,12 +188,16 @@ def test_whatever_dies_the_same_command_finishes_the_job(
 ):
     store, start = f"s3://{BUCKET}/round-{seed}", time.monotonic()
     (tmp_path / "job.yaml").write_text(json.dumps(spec(0.012)))
-    command = ["run", tmp_path / "job.yaml", "--store", store, "--data", data, "--run-id", "r"]
+    command = ["run", tmp_path / "job.yaml", "--store", store, "--data", data]
+    command += [] if seed % 2 else ["--run-id", "r"]
     round_ = Round(seed, cluster, server, command, tmp_path)
     round_.play()
     assert {target for target, _ in round_.kills} >= set(TARGETS)
+    # Only its own death ends a driver that has begun. One that finds no store does not begin.
+    own_exits = [code for code in round_.exits if code != -signal.SIGKILL]
+    assert own_exits == [4] * round_.log.read_text().count("run not started (exit 4)")
 
-    results = ray_eval.show(f"{store}/runs/r")
+    results = ray_eval.show(f"{store}/latest")
     assert (results.complete, results.results) == (True, undisturbed.results)
     columns = ["model", "method", "id", "reply", "status"]
     samples, expected = (stored_samples(it.run)[columns] for it in (results, undisturbed))
@@ -205,7 +207,7 @@ def test_whatever_dies_the_same_command_finishes_the_job(
     generated = defaultdict(list)
     for entry in read_journal(round_.journal):
         generated[entry["call"]].append(entry["at"])
-    stored = stored_replies(open_store(store))
+    stored = stored_replies(open_store(store), results.run)
     assert stored.keys() == generated.keys()
     # A reply is generated again only if it was not in the store when a driver died.
     for call, copies in stored.items():

@@ -157,14 +157,16 @@ def test_weights_in_torchs_own_format_count_too(weights):
 
 
 def test_two_servers_that_use_one_name_never_share_replies():
-    def model_keys(**keys):
+    def model_keys(url="http://localhost/{}", **keys):
         served = {"model": "m", "engine": "openai", **keys}
-        models = [{**served, "name": at, "base_url": f"http://localhost/{at}"} for at in "ab"]
+        models = [{**served, "name": at, "base_url": url.format(at)} for at in "ab"]
         return {
             place(locate(model), Capacity(()), None).key for model in read_job(job(*models)).models
         }
 
-    assert len(model_keys()) == 2
+    assert len(model_keys()) == len(model_keys("http://localhost?deployment={}")) == 2
+    with pytest.raises(InputError, match="differ only in their secrets"):
+        model_keys("http://{}@localhost")
     with pytest.raises(InputError, match="Give each its own `revision`"):
         model_keys(revision="v1")
 

@@ -15,7 +15,7 @@ from ray_eval.methods import METHODS
 from ray_eval.scoring.isolation import Grader, Terms
 
 
-def grades(mishap, on, rows=6):
+def grades(mishap, on, rows=6, lost_before=()):
     def score(answer, sample):
         if int(sample.id) in on:
             mishap()
@@ -25,15 +25,16 @@ def grades(mishap, on, rows=6):
     cell = Cell(CellName("m", "b", "cot"), benchmark, method, Sampling(9), "", "", ())
     samples = [Sample(str(n), Problem("?", "", ""), str(n)) for n in range(rows)]
     replies = [[Reply(f"Final Answer: {n}", "stop")] for n in range(rows)]
-    graded = Grader().grade_all(cell, [*zip(samples, replies, strict=True)], Terms("stream", 5))
+    terms = Terms("stream", 5, {(cell.name, str(n)) for n in lost_before})
+    graded = Grader().grade_all(cell, [*zip(samples, replies, strict=True)], terms)
     return [grade.error or grade.scores["exact_match"] for grade in graded]
 
 
 @pytest.mark.parametrize(
     ("mishap", "cause"),
     [
-        (lambda: os._exit(7), "the scorer's process exited with code 7"),
-        (lambda: ctypes.string_at(0), "the scorer's process was ended by signal 11"),
+        (lambda: os._exit(7), "the scorer exited with code 7"),
+        (lambda: ctypes.string_at(0), "the scorer was ended by signal 11"),
         # It holds the interpreter's lock, so no thread could stop it.
         (lambda: re.match("(a+)+b", "a" * 99), "the scorer did not finish in 5 s"),
     ],
@@ -61,4 +62,8 @@ def test_a_scorer_that_always_dies_is_given_up():
     errors = grades(lambda: os._exit(1), on=range(1000), rows=1000)
     assert len(errors) == 1000
     assert errors[4].startswith("scoring failed")
-    assert errors[5].startswith("scoring was given up after 5 samples on which the scorer's")
+    assert errors[5].startswith("not tried, after 5 samples on which the scorer exited")
+
+
+def test_the_next_try_goes_on_past_those_samples():
+    assert grades(lambda: os._exit(1), on=range(5), rows=8, lost_before=range(5))[5:] == [1, 1, 1]

@@ -1,5 +1,6 @@
 """One driver at a time, and what `status` makes of each."""
 
+import json
 import subprocess
 import sys
 import time
@@ -15,12 +16,14 @@ from ray_eval import InfrastructureError
 from ray_eval.core.progress import Progress
 from ray_eval.job import lease as leases
 from ray_eval.job.lease import leased
+from ray_eval.job.resume import choose_run
 from ray_eval.store import heartbeats, open_store
 from ray_eval.store.heartbeats import Heartbeat
 from ray_eval.store.runs import Run, write_record
-from tests.support.jobs import command
+from tests.support.jobs import ROOT, command
 from tests.support.servers import wait_until
 
+RECORD = json.loads((ROOT / "tests/stores/with-heartbeats/runs/unfinished/run.json").read_text())
 PROGRESS = Progress("m", "2 replicas", 100, 10, 30, 1, 0, 1.0, "row 7 \x1b[2J broke")
 
 
@@ -34,7 +37,7 @@ def quick(monkeypatch):
 def run(request, tmp_path):
     uri = str(tmp_path) if request.param == "folder" else request.getfixturevalue("bucket")
     run = Run(open_store(uri), "r")
-    write_record(run, {"state": "running", "started_at": "2026-01-01T00:00:00+00:00", "models": {}})
+    write_record(run, RECORD)
     return run
 
 
@@ -72,6 +75,57 @@ def test_a_driver_that_was_given_up_for_dead_stops_and_undoes_nothing(run, watch
         with pytest.raises(InfrastructureError, match="taken over"):
             wait_until(lambda: lease.update([]), "the driver to notice")
     assert heartbeats.read_all(run) == [successor]
+
+
+def test_a_beat_that_lands_after_another_has_finished_wins_nothing_back(run, watcher):
+    with leased(run, watcher) as lease:
+        write_record(run, RECORD | {"state": "complete"})
+        with pytest.raises(InfrastructureError, match="taken over"):
+            lease.confirm()
+
+
+def test_a_folder_that_was_away_is_not_taken_for_another_driver(tmp_path, watcher, monkeypatch):
+    monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 99)
+    write_record(run := Run(open_store(str(tmp_path / "store")), "r"), RECORD)
+    with leased(run, watcher) as lease:
+        (tmp_path / "store").rename(tmp_path / "away")
+        with pytest.raises(InfrastructureError, match="check the store's mount"):
+            lease.confirm()
+        (tmp_path / "away").rename(tmp_path / "store")
+        lease.confirm()
+
+
+@pytest.mark.parametrize("content", [b"", b'{"format": 1}'])
+def test_a_damaged_heartbeat_is_a_dead_driver(run, watcher, content):
+    run.store.put(run.key("drivers/1-abc.json"), content)
+    assert ray_eval.status(run.uri).state == "dead"
+    with leased(run, watcher):
+        assert ray_eval.status(run.uri).state == "running"
+
+
+@pytest.mark.parametrize(
+    ("model", "use_cache", "hours", "resumed"),
+    [
+        ({"engine": "openai"}, True, 11, True),
+        ({"engine": "openai"}, True, 13, False),
+        ({"engine": "openai", "revision": "1"}, True, 999, True),
+        ({"engine": "vllm"}, False, 13, False),
+    ],
+)
+def test_replies_that_no_other_run_may_use_are_not_resumed_for_ever(
+    tmp_path, model, use_cache, hours, resumed
+):
+    record = RECORD | {
+        "job": {"models": [model]},
+        "use_cache": use_cache,
+        "started_at": "2020-01-01T00:00+00:00",
+    }
+    write_record(run := Run(open_store(str(tmp_path)), "r"), record)
+    heartbeats.write(run, elsewhere(at=time.time() - hours * 3600))
+    # Runs that this release cannot read are not in the way.
+    run.store.put("runs/newer/run.json", b'{"format": 2}')
+    run.store.put("runs/damaged/run.json", b'{"format": 1}')
+    assert (choose_run(run.store, None, record) == run) == resumed
 
 
 def test_a_silent_driver_is_outwaited_though_its_clock_is_ahead(run, watcher, monkeypatch):

@@ -25,9 +25,14 @@ MANY = list(range(1, 401))
         (LAUGHS, "line 6: with its aliases spelled out, the job has over 100,000 values"),
         ("models: &self [*self]", "an alias that holds itself"),
         ("models: " + "[" * 5000, "32 levels"),
+        ("a: &a " + "[" * 20 + "]" * 20 + "\nb: " + "[" * 20 + "*a" + "]" * 20, "32 levels"),
+        (
+            f"a: &a {'x' * 9000}\nb: [{'*a, ' * 900}]",
+            "spelled out, the job has over 1,000,000 char",
+        ),
         ("# comment\n" * 200_000, "over 1,000,000 characters"),
     ],
-    ids=["aliases", "cycle", "depth", "size"],
+    ids=["aliases", "cycle", "depth", "aliased depth", "aliased text", "size"],
 )
 def test_a_job_file(tmp_path, text, message):
     (tmp_path / "job.yaml").write_text(text)

@@ -21,6 +21,7 @@ from ray_eval.pipeline import pool
 from ray_eval.pipeline.cluster import connected
 from ray_eval.pipeline.replica import Replica
 from ray_eval.scoring import isolation
+from ray_eval.scoring.isolation import Terms
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import counts, job, simulated, stored_json, stored_samples, sums
 from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
@@ -117,8 +118,14 @@ def test_a_scorer_that_raises_hangs_or_dies_loses_no_reply(run, monkeypatch):
     assert [line.partition("scoring failed: ")[2] for line in first.failures] == [
         "ZeroDivisionError: division by zero",
         "the scorer did not finish in 8 s",
-        "the scorer's process exited with code 1",
+        "the scorer exited with code 1",
     ]
+    lost_before = []
+    with monkeypatch.context() as patch:
+        patch.setattr(Terms, "new", lambda lost: lost_before.extend(lost) or Terms("", 8))
+        assert run(run_id="broken").complete
+    assert sorted(id_ for _, id_ in lost_before) == ["2", "3"]
+
     mended = run(run_id="mended")
     assert mended.complete
     assert stored_samples(mended.run).cached.all()
@@ -236,7 +243,7 @@ def test_secrets_are_nowhere_in_the_store_the_logs_or_the_output(cluster, tmp_pa
             {"model": "m", "name": "b", "base_url": with_password},
         ]
         common = {"engine": "openai", "api_key_env": "GATEWAY"}
-        common["engine_args"] = {"extra_body": {"api_key": "planted-in-the-job"}}
+        common["engine_args"] = {"extra_body": {"api_key": "planted-1", "accessToken": "planted-2"}}
         spec = job(
             *(it | common for it in models), benchmarks=["gsm8k"], store=str(tmp_path / "store")
         )

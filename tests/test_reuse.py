@@ -132,6 +132,10 @@ def test_rescoring(run, tmp_path, monkeypatch):
         ray_eval.rescore(source.run, ["sampling.seed=1"])
     with pytest.raises(InputError, match="sample 10 of sim/gsm8k/cot is in only the run"):
         ray_eval.rescore(source.run, data=sums(tmp_path / "few.jsonl", 10))
+    data.rename(tmp_path / "moved.jsonl")
+    with pytest.raises(InputError, match="which is gone"):
+        ray_eval.rescore(source.run)
+    (tmp_path / "moved.jsonl").rename(data)
     data.write_text(data.read_text().replace("What is 4 plus", "What is 4 times"))
     with pytest.raises(InputError, match="sample 4 of sim/gsm8k/cot asks something else"):
         ray_eval.rescore(source.run)

@@ -20,10 +20,11 @@ from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, Task, plan_model
 from ray_eval.job.preflight import Address, Checked, preflight
 from ray_eval.job.record import new_record
-from ray_eval.job.resume import begun, choose_run, is_complete, new_run
+from ray_eval.job.resume import begun, choose_run, new_run
 from ray_eval.methods.running import first_prompts
 from ray_eval.scoring.judge import Judge, case
 from ray_eval.store.base import Store
+from ray_eval.store.runs import is_complete
 
 _ANY_GPUS = Capacity((), open_ended=True)
 _NO_GPUS = "the job needs GPUs and there are none here, so it is planned as if there were."

@@ -1,5 +1,6 @@
 """`rescore`: today's parsers, scorers and judge over a run's replies."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,8 @@ from ray_eval.store import samples
 from ray_eval.store.addresses import find_run
 from ray_eval.store.runs import Record, Run
 
+_MAY_CHANGE = re.compile(r"judge[.=]|tasks\.[^=]*\.(?:path|corpus)=")
+
 
 def rescore(
     run: Address, overrides: Sequence[str] = (), *, data: Address | None = None, quiet: bool = False
@@ -36,9 +39,11 @@ def rescore(
     if model is not None:
         raise InputError(f"a run is rescored whole. Remove @{model}.")
     if earlier["state"] == "running":
-        raise InputError(f"{source.uri} is not finished. Run its job again, and then rescore it.")
+        origin = earlier.get("rescored_from")
+        remedy = f"Rescore {origin['id']}" if origin else "Run its job again, and then rescore it"
+        raise InputError(f"{source.uri} is not finished. {remedy}.")
     job = _job(source, earlier, overrides)
-    mirror = data_address(data or _recorded_data(earlier))
+    mirror = data_address(data or _recorded_data(source, earlier))
     tasks = load_tasks(job, mirror, earlier["limit"])
     work = plan_rescoring(source, earlier, job, tasks)
     found_judge = locate_judge(job, tasks)
@@ -50,7 +55,7 @@ def rescore(
         judge = place(found_judge, capacity, software) if found_judge else None
         check_endpoint(judge)
         plans, backlogs = [it.plan for it in work], [it.backlog for it in work]
-        today = new_record(job, tasks, plans, judge, mirror, earlier["limit"], use_cache=True)
+        today = new_record(job, tasks, plans, judge, mirror, earlier["limit"], earlier["use_cache"])
         record = rescored_record(source.id, earlier, today)
         this = new_run(source.store, job.name)
         with leased(this, watcher) as lease:
@@ -63,7 +68,7 @@ def rescore(
 
 def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
     for assignment in overrides:
-        if not assignment.startswith(("judge=", "judge.", "tasks.")):
+        if not _MAY_CHANGE.match(assignment):
             raise InputError(
                 f"`{assignment.partition('=')[0]}` cannot change in a rescoring, which generates "
                 "nothing. Only `judge`, and paths under `tasks`, can. Use `run` for the rest."
@@ -77,9 +82,12 @@ def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
     return job
 
 
-def _recorded_data(record: Record) -> str | None:
+def _recorded_data(source: Run, record: Record) -> str | None:
     address: str | None = record.get("data_address")
-    return address if address and ("://" in address or Path(address).exists()) else None
+    # The default data in its place could have other golds.
+    if address and "://" not in address and not Path(address).exists():
+        raise InputError(f"{source.uri} read its data from {address}, which is gone. Add --data.")
+    return address
 
 
 def _carry_errors(run: Run, rescoring: Rescoring) -> None:

@@ -13,11 +13,11 @@ from ray_eval.job.models import Model, place
 from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, plan_model
 from ray_eval.job.preflight import Address, preflight
-from ray_eval.job.record import new_record
-from ray_eval.job.resume import begun, choose_run, is_complete
+from ray_eval.job.record import carry_over, new_record
+from ray_eval.job.resume import begun, choose_run
 from ray_eval.report.progress import watching
 from ray_eval.store import runs
-from ray_eval.store.runs import Record, Run
+from ray_eval.store.runs import Record, Run, is_complete
 
 
 def run(
@@ -75,7 +75,8 @@ def _finish(
             if not is_complete(earlier := begun(run, record)):
                 backlogs = backlogs_of(plans, run, use_cache=record["use_cache"])
                 check_endpoints(backlogs, judge)
-                record["started_at"] = (earlier or record)["started_at"]
+                if earlier:
+                    carry_over(earlier, record)
                 lease.say(f"{'resuming' if earlier else 'starting'} {run.uri}: {_work(backlogs)}")
                 return conduct(run, record, plans, backlogs, judge, capacity, lease)
     watcher.say(f"{run.uri} is already complete")

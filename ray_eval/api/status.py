@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from ray_eval.core.cell import UNSCORED, CellName, Status
@@ -19,29 +20,30 @@ def status(run: str | os.PathLike[str]) -> RunStatus:
     beats = heartbeats.read_all(found)
     # Read again, since a driver that has just finished takes its heartbeat away.
     record = runs.read_record(found) or record
-    started_at = record["started_at"]
-    if beats and record["state"] != "complete":
-        return _from_heartbeat(found.uri, started_at, beats[-1], model)
+    origin = record.get("rescored_from", {}).get("id")
+    silent = RunStatus(
+        run=found.uri, state="dead", rescored_from=origin, started_at=record["started_at"]
+    )
+    if beats and not runs.is_complete(record):
+        return _with_heartbeat(silent, beats[-1], model)
     if record["state"] == "running":
-        return RunStatus(run=found.uri, state="dead", started_at=started_at)
+        return silent
     results = runs.read_results(found)
-    return RunStatus(
-        run=found.uri,
+    return replace(
+        silent,
         state=record["state"],
-        started_at=started_at,
         finished_at=record["finished_at"],
         models=tuple(it for it in _totals(record, results) if model in (None, it.model)),
         failures=results.failures,
     )
 
 
-def _from_heartbeat(uri: str, started_at: str, beat: Heartbeat, model: str | None) -> RunStatus:
+def _with_heartbeat(silent: RunStatus, beat: Heartbeat, model: str | None) -> RunStatus:
     shown = [it for it in beat.models if model in (None, it.model)]
     causes = [f"{it.model}: {it.cause}" for it in shown if it.cause]
-    return RunStatus(
-        run=uri,
+    return replace(
+        silent,
         state=beat.ending or ("running" if beat.is_live else "dead"),
-        started_at=started_at,
         driver=f"process {beat.pid} on {beat.host}",
         heard_at=datetime.fromtimestamp(beat.at, UTC).isoformat(timespec="microseconds"),
         models=tuple(

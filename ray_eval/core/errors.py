@@ -32,8 +32,16 @@ class MissingDataError(InputError):
     """A benchmark's files are not where they were looked for."""
 
 
+class NewerFormatError(InputError):
+    """A later release wrote it."""
+
+
 class InfrastructureError(RayEvalError):
     """The cluster, the store or an endpoint failed: trying again may help."""
+
+
+class DamagedError(InfrastructureError):
+    """A file in the store is not as it was written."""
 
 
 class DownloadError(InfrastructureError):

@@ -51,6 +51,8 @@ class ModelStatus:
 class RunStatus:
     run: str
     state: State
+    # The id of the run whose replies it scores, if it is a rescoring.
+    rescored_from: str | None = None
     # In ISO 8601.
     started_at: str
     finished_at: str | None = None

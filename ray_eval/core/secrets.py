@@ -1,5 +1,6 @@
 """Keeps credentials out of everything that is stored or printed."""
 
+import hashlib
 import os
 import re
 from base64 import b64encode
@@ -9,7 +10,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"(?:^|[_-])(?:(?:api)?key|token|secret|password|credentials?|auth(?:orization)?)(?:$|[_-])",
+    r"(?:^|[_-]|(?-i:(?<=[a-z])(?=[A-Z])))"
+    r"(?:(?:api)?key|token|secret|passw(?:or)?d|credentials?|auth(?:orization)?)(?:$|[_-])",
     re.IGNORECASE,
 )
 _URL_USER = re.compile(r"(?<=://)[^/\s]*@")
@@ -36,6 +38,12 @@ def declare_url(url: str) -> None:
     for value in (password or user, basic, *queried):
         if len(value) >= _SHORTEST_SECRET:
             _from_urls.update((value, quote(value, safe="")))
+
+
+def url_identity(url: str) -> str:
+    """What tells one server from another, without what lets one in."""
+    query = [pair for pair in parse_qsl(urlsplit(url).query) if not _is_secret(*pair)]
+    return redact(url) + (hashlib.sha256(repr(query).encode()).hexdigest() if query else "")
 
 
 def redact(text: str) -> str:

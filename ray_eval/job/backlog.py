@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ray_eval.core.cell import Cell, CellName, Item
 from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.plan import ModelPlan
+from ray_eval.scoring.isolation import LOST
 from ray_eval.store import cache, samples
 from ray_eval.store.runs import Run
 
@@ -19,6 +20,8 @@ class Backlog:
     to_generate: Sequence[Item]
     # Items that have a stored reply and no score, by the part that holds the reply.
     to_score: Mapping[str, Sequence[Item]]
+    # By cell and id, those on which a scorer has hung or died.
+    lost_by_scorer: frozenset[tuple[CellName, str]] = frozenset()
 
 
 def backlogs_of(plans: Sequence[ModelPlan], run: Run, *, use_cache: bool) -> list[Backlog]:
@@ -33,10 +36,12 @@ def check_endpoints(backlogs: Sequence[Backlog], judge: Model | None) -> None:
 
 def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:
     to_generate, to_score = [], defaultdict(list)
+    lost: set[tuple[CellName, str]] = set()
     # The cells of a sweep differ only in their prompts, and so share their parts.
     stored: dict[str, dict[str, str]] = {}
     for cell, items in plan.cells:
-        scored = samples.scored_keys(run, cell.name)
+        scored, errors = samples.tried(run, cell.name)
+        lost |= {(cell.name, id_) for id_, error in errors if error.startswith(LOST)}
         for item in (item for item in items if item.score_key not in scored):
             if cell.key not in stored:
                 stored[cell.key] = cache.index(run.store, run.id, cell, other_runs=other_runs)
@@ -46,4 +51,4 @@ def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:
                 to_generate.append(item)
     cells = {cell.name: cell for cell, _ in plan.cells}
     total = sum(len(items) for _, items in plan.cells)
-    return Backlog(plan.model, cells, total, to_generate, dict(to_score))
+    return Backlog(plan.model, cells, total, to_generate, dict(to_score), frozenset(lost))

@@ -11,6 +11,7 @@ import yaml
 from ray_eval.core import limits
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.datasets.text import blocks, decoded
+from ray_eval.job.expansion import check_expansion
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -78,7 +79,7 @@ def override(document: dict[str, Any], assignment: str) -> dict[str, Any]:
         raise InputError(f"{assignment!r} is not an override. Write it as sampling.max_tokens=512.")
     # Only lists, mappings and quoted text need YAML, which would take `####` for a comment.
     structured = text.lstrip().startswith(("[", "{", "'", '"'))
-    value = _parse(text, assignment) if structured else _scalar(text.strip())
+    value = _parse(text, f"the value of {path}") if structured else _scalar(text.strip())
     changed: dict[str, Any] = _assigned(document, keys, value, path)
     return changed
 
@@ -107,7 +108,7 @@ def typed(value: Any) -> Any:
 
 def _parse(text: str, source: str) -> Any:
     try:
-        _check_expansion(text, source)
+        check_expansion(yaml.parse(text, _Loader), source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -115,29 +116,6 @@ def _parse(text: str, source: str) -> Any:
         raise InputError(f"{source}, line {line}: {error.problem}. {hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not YAML: {error}") from None
-
-
-def _check_expansion(text: str, source: str) -> None:
-    """Before anything is built: ten short lines of aliases can stand for a billion values."""
-    count, sizes = 0, {}
-    opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, count))
-            # An alias inside its own anchor would never end.
-            sizes[event.anchor] = limits.JOB_VALUES
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = count - before
-        if isinstance(event, yaml.NodeEvent):
-            count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if count > limits.JOB_VALUES or len(opened) > limits.JOB_DEPTH:
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise InputError(
-                f"{source}, line {line}: with its aliases spelled out, the job has over "
-                f"{limits.JOB_VALUES:,} values or {limits.JOB_DEPTH} levels. "
-                "Look for an alias that holds itself, or split the job."
-            )
 
 
 def _assigned(inside: Any, keys: list[str], value: Any, path: str) -> Any:

@@ -61,10 +61,16 @@ class Lease:
 
     def confirm(self) -> None:
         """Before a write that would undo another driver's."""
-        if not self._holds():
+        holds = self._holds()
+        # A beat that was long on its way may land after the other driver has come and gone.
+        if self._lost or runs.is_complete(runs.read_record(self._run)):
             raise InfrastructureError(
                 f"another driver has taken over {self._run.uri}, since this one was not heard "
                 "from. `ray-eval status` shows how it goes on."
+            )
+        if not holds:
+            raise InfrastructureError(
+                f"{self._run.uri} has gone. If it was not deleted, check the store's mount."
             )
 
     def end(self, ending: Ending | None = None, error: str = "") -> None:
@@ -74,8 +80,12 @@ class Lease:
 
     def _holds(self) -> bool:
         own, drivers = self._beat.driver, heartbeats.drivers(self._run)
-        self._lost |= own not in drivers or heartbeats.turn(drivers[-1]) > heartbeats.turn(own)
-        return not self._lost
+        if own in drivers:
+            self._lost |= heartbeats.turn(drivers[-1]) > heartbeats.turn(own)
+        else:
+            # If the record is missing too, it is the store that is away.
+            self._lost |= bool(drivers or runs.read_record(self._run))
+        return own in drivers and not self._lost
 
     def _keep_beating(self) -> None:
         # If the store stays away, the run's own writes will say so.
@@ -131,7 +141,8 @@ def _outwait(run: Run, watcher: Watcher) -> list[str]:
     """The drivers that have left a heartbeat, once none of them lives."""
     first_seen: dict[Heartbeat, float] = {}
     while True:
-        beats, now = heartbeats.read_all(run), time.monotonic()
+        drivers = heartbeats.drivers(run)
+        beats, now = heartbeats.read(run, drivers), time.monotonic()
         # By this machine's count too, since the other's clock may be ahead.
         live = [
             beat
@@ -139,7 +150,7 @@ def _outwait(run: Run, watcher: Watcher) -> list[str]:
             if beat.is_live and now - first_seen.get(beat, now) <= heartbeats.SILENCE_SECONDS
         ]
         if not live:
-            return [beat.driver for beat in beats]
+            return drivers
         if not first_seen:
             watcher.say(
                 f"{run.uri} is held by process {live[-1].pid} on {live[-1].host}; "

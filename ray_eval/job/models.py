@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ray_eval.core.errors import InputError, RayEvalError
 from ray_eval.core.identity import model_key
-from ray_eval.core.secrets import read_secret, redact
+from ray_eval.core.secrets import read_secret, url_identity
 from ray_eval.engines import checkpoints
 from ray_eval.engines.arguments import check_arguments, reply_settings
 from ray_eval.engines.base import Endpoint, EngineConfig
@@ -100,7 +100,7 @@ def _key(spec: ModelSpec, config: EngineConfig) -> str:
     if config.weights is None:
         # Two servers often use one name. Without a revision, only the address tells them apart.
         default = os.environ.get("OPENAI_BASE_URL", "") if config.endpoint else ""
-        version = spec.revision or redact(spec.base_url or default)
+        version = spec.revision or url_identity(spec.base_url or default)
         return model_key(config.engine, (spec.model, version), settings)
     files = [source.fingerprint for source in (config.weights, config.tokenizer) if source]
     bare = {} if config.chat_template else {"chat_template": False}

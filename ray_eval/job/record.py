@@ -50,6 +50,13 @@ def new_record(
     }
 
 
+def carry_over(earlier: Record, record: Record) -> None:
+    """What a resumed run could not find out again."""
+    record["started_at"] = earlier["started_at"]
+    for name, model in record["models"].items():
+        model["versions"] = earlier["models"][name].get("versions", {})
+
+
 def rescored_record(source_id: str, source: Record, today: Record) -> Record:
     """What made the replies is as the source says, and what scores them as of today."""
     kept = {name: source.get(name) for name in ("models", "highlighter", "shots")}

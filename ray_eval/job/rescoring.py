@@ -29,9 +29,9 @@ class Rescoring:
 
 def plan_rescoring(source: Run, record: Record, job: Job, tasks: Sequence[Task]) -> list[Rescoring]:
     plans = []
-    for spec in job.models:
+    for masked, (name, known) in zip(job.models, record["models"].items(), strict=True):
         # The checkpoint is not needed, and may be long gone.
-        known = record["models"][spec.label]
+        spec = masked.model_copy(update={"name": name})
         config = EngineConfig(known["engine"], spec.model, {}, gpus=0)
         plans.append(plan_model(job, Model(spec, config, known["key"]), tasks))
     names = {str(cell.name) for plan in plans for cell, _ in plan.cells}
@@ -39,6 +39,12 @@ def plan_rescoring(source: Run, record: Record, job: Job, tasks: Sequence[Task])
         raise _mismatch(
             source, f"{odd[0]} is in {'only the job' if odd[0] in names else 'only the run'}"
         )
+    for dataset in (task.dataset for task in tasks):
+        then = record["data"].get(dataset.label, {}).get("documents", dataset.documents)
+        if then != dataset.documents:
+            raise _mismatch(
+                source, f"the passages of {dataset.label} were {then}, not {dataset.documents}"
+            )
     return [_over_stored(source, plan) for plan in plans]
 
 
@@ -50,9 +56,9 @@ def _over_stored(source: Run, plan: ModelPlan) -> Rescoring:
         file = samples_key(source, cell.name)
         rows = {row["id"]: row for row in get_table(source.store, file, _COLUMNS).to_pylist()}
         _check_same_samples(source, cell, planned, rows)
-        # Only the rows say so, if it was the highlighter that was simulated.
-        if any("simulated" in row["marks"] for row in rows.values()):
-            cell = replace(cell, marks=tuple(dict.fromkeys(("simulated", *cell.marks))))
+        # What was said of the replies still holds, whatever data is at hand today.
+        marks = [mark for mark in next(iter(rows.values()))["marks"] if mark != "no_judge"]
+        cell = replace(cell, marks=_merged(marks, cell.marks))
         items = [_rekeyed(cell, item, rows[item.sample.id]["key"]) for item in planned]
         cells.append((cell, items))
         for item in items:
@@ -63,6 +69,10 @@ def _over_stored(source: Run, plan: ModelPlan) -> Rescoring:
     total = sum(map(len, to_score.values()))
     backlog = Backlog(plan.model, {cell.name: cell for cell, _ in cells}, total, [], to_score)
     return Rescoring(ModelPlan(plan.model, cells), backlog, unanswered)
+
+
+def _merged(stored: Sequence[str], today: Sequence[str]) -> tuple[str, ...]:
+    return (*(mark for mark in stored if mark not in today), *today)
 
 
 def _rekeyed(cell: Cell, item: Item, key: str) -> Item:

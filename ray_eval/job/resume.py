@@ -3,15 +3,19 @@
 import json
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from ray_eval.core.errors import InputError
 from ray_eval.engines.arguments import reply_settings
+from ray_eval.store import heartbeats
 from ray_eval.store.base import Store
-from ray_eval.store.runs import Record, Run, newest_first, read_record
+from ray_eval.store.runs import Record, Run, is_complete, newest_first, read_record
 
+# How long a run whose replies no other run may use waits to be resumed without its id.
+_FRESH_HOURS = 12
 _MODEL_KEYS = ("model", "revision", "base_url", "chat_template")
 # For a change that the job file does not show.
 _UNSEEN = {
@@ -26,9 +30,9 @@ _UNSEEN = {
 def choose_run(store: Store, run_id: str | None, record: Record) -> Run:
     if run_id:
         return Run(store, run_id)
-    for run, earlier in newest_first(store):
+    for run, earlier in newest_first(store, readable_only=True):
         if earlier["name"] == record["name"] and not any(_changes(earlier, record)):
-            if not is_complete(earlier):
+            if not is_complete(earlier) and not _has_gone_stale(run, earlier):
                 return run
             # An unfinished run that is older still has been overtaken.
             break
@@ -52,8 +56,15 @@ def begun(run: Run, record: Record) -> Record | None:
     return earlier
 
 
-def is_complete(record: Record | None) -> bool:
-    return record is not None and record["state"] == "complete"
+def _has_gone_stale(run: Run, record: Record) -> bool:
+    """Otherwise one row that always fails would have a nightly job report one night for ever."""
+    specs = record["job"]["models"]
+    unpinned = any(it.get("engine") == "openai" and not it.get("revision") for it in specs)
+    if record["use_cache"] and not unpinned:
+        return False
+    recorded = datetime.fromisoformat(record["finished_at"] or record["started_at"]).timestamp()
+    last = max([recorded, *(beat.at for beat in heartbeats.read_all(run))])
+    return time.time() - last > _FRESH_HOURS * 3600
 
 
 def _changes(before: Record, after: Record) -> Iterator[str]:

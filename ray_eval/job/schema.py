@@ -20,6 +20,7 @@ from ray_eval.contexts.highlight.recaller import DEFAULT_NLP
 from ray_eval.core import limits
 from ray_eval.core.errors import unknown
 from ray_eval.core.method import Method
+from ray_eval.core.secrets import url_identity
 from ray_eval.job.context_spec import ContextSpec, combinations
 from ray_eval.job.document import expand, override, read_document, typed
 from ray_eval.job.section import (
@@ -39,6 +40,7 @@ from ray_eval.methods import METHODS
 NO_JUDGE: Final = "none"
 
 _ENGINES = ("auto", "vllm", "transformers", "openai", "simulated")
+_ONLY_SECRETS = "at addresses that differ only in their secrets"
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "concurrency")
 
 
@@ -177,13 +179,13 @@ class Job(Section):
         labels = Counter(model.label for model in self.models)
         if twins := [label for label, count in labels.items() if count > 1]:
             raise ValueError(f"two models are named {twins[0]!r}. Give each its own `name`.")
-        pinned = [model for model in self.models if model.base_url and model.revision]
-        addresses = {(model.model, model.revision): model.base_url for model in pinned}
-        for model in pinned:
-            if addresses[model.model, model.revision] != model.base_url:
+        addresses: dict[tuple[str, str], str] = {}
+        for model, url in ((model, model.base_url) for model in self.models if model.base_url):
+            if addresses.setdefault((model.model, model.revision or url_identity(url)), url) != url:
+                alike = f"at revision {model.revision!r}" if model.revision else _ONLY_SECRETS
                 raise ValueError(
-                    f"two endpoints serve {model.model!r} at revision {model.revision!r}, so they "
-                    "would share replies. Give each its own `revision`."
+                    f"two endpoints serve {model.model!r} {alike}, so they would share replies. "
+                    "Give each its own `revision`."
                 )
         return self
 

@@ -92,7 +92,7 @@ def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
     # A folder may exist on the driver's node alone, and that node may offer no CPUs.
     in_folder = isinstance(run.store, Folder)
     return generated.map_batches(
-        partial(score, run=run, cells=backlog.cells, terms=Terms.new()),
+        partial(score, run=run, cells=backlog.cells, terms=Terms.new(backlog.lost_by_scorer)),
         batch_size=_SCORER_ROWS,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS),

@@ -24,3 +24,7 @@ def print_cache(entries: Sequence[CacheEntry], fate: str) -> None:
         print_table(rows, right=("parts", "size"))
     parts, size = sum(it.parts for it in entries), sum(it.bytes for it in entries)
     print(f"{parts:,} part(s) of {decimal(size)} {fate}.")
+    if any(entry.needed_by for entry in entries) or not entries:
+        print(
+            "What an unfinished run needs is never pruned: finish that run, or delete its folder."
+        )

@@ -5,17 +5,22 @@ from datetime import UTC, datetime, timedelta
 from ray_eval.core.progress import RunStatus, State
 from ray_eval.report.tables import inert, print_table
 
-_AGAIN = "Run the same job again to finish it."
-_ADVICE: dict[State, str] = {
-    "dead": f"Its driver stopped without a word. {_AGAIN}",
-    "interrupted": _AGAIN,
-    "failed": f"Mend the cause. {_AGAIN}",
-    "incomplete": f"Some samples are unscored. {_AGAIN}",
+_MEANINGS: dict[State, str] = {
+    "dead": "Its driver stopped without a word.",
+    "interrupted": "Its driver was told to stop.",
+    "failed": "Mend the cause below.",
+    "incomplete": "Some samples are unscored.",
 }
 
 
 def print_status(status: RunStatus) -> None:
-    print(f"{status.run}: {status.state}. {_ADVICE.get(status.state, '')}".rstrip())
+    print(f"{status.run}: {status.state}.")
+    if meaning := _MEANINGS.get(status.state):
+        origin = status.rescored_from
+        print(
+            meaning,
+            f"Rescore {origin} again." if origin else "Run the same job again to finish it.",
+        )
     print(f"started {_when(status.started_at)}")
     if status.finished_at:
         print(f"finished {_when(status.finished_at)}")

@@ -6,7 +6,7 @@ import re
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.store import open_store
 from ray_eval.store.base import Store
-from ray_eval.store.runs import Record, Run, check_run_id, newest_first, read_record
+from ray_eval.store.runs import Record, Run, check_run_id, is_complete, newest_first, read_record
 
 _ADDRESS = re.compile(r"(?:(.*?)/)??(?:runs/([^/@]+)|latest)/?(?:@(.+))?")
 
@@ -41,6 +41,7 @@ def _latest(store: Store, complete: bool) -> tuple[Run, Record]:
         kind = "complete run" if complete else "run"
         raise InputError(f"{store.uri} holds no {kind}. Check the store's address.")
     for run, record in runs:
-        if record["state"] == "complete" or not complete:
+        # A rescoring that was stopped is never resumed, and says nothing of the job.
+        if is_complete(record) or not (complete or "rescored_from" in record):
             return run, record
     raise InputError(f"{store.uri} holds no complete run. Its newest run is {runs[0][0].uri}.")

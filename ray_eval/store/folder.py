@@ -9,6 +9,8 @@ from pathlib import Path
 from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.store.base import Entry, published
 
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
 
 @dataclass(frozen=True)
 class Folder:
@@ -24,13 +26,12 @@ class Folder:
             raise InputError(f"{nearest} is a file. Name a folder or s3://bucket/prefix.")
 
     def get(self, key: str) -> bytes | None:
-        try:
+        with self._explained("read"), suppress(*_ABSENT, IsADirectoryError):
             return (self.root / key).read_bytes()
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            return None
+        return None
 
     def put(self, key: str, data: bytes) -> None:
-        with self._explained():
+        with self._explained("write to"):
             try:
                 _write(self.root / key, data)
             except FileNotFoundError:
@@ -38,7 +39,7 @@ class Folder:
                 _write(self.root / key, data)
 
     def delete(self, key: str) -> None:
-        with self._explained():
+        with self._explained("write to"):
             (self.root / key).unlink(missing_ok=True)
         # As on S3, a folder goes with its last file.
         with suppress(OSError):
@@ -46,8 +47,13 @@ class Folder:
                 (self.root / folder).rmdir()
 
     def files(self, prefix: str) -> list[Entry]:
+        def fail(error: OSError) -> None:
+            # Left to itself, `walk` takes a failing disk for an empty folder.
+            with self._explained("read"), suppress(*_ABSENT, PermissionError):
+                raise error
+
         entries = []
-        for folder, _, names in os.walk(self.root / prefix):
+        for folder, _, names in os.walk(self.root / prefix, onerror=fail):
             for name in (name for name in names if not name.startswith(".")):
                 with suppress(FileNotFoundError):
                     entries.append(self._entry(Path(folder, name)))
@@ -67,13 +73,13 @@ class Folder:
         return Entry(path.relative_to(self.root).as_posix(), stamp, stat.st_size, stat.st_mtime)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             kind = InputError if isinstance(error, PermissionError) else InfrastructureError
             raise kind(
-                f"cannot write to {self.root}: {error.strerror}. Mend that, or name another folder."
+                f"cannot {verb} {self.root}: {error.strerror}. Mend that, or name another folder."
             ) from error
 
 

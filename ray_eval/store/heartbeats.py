@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Literal
 
 import psutil
 
+from ray_eval.core.errors import DamagedError
 from ray_eval.core.progress import Progress
 from ray_eval.store.runs import Run, get_json, put_json
 
@@ -60,9 +62,17 @@ def drivers(run: Run) -> list[str]:
     return sorted(ours, key=turn)
 
 
+def read(run: Run, drivers: Sequence[str]) -> list[Heartbeat]:
+    """A heartbeat that is damaged is no sign of life."""
+    beats = []
+    for driver in drivers:
+        with suppress(DamagedError, KeyError, TypeError):
+            beats.append(_heartbeat(get_json(run, _name(driver)) or {}))
+    return beats
+
+
 def read_all(run: Run) -> list[Heartbeat]:
-    stored = (get_json(run, _name(driver)) for driver in drivers(run))
-    return [_heartbeat(beat) for beat in stored if beat]
+    return read(run, drivers(run))
 
 
 def write(run: Run, beat: Heartbeat) -> None:

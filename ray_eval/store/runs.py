@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from ray_eval.core.errors import InfrastructureError, InputError
+from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.results import FORMAT, Result, Results
 from ray_eval.store.base import Store, in_parallel
 from ray_eval.store.tables import check_format, put_table
@@ -15,6 +17,7 @@ from ray_eval.store.tables import check_format, put_table
 Record = dict[str, Any]
 
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_RECORD_KEYS = ("name", "state", "started_at", "finished_at", "job", "models", "cells")
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,25 @@ def check_run_id(run_id: str) -> None:
 
 
 def read_record(run: Run) -> Record | None:
-    return get_json(run, "run.json")
+    return get_json(run, "run.json", needs=_RECORD_KEYS)
+
+
+def is_complete(record: Record | None) -> bool:
+    return record is not None and record["state"] == "complete"
 
 
 def write_record(run: Run, record: Record) -> None:
     put_json(run, "run.json", record)
 
 
-def newest_first(store: Store) -> list[tuple[Run, Record]]:
+def newest_first(store: Store, *, readable_only: bool = False) -> list[tuple[Run, Record]]:
+    def read(run: Run) -> Record | None:
+        with suppress(DamagedError, NewerFormatError) if readable_only else nullcontext():
+            return read_record(run)
+        return None
+
     runs = [Run(store, name) for name in store.folders("runs")]
-    records = in_parallel(read_record, runs)
+    records = in_parallel(read, runs)
     found = [(run, record) for run, record in zip(runs, records, strict=True) if record]
     return sorted(found, key=lambda pair: (age(pair[1]), pair[1]["started_at"]), reverse=True)
 
@@ -74,8 +86,12 @@ def write_results(run: Run, results: Results) -> None:
 
 
 def read_results(run: Run) -> Results:
-    stored = get_json(run, "metrics.json")
+    stored = get_json(run, "metrics.json", needs=("complete", "results", "failures"))
     if stored is None:
+        if (read_record(run) or {}).get("finished_at"):
+            raise DamagedError(
+                f"{run.uri}/metrics.json is missing. Restore it, or rescore the run."
+            )
         raise InputError(
             f"{run.uri} has no metrics yet: it is still running, or it was stopped. "
             "`ray-eval status` tells which. Running the same job again finishes it."
@@ -91,15 +107,17 @@ def put_json(run: Run, name: str, value: Record) -> None:
     run.store.put(run.key(name), f"{text}\n".encode())
 
 
-def get_json(run: Run, name: str) -> Record | None:
+def get_json(run: Run, name: str, needs: Sequence[str] = ()) -> Record | None:
     data = run.store.get(run.key(name))
     if data is None:
         return None
     try:
         value: Record = json.loads(data)
         check_format(value["format"], run.uri)
+        if lacking := [key for key in needs if key not in value]:
+            raise KeyError(lacking)
     except (ValueError, KeyError, TypeError) as error:
-        raise InfrastructureError(
+        raise DamagedError(
             f"{run.uri}/{name} is damaged. Restore it, or move the run out of the store."
         ) from error
     return value

@@ -26,9 +26,11 @@ def write_part(run: Run, cell: CellName, table: pa.Table) -> None:
     put_table(run.store, run.key(f"parts/{digest(cell)}/{name}.parquet"), table)
 
 
-def scored_keys(run: Run, cell: CellName) -> set[str]:
-    rows = _read_parts(run, cell, ["score_key", "status"]).to_pylist()
-    return {row["score_key"] for row in rows if row["status"] not in UNSCORED}
+def tried(run: Run, cell: CellName) -> tuple[set[str], set[tuple[str, str]]]:
+    """The score keys that are scored, and the id and error of each try that failed."""
+    rows = _read_parts(run, cell, ["score_key", "status", "id", "error"]).to_pylist()
+    scored = {row["score_key"] for row in rows if row["status"] not in UNSCORED}
+    return scored, {(row["id"], row["error"]) for row in rows if row["status"] in UNSCORED}
 
 
 def predictions(run: Run, cell: CellName) -> dict[str, str]:

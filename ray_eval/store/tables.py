@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ray_eval.core.errors import InfrastructureError, InputError
+from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.generation import Call, Generation, Message, Reply
 from ray_eval.core.results import FORMAT
 from ray_eval.store.base import Store
@@ -38,6 +39,7 @@ _GENERATION = {
     "generated_at": _TIME,
 }
 _FORMAT_KEY = b"ray_eval.format"
+_RESTORE = "Restore it, or run the job under a new --run-id, which reuses what is cached."
 _PICKLED = "ray.data.arrow_pickled_object"
 
 REPLIES = pa.schema(_GENERATION)
@@ -98,18 +100,19 @@ def put_table(store: Store, key: str, table: pa.Table) -> None:
 
 
 def get_table(store: Store, key: str, columns: Sequence[str] | None = None) -> pa.Table:
-    data = store.get(key)
+    data, where = store.get(key), f"{store.uri}/{key}"
+    # A finished run's files are not written again.
+    is_result = Path(key).parent.name == "samples"
     if data is None:
-        raise InfrastructureError(f"{store.uri}/{key} has been deleted. Run the job again.")
-    where = f"{store.uri}/{key}"
+        remedy = _RESTORE if is_result else "Run the job again."
+        raise DamagedError(f"{where} has been deleted. {remedy}")
     try:
         file = open_parquet(data, where)
         check_format(int((file.schema_arrow.metadata or {}).get(_FORMAT_KEY, 1)), where)
         return file.read(columns, use_threads=False)
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise InfrastructureError(
-            f"{where} is damaged ({error}). Delete it and run the job again."
-        ) from error
+        remedy = _RESTORE if is_result else "Delete it and run the job again."
+        raise DamagedError(f"{where} is damaged ({error}). {remedy}") from error
 
 
 def open_parquet(data: bytes, where: str) -> pq.ParquetFile:
@@ -125,7 +128,7 @@ def open_parquet(data: bytes, where: str) -> pq.ParquetFile:
 
 def check_format(version: int, where: str) -> None:
     if version > FORMAT:
-        raise InputError(
+        raise NewerFormatError(
             f"{where} has format {version}, and this release reads up to {FORMAT}. "
             "Upgrade ray-eval."
         )

@@ -8,14 +8,14 @@ import signal
 import subprocess
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import cloudpickle
 
-from ray_eval.core.cell import Cell, Grade, Status
+from ray_eval.core.cell import Cell, CellName, Grade, Status
 from ray_eval.core.child import start_child
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Sample
@@ -26,6 +26,8 @@ SECONDS = 60.0
 # A scorer is given up once it has lost this many samples, and more than this share.
 _LOSSES_BORNE = 5
 _SHARE_BORNE = 0.1
+# How the error of a sample begins on which the scorer hung or died.
+LOST = "scoring failed: the scorer "
 
 Row = tuple[Sample, Sequence[Reply]]
 
@@ -36,10 +38,13 @@ class Terms:
 
     stream: str
     seconds: float
+    # Samples that an earlier try lost. They say nothing of the scorer, or five of them would
+    # keep every rerun from the rest.
+    lost_before: Collection[tuple[CellName, str]] = ()
 
     @classmethod
-    def new(cls) -> "Terms":
-        return cls(uuid.uuid4().hex, SECONDS)
+    def new(cls, lost_before: Collection[tuple[CellName, str]]) -> "Terms":
+        return cls(uuid.uuid4().hex, SECONDS, lost_before)
 
 
 @dataclass
@@ -83,9 +88,14 @@ class Grader:
                 if error.may_pass and retried != len(grades):
                     retried = len(grades)
                     continue
-                record.lost, record.cause = record.lost + 1, str(error)
-                grades.append(Grade(Status.ERROR, error=f"scoring failed: {error}"))
-        given_up = f"scoring was given up after {record.lost} samples on which {record.cause}"
+                sample, _ = rows[len(grades)]
+                if (cell.name, sample.id) not in terms.lost_before:
+                    record.lost, record.cause = record.lost + 1, str(error)
+                grades.append(Grade(Status.ERROR, error=f"{LOST}{error}"))
+        given_up = (
+            f"not tried, after {record.lost} samples on which the scorer {record.cause}. "
+            "Mend the scorer, or run the job again to go on past them."
+        )
         return grades + [Grade(Status.ERROR, error=given_up)] * (len(rows) - len(grades))
 
     def _ask(self, function: bytes, rows: Sequence[Row], seconds: float) -> Iterator[Grade]:
@@ -110,6 +120,6 @@ class Grader:
 
 def _lost(code: int, limit: float) -> _LostError:
     if code == -signal.SIGALRM:
-        return _LostError(f"the scorer did not finish in {limit:g} s", may_pass=False)
-    ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-    return _LostError(f"the scorer's process {ending}", may_pass=True)
+        return _LostError(f"did not finish in {limit:g} s", may_pass=False)
+    cause = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+    return _LostError(cause, may_pass=True)
