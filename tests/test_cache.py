@@ -44,7 +44,7 @@ def test_pruning_spares_unfinished_runs_results_and_other_files(store):
     listed = command("cache", "ls", store).stdout
     assert ("unfinished" in listed, "2020-01-01" in listed) == (True, True)
 
-    assert "would be deleted" in command("cache", "prune", store, "--dry-run").stdout
+    assert "Would be deleted" in command("cache", "prune", store, "--dry-run").stdout
     assert names(ray_eval.list_cache(store)) == ["done", "sim"]
     [pruned] = json.loads(command("cache", "prune", store, "--json").stdout)
     assert (pruned["names"], names(ray_eval.list_cache(store))) == (["done"], ["sim"])
@@ -76,7 +76,7 @@ def test_on_s3_the_age_is_that_of_the_parts_too(store, bucket):
     [
         ("", {"models": ["don"]}, "Did you mean 'done'"),
         ("", {"older_than_days": -1}, "Give 0 or more"),
-        ("runs", {}, "holds no run and no cache"),
+        ("runs", {}, "is not a store"),
     ],
 )
 def test_a_mistake_is_named(store, folder, options, message):

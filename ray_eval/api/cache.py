@@ -53,7 +53,7 @@ def _open(address: str | os.PathLike[str]) -> Store:
     store = open_store(os.fspath(address))
     store.check()
     if not {"runs", "cache"}.intersection(store.folders("")):
-        raise InputError(f"{store.uri} holds no run and no cache. Check the store's address.")
+        raise InputError(f"{store.uri} is not a store: it has no runs/ and no cache/ below it.")
     return store
 
 

@@ -35,7 +35,7 @@ def rescore(
 
     `overrides` may change the judge, and the paths of the tasks' data.
     """
-    source, earlier, model = find_run(run)
+    source, earlier, model = find_run(run, latest_is_complete=False)
     if model is not None:
         raise InputError(f"a run is rescored whole. Remove @{model}.")
     if earlier["state"] == "running":

@@ -96,7 +96,7 @@ def rescore(
     as_json: Json = False,
 ) -> None:
     """Score a run's replies afresh, as a new run, and generate nothing."""
-    advice = "finish the run that it is of, or rescore that again"
+    advice = "mend the cause, and rescore the original run again"
     with reported(is_run=True, advice=advice):
         results = ray_eval.rescore(run, overrides or [], data=data)
     end_with(results, as_json=as_json, advice=advice)
@@ -208,7 +208,7 @@ def ls(store: StoreAddress, as_json: Json = False) -> None:
     """List the models whose replies are cached."""
     with reported():
         entries = ray_eval.list_cache(store)
-    end_with_cache(entries, "are cached", as_json=as_json)
+    end_with_cache(entries, "Cached", as_json=as_json)
 
 
 @cache_app.command()
@@ -226,7 +226,11 @@ def prune(
         entries = ray_eval.prune_cache(
             store, older_than_days=older_than, models=model or [], dry_run=dry_run
         )
-    end_with_cache(entries, "would be deleted" if dry_run else "were deleted", as_json=as_json)
+    hint = (
+        f"What was used in the last {older_than:g} days stays (see --older-than), and so does "
+        "what an unfinished run needs (see `cache ls`)."
+    )
+    end_with_cache(entries, "Would be deleted" if dry_run else "Deleted", hint, as_json=as_json)
 
 
 def _job(

@@ -77,13 +77,15 @@ def end_with_status(status: "RunStatus", *, as_json: bool) -> NoReturn:
     sys.exit(Exit.DONE if status.state == "complete" else Exit.INCOMPLETE)
 
 
-def end_with_cache(entries: Sequence["CacheEntry"], fate: str, *, as_json: bool) -> NoReturn:
+def end_with_cache(
+    entries: Sequence["CacheEntry"], fate: str, hint: str = "", *, as_json: bool
+) -> NoReturn:
     from ray_eval.report.cache import print_cache
 
     if as_json:
         print_json([asdict(entry) for entry in entries])
     else:
-        print_cache(entries, fate)
+        print_cache(entries, fate, hint)
     sys.exit(Exit.DONE)
 
 

@@ -33,6 +33,9 @@ class OpenAIArguments(Arguments):
 
 
 class SimulatedArguments(Arguments):
+    # A judge's `reply` is 1 or 0.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     max_num_seqs: int = Field(default=64, gt=0)
     max_model_len: int = Field(default=8192, gt=0)
     tensor_parallel_size: int = Field(default=1, gt=0)

@@ -8,12 +8,12 @@ from ray_eval.report.tables import print_table
 from ray_eval.store.cache import CacheEntry
 
 
-def print_cache(entries: Sequence[CacheEntry], fate: str) -> None:
+def print_cache(entries: Sequence[CacheEntry], fate: str, hint: str) -> None:
     rows = [
         {
             "names": ", ".join(entry.names),
             "key": entry.key,
-            "parts": f"{entry.parts:,}",
+            "files": f"{entry.parts:,}",
             "size": decimal(entry.bytes),
             "last used": entry.last_used[:16].replace("T", " "),
             "needed by": ", ".join(entry.needed_by),
@@ -21,10 +21,6 @@ def print_cache(entries: Sequence[CacheEntry], fate: str) -> None:
         for entry in entries
     ]
     if rows:
-        print_table(rows, right=("parts", "size"))
+        print_table(rows, right=("files", "size"))
     parts, size = sum(it.parts for it in entries), sum(it.bytes for it in entries)
-    print(f"{parts:,} part(s) of {decimal(size)} {fate}.")
-    if any(entry.needed_by for entry in entries) or not entries:
-        print(
-            "What an unfinished run needs is never pruned: finish that run, or delete its folder."
-        )
+    print(f"{fate}: {decimal(size)} in {parts:,} file(s). {hint}".rstrip())

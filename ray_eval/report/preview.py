@@ -26,12 +26,14 @@ def print_preview(preview: Preview) -> None:
     lines = [f"{samples:,} samples: {stored:,} stored, {samples - stored:,} to generate."]
     if over := sum(cell.over_window or 0 for cell in preview.cells):
         lines.append(f"{over:,} prompts do not fit their model's window, and would be too_long.")
-    if preview.judge:
+    if preview.judge_calls:
         lines.append(
             f"The judge {preview.judge} would read at most {preview.judge_calls:,} replies."
         )
     lines.append(f"A trial write to {preview.store} was read back and deleted.")
-    lines.append(f"The run would be {preview.resumes or 'a new one'}.")
+    lines.append(
+        f"It would resume {preview.resumes}." if preview.resumes else "It would begin a new run."
+    )
     print("", *map(inert, [*lines, *(f"note: {note}" for note in preview.notes)]), sep="\n")
 
 

@@ -21,11 +21,15 @@ def print_status(status: RunStatus) -> None:
             meaning,
             f"Rescore {origin} again." if origin else "Run the same job again to finish it.",
         )
+    if status.rescored_from:
+        print(f"a rescoring of {status.rescored_from}")
     print(f"started {_when(status.started_at)}")
     if status.finished_at:
         print(f"finished {_when(status.finished_at)}")
     if status.heard_at:
         print(inert(f"last heard from {_when(status.heard_at)}, by {status.driver}"))
+        if status.state == "dead":
+            print("The counts are as of then, and the store may hold more.")
     if status.models:
         rows = [
             {
