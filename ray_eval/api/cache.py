@@ -84,7 +84,7 @@ def _survey(store: Store) -> list[tuple[CacheEntry, list[Entry]]]:
 
 
 def _can_resume(record: Record) -> bool:
-    return record["state"] != "complete" and "rescored_from" not in record
+    return not runs.is_complete(record) and "rescored_from" not in record
 
 
 def _keys(record: Record) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,6 @@ import secrets
 import socket
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -36,8 +35,6 @@ class Lease:
         self._run = run
         self._beat = beat
         self._watcher = watcher
-        self._models: dict[str, Progress] = {}
-        self._events: deque[str] = deque(maxlen=_EVENTS_KEPT)
         self._heard: float | None = time.monotonic()
         self._lost = False
         self._over = threading.Event()
@@ -46,13 +43,13 @@ class Lease:
 
     def say(self, event: str) -> None:
         self._watcher.say(event)
-        self._events.append(f"{time.strftime('%H:%M:%S', time.gmtime())} UTC {redact(event)}")
-        self._beat = replace(self._beat, events=tuple(self._events))
+        line = f"{time.strftime('%H:%M:%S', time.gmtime())} UTC {redact(event)}"
+        self._beat = replace(self._beat, events=(*self._beat.events, line)[-_EVENTS_KEPT:])
 
     def update(self, models: Sequence[Progress]) -> None:
         self._watcher.update(models)
-        self._models |= {model.model: model for model in models}
-        self._beat = replace(self._beat, models=tuple(self._models.values()))
+        latest = {model.model: model for model in (*self._beat.models, *models)}
+        self._beat = replace(self._beat, models=tuple(latest.values()))
         if self._lost:
             self.confirm()
         if self._heard and time.monotonic() - self._heard > _AWAY_SECONDS:

@@ -5,18 +5,16 @@ Left to Ray, such a sample would take its whole batch with it, and after some re
 
 import pickle
 import signal
-import subprocess
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import cloudpickle
 
 from ray_eval.core.cell import Cell, CellName, Grade, Status
-from ray_eval.core.child import start_child
+from ray_eval.core.child import Child
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Sample
 from ray_eval.scoring.grading import grade
@@ -70,7 +68,7 @@ class Grader:
     """One child for all batches, since a scorer may take seconds to load what it needs."""
 
     def __init__(self) -> None:
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child = Child(__name__)
         self._records: dict[tuple[str, str], _Record] = defaultdict(_Record)
 
     def grade_all(self, cell: Cell, rows: Sequence[Row], terms: Terms) -> list[Grade]:
@@ -99,23 +97,16 @@ class Grader:
         return grades + [Grade(Status.ERROR, error=given_up)] * (len(rows) - len(grades))
 
     def _ask(self, function: bytes, rows: Sequence[Row], seconds: float) -> Iterator[Grade]:
-        if self._child is None or self._child.poll() is not None:
-            self._child = start_child(__name__)
-        # Unless every grade is read, the next batch would get the rest.
-        child, self._child = self._child, None
-        assert child.stdin
-        assert child.stdout
         limits = [seconds * max(len(finals), 1) for _, finals in rows]
-        with suppress(BrokenPipeError):
-            pickle.dump((function, rows, limits), child.stdin)
-            child.stdin.flush()
+        child = self._child.send(pickle.dumps((function, rows, limits)))
+        assert child.stdout
         for limit in limits:
             try:
                 yield pickle.load(child.stdout)
             except (EOFError, pickle.UnpicklingError):
                 child.communicate()
                 raise _lost(child.returncode, limit) from None
-        self._child = child
+        self._child.keep(child)
 
 
 def _lost(code: int, limit: float) -> _LostError:

@@ -8,12 +8,10 @@ kernel ends when its time is up. The limit is on processor time: a busy machine 
 import json
 import re
 import signal
-import subprocess
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 
-from ray_eval.core.child import start_child
+from ray_eval.core.child import Child
 from ray_eval.core.errors import InfrastructureError
 from ray_eval.scoring.latex import spelling
 
@@ -36,21 +34,14 @@ class _Checker:
 
     def __init__(self) -> None:
         self._turn = threading.Lock()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child = Child(__name__)
 
     def ask(self, request: object) -> bool | None:
         with self._turn:
-            if self._child is None or self._child.poll() is not None:
-                self._child = start_child(__name__)
-            # Unless the answer is read, the next request would get it.
-            child, self._child = self._child, None
-            assert child.stdin
+            child = self._child.send(f"{json.dumps(request)}\n".encode())
             assert child.stdout
-            with suppress(BrokenPipeError):
-                child.stdin.write(f"{json.dumps(request)}\n".encode())
-                child.stdin.flush()
             if line := child.stdout.readline():
-                self._child = child
+                self._child.keep(child)
                 verdict: bool | None = json.loads(line)
                 return verdict
             child.communicate()
