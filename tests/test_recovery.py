@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ from ray_eval.pipeline.replica import Replica
 from ray_eval.scoring import isolation
 from ray_eval.scoring.isolation import Terms
 from tests.support.checkpoints import tiny_checkpoint
-from tests.support.jobs import counts, job, simulated, stored_json, stored_samples, sums
+from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
 from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
 
 SLOW = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 2}
@@ -53,7 +54,9 @@ def test_a_bad_row_ends_nothing_and_is_all_that_a_rerun_generates(run):
     assert list(after.id[after.generated_at != before.generated_at]) == ["7"]
 
     assert run(simulated(args={"reply": "It is 1"}), run_id=Path(first.run).name) == second
-    with pytest.raises(InputError, match=r"its sampling \(max_tokens was \d+ and is 9\)"):
+    with pytest.raises(
+        InputError, match=r"sim/gsm8k/cot differs in its sampling \(max_tokens was \d+ and is 9\)"
+    ):
         run(
             simulated(args={"reply": "It is 1"}),
             sampling={"max_tokens": 9},
@@ -184,12 +187,34 @@ def test_a_generate_stage_that_dies_repeats_nothing_that_it_stored(run, cluster,
     assert len(pd.read_parquet(tmp_path / "store/cache")) == 24
 
 
+def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path):
+    slow = {"reply": "It is 1", "seconds_per_token": 0.1, "max_num_seqs": 2}
+    spec = job(
+        simulated(args=slow, replicas=1), benchmarks=["gsm8k"], store=str(tmp_path / "store")
+    )
+    (tmp_path / "job.yaml").write_text(json.dumps(spec))
+    arguments = ["run", tmp_path / "job.yaml", "--data", sums(tmp_path / "sums.jsonl", 80)]
+    with process([sys.executable, "-m", "ray_eval", *arguments], tmp_path / "log") as driver:
+        wait_until(lambda: list(tmp_path.glob("store/cache/*/*/*.parquet")), "a stored reply")
+        driver.send_signal(signal.SIGTERM)
+        assert driver.wait(60) == 3
+    [folder] = (tmp_path / "store/runs").iterdir()
+    *progress, last = (tmp_path / "log").read_text().splitlines()
+    assert f"{folder} interrupted" in last
+    assert all(line[2] == ":" for line in progress), progress
+
+    assert command(*arguments, "models.0.engine_args.seconds_per_token=0").returncode == 0
+    samples = stored_samples(str(folder))
+    assert samples.id.nunique() == len(pd.read_parquet(tmp_path / "store/cache")) == 80
+    assert 0 < samples.cached.sum() < 80
+
+
 def test_two_drivers_on_one_run_generate_each_reply_once(tmp_path):
     spec = job(simulated(args=SLOW), benchmarks=["gsm8k"], store=str(tmp_path / "store"))
     (tmp_path / "job.yaml").write_text(json.dumps(spec))
-    command = [sys.executable, "-m", "ray_eval", "run", tmp_path / "job.yaml", "--run-id", "r"]
-    command += ["--data", sums(tmp_path / "sums.jsonl", 40)]
-    with process(command, tmp_path / "log") as one, process(command, tmp_path / "log") as two:
+    driver = [sys.executable, "-m", "ray_eval", "run", tmp_path / "job.yaml", "--run-id", "r"]
+    driver += ["--data", sums(tmp_path / "sums.jsonl", 40)]
+    with process(driver, tmp_path / "log") as one, process(driver, tmp_path / "log") as two:
         assert (one.wait(200), two.wait(200)) == (0, 0)
     log = (tmp_path / "log").read_text()
     assert [log.count(it) for it in ("starting", "is held by", "is already complete")] == [1, 1, 1]

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,10 +44,33 @@ def endpoint():
         if request.command == "GET":
             return 200, {"data": [{"id": "m"}]}
         asked.append(json.loads(request.body)["messages"][-1]["content"])
-        return completion(f"Final Answer: {id(asked[-1])}")
+        return completion(f"Final Answer: {uuid.uuid4().int}")
 
     with http_server(respond) as url:
         yield {"model": "m", "engine": "openai", "base_url": url}, asked
+
+
+def test_an_endpoint(run, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("GATEWAY", "planted-secret")
+    asked = []
+
+    def respond(request):
+        if request.command == "GET":
+            return 200, {"data": [{"id": "m"}]}
+        asked.append(request.headers["Authorization"])
+        number = int(json.loads(request.body)["messages"][-1]["content"].split()[3])
+        return (400, {"error": asked[-1]}) if number == 3 else completion(f"It is {number + 1}")
+
+    with http_server(respond) as url:
+        model = {"model": "m", "engine": "openai", "api_key_env": "GATEWAY"}
+        model["base_url"] = url + "/${GATEWAY}/v1"
+        results = run(model)
+        # With no `revision`, the same name may be another model by now.
+        run(model, run_id="again")
+    assert (results.results[0].value, counts(results.results[0])) == (100, {"ok": 19, "error": 1})
+    assert asked == ["Bearer planted-secret"] * 40
+    shown = [results, stored_json(results.run, "run.json"), *stored_samples(results.run).error]
+    assert "planted-secret" not in str([shown, capfd.readouterr()])
 
 
 def test_only_what_is_new_is_generated(endpoint, tmp_path):

@@ -12,6 +12,7 @@ from ray_eval import InfrastructureError, InputError
 from ray_eval.store import open_store
 from ray_eval.store.base import in_parallel
 from ray_eval.store.tables import get_table
+from tests.support.jobs import ROOT, counts
 from tests.support.servers import free_port, http_server
 
 
@@ -119,3 +120,8 @@ def test_a_newer_format_is_refused(store):
 def test_a_wrong_address(tmp_path, address, message):
     with pytest.raises(InputError, match=message):
         ray_eval.show(f"{tmp_path}{address}")
+
+
+def test_results_from_before_flags_and_judges_have_none():
+    [before] = ray_eval.show(ROOT / "tests/stores/before-judges/runs/unfinished").results
+    assert (counts(before), before.flags, before.judge) == ({"ok": 5, "error": 1}, {}, "")
