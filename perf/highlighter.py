@@ -1,6 +1,6 @@
 """Measures the highlighter with real GPT-2, on the five best passages of 500 NQ questions.
 
-Usage: python perf/highlighter.py [DATA]
+Usage: python -m perf.highlighter [DATA]
 
 It prints how often a marked sentence holds an answer, beside random marking, and how many
 contexts are weighed in a second. The model that answers is simulated, and plays no part.

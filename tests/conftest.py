@@ -16,8 +16,8 @@ from tests.support.jobs import job, sums
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAVY = (
-    *("autoscaling", "engines", "faults", "gpt2", "package", "pipeline"),
-    *("recovery", "reuse", "signals", "submit"),
+    *("autoscaling", "docs", "engines", "faults", "gpt2", "own_runs", "package", "perf"),
+    *("pipeline", "recovery", "reuse", "signals", "speed", "submit", "swapping"),
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

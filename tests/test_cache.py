@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import ray_eval
-from ray_eval import InputError
+from ray_eval import InfrastructureError, InputError
 from ray_eval.job.record import now
 from ray_eval.store import open_store
 from tests.support.jobs import ROOT, command, stored_samples
@@ -61,6 +61,23 @@ def test_old_replies_that_a_recent_run_used_stay(store):
     assert ray_eval.prune_cache(store) == []
     assert ray_eval.prune_cache(store, older_than_days=0, models=["sim"]) == []
     assert names(ray_eval.prune_cache(store, older_than_days=0, models=["done"])) == ["done"]
+
+
+@pytest.mark.parametrize("fault", ["damaged", "missing"])
+def test_nothing_is_pruned_while_a_run_cannot_be_read(store, fault):
+    parts, record = sorted(store.glob("cache/*/*/*")), store / "runs/unfinished/run.json"
+    open_store(str(store)).put("runs/unfinished/parts/cell/scored.parquet", b"")
+    record.write_text("{")
+    if fault == "missing":
+        record.unlink()
+    with pytest.raises(InfrastructureError, match=f"unfinished/run.json is {fault}"):
+        ray_eval.prune_cache(store)
+    assert sorted(store.glob("cache/*/*/*")) == parts
+
+
+def test_a_run_that_has_no_record_yet_is_no_fault(store):
+    open_store(str(store)).put("runs/starting/drivers/1-0a.json", b"{}")
+    assert names(ray_eval.list_cache(store)) == ["done", "sim"]
 
 
 def test_on_s3_the_age_is_that_of_the_parts_too(store, bucket):

@@ -162,19 +162,22 @@ def test_sampling_is_off_protocol(ranked):
 
 
 def test_the_gain_from_highlighting_is_paired(ranked):
-    def graded(cell, items):
-        # The questions differ widely, and highlighting adds 0.1 or 0.2 to each.
+    def graded(cell, items, spread):
+        # Highlighting adds 0.1 or 0.2 to each question, however widely they differ.
         gain = 0.1 * bool(cell.name.context.endswith("word"))
-        scores = [{"f1": n / 50 + gain * (1 + n % 2)} for n in range(len(items))]
+        scores = [{"f1": n * spread + gain * (1 + n % 2)} for n in range(len(items))]
         pairs = zip(items, scores, strict=True)
         return cell, [(item.sample, Grade(Status.OK, scores=it)) for item, it in pairs]
 
     planned = cells(
         ranked, "nq", [{"highlight": ["none", "word"]}, {"noise": 0, "highlight": "word"}]
     )
-    [gain] = highlighting_gains([graded(*pair) for pair in planned])
+    [gain], [alike] = (
+        highlighting_gains([graded(*pair, spread) for pair in planned]) for spread in (0.02, 0)
+    )
     assert (gain.context, gain.metric, gain.primary) == ("k=5, highlight=word", "f1_gain", False)
-    assert (gain.ci_low, gain.value, gain.ci_high) == pytest.approx((0.133, 0.15, 0.167), abs=0.004)
+    assert 0 < gain.ci_low < gain.value == pytest.approx(0.15)
+    assert (gain.ci_low, gain.ci_high) == pytest.approx((alike.ci_low, alike.ci_high))
 
 
 def test_evidence_that_only_the_marked_prompt_shows_gives_no_gain(real_data):

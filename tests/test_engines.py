@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from ray_eval import InputError
-from ray_eval.core.generation import Message, Sampling
+from ray_eval.core.generation import SCORE_WHOLE, Message, Sampling
 from ray_eval.engines import checkpoints, start_engine
-from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.base import EngineConfig, answer
 from tests.support.checkpoints import tiny_checkpoint
 
 # A test that takes only the first two shares their engines with the rest.
@@ -55,6 +55,17 @@ def test_logprobs_cover_a_text_longer_than_the_window(running, prefix):
     assert [token.start for token in tokens] == sorted(token.start for token in tokens)
     assert all(-50 < token.logprob <= 0 and token.end <= len(text) for token in tokens)
     assert run(engine.logprobs(prefix, "")) == []
+
+
+def test_an_option_is_scored_whole_or_not_at_all(running):
+    engine, run = running
+
+    def scored(question):
+        prompt = (Message("user", question), Message("assistant", " Paris"))
+        return run(answer(engine, prompt, SCORE_WHOLE))
+
+    assert scored("Which city?").tokens()[-1].end == len(" Paris")
+    assert scored("Which city? " * WINDOW).finish == "too_long"
 
 
 @pytest.mark.parametrize("running", ENGINES[:2], indirect=True)

@@ -23,6 +23,8 @@ OPTIONS = ("2 hours", "$\\frac{2}{3}$", "36 minutes", "A group of order 2", "Non
         ("\\boxed{\\textbf{(C)}}", "(C)"),
         ("\\boxed{68}\nSo the answer is (C).", "(C)"),
         ("Final Answer: 36", "(C)"),
+        ("Final Answer: 36 mins", "(C)"),
+        ("Final Answer: 36 miles", None),
         ("Final Answer: (C) 36", "(C)"),
         ("Final Answer: (C) 36 minutes and 20 seconds", "(C)"),
         ("The final answer is 36 minutes.\nFinal Answer: C", "(C)"),

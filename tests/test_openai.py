@@ -2,6 +2,7 @@ import asyncio
 import json
 import threading
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -39,6 +40,17 @@ def ask(respond, sampling=SAMPLING, times=1, **options):
 def in_turn(*responses):
     remaining = iter(responses)
     return lambda _: next(remaining)
+
+
+def test_template_variables_go_to_the_server():
+    async def ask(url):
+        keys = {"chat_template_kwargs": {"enable_thinking": False}}
+        engine = start_engine(replace(config(url, extra_body={"top_k": 2}), **keys))
+        return await engine.generate((Message("user", "Hi"),), SAMPLING)
+
+    with http_server(lambda request: completion(request.body.decode())) as url:
+        sent = json.loads(asyncio.run(ask(url)).text)
+    assert (sent["chat_template_kwargs"], sent["top_k"]) == ({"enable_thinking": False}, 2)
 
 
 def test_the_request():

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 import yaml
+from playwright.sync_api import expect
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
@@ -19,6 +20,7 @@ from tests.support.jobs import (
     stored_samples,
     write_json_lines,
 )
+from tests.support.pages import chromium, opened
 from tests.support.servers import completion, http_server, ray_cluster
 
 
@@ -102,6 +104,7 @@ def test_what_a_run_stores_and_prints(tmp_path):
         "run.json",
         "metrics.json",
         "metrics.parquet",
+        "report.html",
         "samples",
     }
     assert list(pd.read_parquet(folder / "metrics.parquet").model) == ["x", "y"]
@@ -259,6 +262,20 @@ def test_the_coft_suite(real_data, tmp_path, nlp):
     assert "warning: 54 of the 500 questions of nq" in done.stderr
     assert "felm/wk" in done.stdout.partition("Gain from highlighting")[2]
     assert ray_eval.rescore(results.run).results == results.results
+
+    calls = samples.calls[(samples.method == "cove") & (samples.benchmark == "felm")].iloc[0]
+    with chromium() as browser, opened(browser, f"{results.run}/report.html") as page:
+        page.locator("select[name=benchmark]").select_option("felm")
+        page.locator("select[name=method]").select_option("cove")
+        card = page.locator(".card", has_text=calls[-1]["reply"]["text"]).first
+        card.get_by_text(f"All {len(calls)} calls").click()
+        expect(card.locator(".call .passage:last-child")).to_have_text(
+            [it["reply"]["text"] for it in calls]
+        )
+        page.locator("select[name=method]").select_option("ralm")
+        page.locator("select[name=context]").select_option("highlight=word")
+        page.locator(".card .reply:last-child summary").first.click()
+        expect(page.locator(".call mark").first).to_be_visible()
 
 
 def test_highlights_are_computed_once_and_depend_on_no_gold_or_limit(bucket, tmp_path, nlp, capsys):

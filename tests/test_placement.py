@@ -1,6 +1,11 @@
+import os
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from ray_eval import InputError
+from ray_eval.engines import start_engine
 from ray_eval.engines.requirements import Software
 from ray_eval.job.models import Located, place
 from ray_eval.job.placement import Capacity, worthwhile_replicas
@@ -46,3 +51,20 @@ def test_another_replica_must_outweigh_its_start_and_fill_its_slots():
     assert worthwhile_replicas(starts=0.1, samples=5000, slots=256) == 1
     assert worthwhile_replicas(starts=4.5, samples=5000, slots=256) == 4
     assert worthwhile_replicas(starts=40, samples=600, slots=256) == 2
+
+
+def test_switches_that_change_replies_change_the_key(monkeypatch):
+    def placed(gpus=(1,), **keys):
+        spec = ModelSpec(model="m", **keys)
+        return place(Located(spec, SimpleNamespace(fingerprint="weights")), Capacity(gpus), None)
+
+    thinking = [placed(chat_template_kwargs={"enable_thinking": it}) for it in (True, False)]
+    plain, invariant = placed(batch_invariant=False), placed(batch_invariant=True)
+    assert len({model.key for model in (plain, invariant, *thinking)}) == 4
+    assert plain.key == placed().key
+    with pytest.raises(InputError, match="needs vLLM on a GPU"):
+        placed((), batch_invariant=True)
+
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "0")
+    start_engine(replace(invariant.config, engine="simulated"))
+    assert os.environ["VLLM_BATCH_INVARIANT"] == "1"

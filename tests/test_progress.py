@@ -6,14 +6,14 @@ from rich.live import Live
 from ray_eval.core.progress import Progress
 from ray_eval.report import progress
 
-HALFWAY = Progress("[b]ig", "2 replicas", 1000, 100, 400, 0, 80_000, 20.0)
+HALFWAY = Progress("[b]ig", "2 replicas", 1000, 100, 400, 0, 80_000, 20.0, share_done=0.8)
 
 
 def test_a_terminal_shows_a_bar_with_rates_and_time_left():
     screen = io.StringIO()
     with Live(console=Console(file=screen, force_terminal=True, width=120)) as live:
         progress.Bars(live).update([HALFWAY])
-    for text in ("[b]ig", "━", "500/1,000", "20.0 samples/s", "4,000 tok/s", "0:00:25 left"):
+    for text in ("[b]ig", "━", "500/1,000", "20.0 samples/s", "4,000 tok/s", "0:00:05 left"):
         assert text in screen.getvalue()
 
 

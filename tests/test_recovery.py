@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -11,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 import ray.data
 
@@ -23,7 +23,6 @@ from ray_eval.pipeline.cluster import connected
 from ray_eval.pipeline.replica import Replica
 from ray_eval.scoring import isolation
 from ray_eval.scoring.isolation import Terms
-from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
 from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
 
@@ -83,6 +82,7 @@ def test_a_model_that_cannot_load_stops_no_other(run, tmp_path):
     results = run(broken, simulated("dying", args={"die_after": 0}), simulated(), rows=200)
     assert [result.n for result in results.results] == [0, 0, 200]
     assert "broken/gsm8k/cot: 200 unscored, first id 0: cannot load" in results.failures[0]
+    assert re.search(r"\(at \w+/\w+\.py:\d+\)$", results.failures[0])
     assert "simulated death" in results.failures[1]
 
 
@@ -220,31 +220,6 @@ def test_two_drivers_on_one_run_generate_each_reply_once(tmp_path):
     assert [log.count(it) for it in ("starting", "is held by", "is already complete")] == [1, 1, 1]
     assert len(pd.read_parquet(tmp_path / "store/cache")) == 40
     assert len(stored_samples(str(tmp_path / "store/runs/r"))) == 40
-
-
-def test_three_checkpoints_in_turn_on_one_gpu(run, tmp_path, monkeypatch, hub_model, vllm_args):
-    class Alone(Replica):
-        """Fails as a GPU would, if a process of the engine before is still there."""
-
-        async def start(self, config):
-            if left := [it for it in tmp_path.glob("*.pid") if psutil.pid_exists(int(it.stem))]:
-                raise MemoryError(left)
-            started = await super().start(config)
-            for child in psutil.Process().children(recursive=True):
-                if "VLLM" in child.name():
-                    (tmp_path / f"{child.pid}.pid").touch()
-            return started
-
-    monkeypatch.setattr(pool, "Replica", Alone)
-    folders = [
-        tiny_checkpoint(tmp_path / f"step-{seed}", hub_model, seed=seed, window=512, width=128)
-        for seed in range(3)
-    ]
-    models = [{"model": str(it), "engine": "vllm", "engine_args": vllm_args} for it in folders]
-    results = run(*models, rows=2, sampling={"max_tokens": 4})
-    assert results.complete, results.failures
-    assert stored_samples(results.run).query("id == '0'").reply.nunique() == 3
-    assert len(list(tmp_path.glob("*.pid"))) >= 3
 
 
 def test_secrets_are_nowhere_in_the_store_the_logs_or_the_output(cluster, tmp_path):

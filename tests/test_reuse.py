@@ -7,6 +7,7 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import ray_eval
@@ -14,6 +15,7 @@ from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
 from ray_eval.pipeline.cluster import connected
 from ray_eval.store import open_store
+from ray_eval.store.swaps import read_verdicts
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import (
     ROOT,
@@ -248,17 +250,51 @@ def test_a_checkpoints_own_code_runs_only_on_request(tmp_path, hub_model):
     assert (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/stores/*")), ids=lambda path: path.name)
+def test_a_jobs_gate_bears_a_bad_row_if_its_policy_does(tmp_path):
+    data, right = sums(tmp_path / "sums.jsonl", 20), {"reply": "Final Answer: 1"}
+    models = simulated("base", args=right), simulated("new", args=right | {"fail_on": "is 7 plus"})
+    spec = job(*models, benchmarks=["gsm8k"], gate="base", name="nightly")
+    assert ray_eval.run(spec, store=tmp_path, data=data, run_id="r").gate.verdict == "inconclusive"
+
+    (tmp_path / "job.yaml").write_text(json.dumps(spec | {"gate": {"baseline": "base"}}))
+    options = ("--store", tmp_path, "--data", data, "--json")
+    done = command("run", tmp_path / "job.yaml", "gate.missing_rows=1", *options)
+    assert done.stderr.endswith(f"{tmp_path}/runs/r incomplete, gate: pass (exit 0)\n")
+    assert (done.returncode, json.loads(done.stdout)["gate"]["verdict"]) == (0, "pass")
+    assert (tmp_path / "runs/r/gate.md").read_text().startswith("## Gate: pass")
+    assert command("show", tmp_path / "runs/r").returncode == 3
+
+
+UNFINISHED = sorted(run.parents[1] for run in ROOT.glob("tests/stores/*/runs/unfinished"))
+
+
+@pytest.mark.parametrize("stored", UNFINISHED, ids=lambda path: path.name)
 def test_a_store_of_an_earlier_release_is_read_rescored_and_finished(stored, tmp_path):
     """Each holds the demo's run `unfinished`, with five of six replies. None may be changed."""
     store = shutil.copytree(stored, tmp_path / "store")
-    assert ray_eval.list_cache(store)[0].needed_by == ("unfinished",)
+    assert [run for it in ray_eval.list_cache(store) for run in it.needed_by] == ["unfinished"]
+    assert len(read_verdicts(open_store(str(store)))) == len(list(stored.glob("swaps/*")))
     for run in sorted(store.glob("runs/*")):
         assert ray_eval.status(run).models[0].total == 6
         if (run / "metrics.json").exists():
             assert ray_eval.rescore(run).results == ray_eval.show(run).results
 
     model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
+    parts = [pd.read_parquet(part) for part in stored.glob("cache/*/*/*.unfinished.parquet")]
     results = ray_eval.run(job(model), store=store, run_id="unfinished")
-    assert (results.complete, stored_samples(results.run).cached.sum()) == (True, 5)
+    reused = stored_samples(results.run).generated_at.isin(pd.concat(parts).generated_at)
+    assert (results.complete, reused.sum()) == (True, 5)
     assert results.results[0].value == pytest.approx(100 / 3)
+
+    for run in (it.parent for it in stored.glob("runs/*/metrics.json")):
+        shown = ray_eval.show(run)
+        assert (shown.gate and shown.gate.verdict) == ("pass" if run.name == "gated" else None)
+        starts = [it.replicas[0].start for attempt in shown.timings for it in attempt.models]
+        assert run.name != "swapped" or starts == ["fresh", "trial", "swap"]
+        picked = f"{run}@{(then := shown.results[0]).model}"
+        [compared] = ray_eval.compare(picked, results.run).comparisons
+        assert (compared.n, compared.missing, compared.delta) == (then.n, 6 - then.n, 0)
+        assert compared.base == then.value
+        assert not [note for note in compared.notes if "prompts" in note or "method" in note]
+        assert len(list(ray_eval.samples(picked))) == 6
+        assert then.value in [it.value for it in ray_eval.history(stored).points]

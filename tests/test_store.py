@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -120,6 +121,15 @@ def test_a_newer_format_is_refused(store):
 def test_a_wrong_address(tmp_path, address, message):
     with pytest.raises(InputError, match=message):
         ray_eval.show(f"{tmp_path}{address}")
+
+
+def test_a_field_that_a_later_release_adds_is_passed_over(tmp_path):
+    store = shutil.copytree(ROOT / "tests/stores/with-heartbeats", tmp_path / "store")
+    before, file = ray_eval.show(store / "latest"), store / "runs/complete/metrics.json"
+    stored = json.loads(file.read_text())
+    stored["results"][0]["novel"] = 1
+    file.write_text(json.dumps(stored))
+    assert ray_eval.show(store / "latest") == before
 
 
 def test_results_from_before_flags_and_judges_have_none():

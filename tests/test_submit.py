@@ -6,11 +6,17 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
+import ray_eval
 from ray_eval.core.generation import Message, Sampling
 from ray_eval.engines import checkpoints, start_engine
 from ray_eval.engines.base import EngineConfig
-from tests.support.jobs import ROOT, job, simulated, stored_json, stored_samples
+from ray_eval.store import open_store
+from tests.support.checkpoints import parrot
+from tests.support.jobs import ROOT, job, simulated, stored_json, stored_samples, write_json_lines
+from tests.support.own import MINE, values
+from tests.support.plugins import plugged
 from tests.support.servers import RAY, process, ray_cluster, wait_until
 
 
@@ -86,6 +92,70 @@ def test_the_script_gives_the_drivers_exit_code(submit, bucket):
     )
     assert done.returncode == 3, done.stdout
     assert f"{name}/demo/cot: 1 unscored" in done.stdout
+
+
+def test_plug_ins_and_own_data_reach_the_workers(submit, bucket, tmp_path):
+    spec = plugged(tmp_path, plugins=["mine.py"], store="${EVAL_STORE}")
+    (tmp_path / "mine.csv").write_text("question,answer\nSay 007,7\nSay 8,9\n")
+    spec["tasks"].append({"benchmarks": [MINE | {"path": "mine.csv"}]})
+    done = finish(submit(spec, "--env", f"EVAL_STORE={bucket}"))
+    assert done.returncode == 0, done.stdout
+    found = values(ray_eval.show(f"{bucket}/latest"))
+    assert (found["near"], found["exact_match"]) == (50, 50)
+
+
+def test_three_nights(submit, bucket, hub_model, tmp_path_factory):
+    """The shipped job, with real checkpoints that each give one answer to everything."""
+    work, store = tmp_path_factory.mktemp("nights"), open_store(bucket)
+    rows = ({"question": f"Riddle {i}?", "answer": f"#### {7 if i < 26 else 8}"} for i in range(30))
+    spec = yaml.safe_load((ROOT / "jobs/nightly.yaml").read_text())
+    spec |= {"store": f"{bucket}/evals", "tasks": [{"benchmarks": "gsm8k", "methods": "direct"}]}
+    for model, path in zip(spec["models"], ("base", "run/step-*"), strict=True):
+        model |= {"model": f"{bucket}/{path}", "engine": "transformers", "engine_args": {}}
+    command = submit(spec, "--data", write_json_lines(work / "riddles.jsonl", rows))
+
+    def upload(path, word, but=""):
+        folder = parrot(work / path, hub_model, word)
+        # Otherwise two that say the same would be one model.
+        (folder / "step.txt").write_text(path)
+        for file in (file for file in folder.iterdir() if file.name != but):
+            store.put(f"{path}/{file.name}", file.read_bytes())
+
+    def night():
+        done = finish(command)
+        assert ", gate: " in done.stdout, done.stdout
+        results = ray_eval.show(f"{bucket}/evals/latest")
+        samples = stored_samples(results.run)
+        assert stored_json(results.run, "gate.json")["verdicts"] == results.gate.verdicts
+        return done, set(samples[~samples.cached].model), results.gate.verdicts
+
+    upload("base", "7")
+    upload("run/step-900", "7")
+    upload("run/step-1000", "8", but="model.safetensors")
+    done, generated, verdicts = night()
+    assert (done.returncode, generated) == (0, {"base", "step-900"})
+    assert verdicts == {"step-900": "pass"}
+    assert (
+        "step-1000 has no model.safetensors"
+        in ray_eval.show(f"{bucket}/evals/latest").gate.notes[0]
+    )
+
+    upload("run/step-1000", "8")
+    done, generated, verdicts = night()
+    assert (done.returncode, generated) == (1, {"step-1000"})
+    assert verdicts == {"step-1000": "regression"}
+    assert "complete, gate: regression (exit 1)" in done.stdout
+
+    upload("run/step-1100", "7")
+    done, generated, verdicts = night()
+    assert (done.returncode, generated, verdicts) == (0, {"step-1100"}, {"step-1100": "pass"})
+
+    history = ray_eval.history(f"{bucket}/evals", model="step-*")
+    assert list({it.model: round(it.value) for it in history.points}.items()) == [
+        ("step-900", 87),
+        ("step-1000", 13),
+        ("step-1100", 87),
+    ]
 
 
 def test_a_store_that_ray_would_delete_is_refused(submit):

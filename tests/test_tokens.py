@@ -5,6 +5,7 @@ from tokenizers import Tokenizer as Backend
 from tokenizers import decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
+from ray_eval import InputError
 from ray_eval.core.generation import Message, Sampling
 from ray_eval.engines import checkpoints
 from ray_eval.engines.base import EngineConfig
@@ -90,6 +91,22 @@ def test_a_stop_string_waits_for_the_end_of_reasoning(template, output):
     assert (reply.reasoning, reply.text, reply.finish) == ("a\n\nb", "Huế", "stop")
 
 
+def test_a_template_gets_its_variables_and_refuses_those_that_it_never_reads():
+    codec = tokenizer(TURNS + "{% if enable_thinking is false %}<think></think>{% endif %}")
+    assert codec.given({"enable_thinking": False}).render(PROMPT[1:]) == "[user]Why?<think></think>"
+    assert codec.render(PROMPT[1:]) == "[user]Why?"
+    with pytest.raises(InputError, match="never reads 'thinking'"):
+        codec.given({"thinking": False})
+
+
+def test_channels_survive_decoding():
+    marks = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>"]
+    (vocabulary := pretrained(TURNS)).add_special_tokens({"additional_special_tokens": marks})
+    completion = Completion.begin(codec := Tokenizer(vocabulary), PROMPT, Sampling(99), 999)
+    completion.extend(codec.encode("{0}analysis{1}Hm.{2}{3}assistant{0}final{1}Hue".format(*marks)))
+    assert ((reply := completion.reply("stop")).reasoning, reply.text) == ("Hm.", "Hue")
+
+
 def test_reasoning_that_the_template_opened_and_the_limit_cut_is_no_answer():
     codec = tokenizer(TURNS + "<think>")
     completion = Completion.begin(codec, PROMPT, Sampling(99), 999)
@@ -102,6 +119,10 @@ def test_reasoning_that_the_template_opened_and_the_limit_cut_is_no_answer():
     [
         ("Hanoi? No.</think>Hue", "Hue"),
         ("[THINK]Hanoi?[/THINK]Hue", "Hue"),
+        ("<|channel>thought\nHanoi?<channel|>Hue", "Hue"),
+        ("<|channel|>analysis<|message|>Hanoi?assistant<|channel|>final<|message|>Hue", "Hue"),
+        ("<|channel|>analysis<|message|>Final Answer: Hanoi, or", ""),
+        ("<|channel|>final<|message|>Hue", "Hue"),
         ("St. Paul, Minnesota", "St. Paul, Minnesota"),
         ("Hue, I <think>", "Hue, I <think>"),
     ],

@@ -357,3 +357,13 @@ def test_any_reply_is_graded(text):
     golds = {"viquad": [""], "vinli": "other", "vsmec": ["Fear"], "vihos": [0], "niivtb_pos": TAGS}
     for name, gold in golds.items():
         assert read(name, text, gold, WORDS).status in ("ok", "unparsed")
+
+
+@pytest.mark.parametrize("restated", ["", "Xem:\nĐoạn văn 1:\nỞ thành phố **Hà Nội** có hồ.\n"])
+def test_highlighting_the_passage_changes_no_replys_score(restated):
+    marked = Problem("Đâu?", "", "", documents=("Ở thành phố **Hà Nội** có hồ.",), highlighted=True)
+    reply = Reply(f"{restated}Đáp án: thành phố Hà Nội.", "stop")
+    assert (
+        grade(BENCHMARKS["viquad"], Sample("0", marked, ["thành phố Hà Nội"]), [reply]).scores["em"]
+        == 1
+    )

@@ -1,1 +1,1 @@
-"""From per-sample scores to metrics with intervals."""
+"""From per-sample scores to metrics with intervals, comparisons and a gate's verdict."""

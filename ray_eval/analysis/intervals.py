@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from math import sqrt
+from math import hypot, sqrt
 from statistics import NormalDist
 
 import numpy as np
@@ -26,11 +26,13 @@ def estimates(
             yield np.nan, np.nan, np.nan
             continue
         value = float(_evaluate(metric, names, totals.sum(axis=0, keepdims=True))[0])
-        # Resampling rows that are all right, or all wrong, would claim certainty.
         if metric.right_or_wrong and (len(totals) == len(scores) or value in (0, 1)):
             yield value, *wilson(value, len(totals))
         else:
-            yield value, *_percentiles(metric, _evaluate(metric, names, resampled()), len(totals))
+            yield (
+                value,
+                *_widened(metric, value, _evaluate(metric, names, resampled()), len(totals)),
+            )
 
 
 def wilson(share: float, n: int) -> tuple[float, float]:
@@ -50,17 +52,20 @@ def _resample(totals: Floats) -> Floats:
     return np.array([np.bincount(drawn, minlength=count) @ totals for drawn in draws])
 
 
-def _percentiles(metric: Metric, values: Floats, clusters: int) -> tuple[float, float]:
-    defined = values[np.isfinite(values)]
+def _widened(metric: Metric, value: float, resampled: Floats, clusters: int) -> tuple[float, float]:
+    """The resamples' percentiles, which alone are too narrow for few clusters or rare outcomes."""
+    defined = resampled[np.isfinite(resampled)]
     if clusters < 2 or not defined.size:
         return np.nan, np.nan
-    low, high = map(float, np.quantile(defined, [0.025, 0.975]))
-    if high - low > 1e-12:
-        return low, high
-    # Resamples that all agree prove no certainty: this share of clusters may be unlike any seen.
+    low, high = np.quantile(defined, [0.025, 0.975])
+    # A rare label that is not drawn scores 0: in the samples, and again in their resamples.
+    high += 2 * max(value - defined.mean(), 0)
+    # This share of clusters may be unlike any that was seen, and so is in no resample.
     _, unseen = wilson(0, clusters)
     least = -1 if metric.signed else 0
-    return low - unseen * (low - least), high + unseen * (1 - high)
+    below = hypot(max(value - low, 0), unseen * (value - least))
+    above = hypot(max(high - value, 0), unseen * (1 - value))
+    return max(value - below, least), min(value + above, 1)
 
 
 def _cluster_totals(scores: Sequence[Scores], clusters: Sequence[str]) -> tuple[list[str], Floats]:

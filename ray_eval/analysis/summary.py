@@ -7,13 +7,12 @@ from math import isfinite
 
 from ray_eval.analysis.intervals import estimates
 from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, Grade, Status
-from ray_eval.core.metric import Metric, Scores
+from ray_eval.core.metric import SCALES, Metric, Scores, Unit
 from ray_eval.core.results import Result
 from ray_eval.core.sample import Sample
 
 Graded = Sequence[tuple[Sample, Grade]]
 
-_SCALES = {"percent": 100, "fraction": 1}
 _CAUSES_SHOWN = 3
 
 
@@ -39,9 +38,7 @@ def summarise(
         scores = [grade.scores for _, grade in scored]
         clusters = [sample.cluster for sample, _ in scored]
         for metric, figures in zip(metrics, estimates(metrics, scores, clusters), strict=True):
-            value, low, high = (
-                figure * _SCALES[metric.unit] if isfinite(figure) else None for figure in figures
-            )
+            value, low, high = (scaled(figure, metric.unit) for figure in figures)
             yield Result(
                 **asdict(cell),
                 subset=subset,
@@ -66,6 +63,10 @@ def failures(cell: CellName, graded: Graded) -> Iterator[str]:
             ids[grade.error].append(sample.id)
     for cause in sorted(ids, key=lambda cause: -len(ids[cause]))[:_CAUSES_SHOWN]:
         yield f"{cell}: {len(ids[cause]):,} unscored, first id {ids[cause][0]}: {cause}"
+
+
+def scaled(figure: float, unit: Unit) -> float | None:
+    return figure * SCALES[unit] if isfinite(figure) else None
 
 
 def _flags(metric: Metric, scores: Sequence[Scores]) -> dict[str, int]:

@@ -1,29 +1,25 @@
 """`list`: what a job can name."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES
+from ray_eval.benchmarks.own.scorers import SCORERS
+from ray_eval.engines.base import ENGINES
+from ray_eval.job.registry import Kind, installed
 from ray_eval.methods import METHODS
-
-_ENGINES = {
-    "vllm": "vLLM inside Ray actors; the default where there is a GPU",
-    "transformers": "A model in the worker's own process; the default without a GPU",
-    "openai": "Any endpoint that speaks OpenAI's chat completions",
-    "simulated": "No model: made-up replies, for tests and measurements",
-}
 
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    kind: Literal["benchmark", "suite", "method", "engine"]
+    kind: Literal["benchmark", "suite", "method", "engine", "scorer"]
     name: str
     summary: str
     metrics: tuple[str, ...] = ()
 
 
 def catalog() -> list[CatalogEntry]:
-    """The benchmarks, suites, methods and engines of this release."""
+    """The benchmarks, suites, methods, engines and scorers of this release, and installed ones."""
     return [
         *(
             CatalogEntry("benchmark", name, it.summary, tuple(metric.name for metric in it.metrics))
@@ -31,5 +27,11 @@ def catalog() -> list[CatalogEntry]:
         ),
         *(CatalogEntry("suite", name, ", ".join(members)) for name, members in SUITES.items()),
         *(CatalogEntry("method", name, method.summary) for name, method in METHODS.items()),
-        *(CatalogEntry("engine", name, summary) for name, summary in _ENGINES.items()),
+        *(CatalogEntry("engine", name, summary) for name, summary in ENGINES.items()),
+        *(CatalogEntry("scorer", name, scorer.summary) for name, scorer in SCORERS.items()),
+        *(
+            CatalogEntry(kind, name, f"A plug-in: {points[0].value}")
+            for kind in get_args(Kind)
+            for name, points in installed(kind).items()
+        ),
     ]

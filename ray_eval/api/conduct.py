@@ -1,17 +1,23 @@
 """A run from its first record to its last: generate and score, judge, finalise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ray_eval.api.finalise import finalise
+from ray_eval.api.finalise import conclude, evaluate
 from ray_eval.api.judge_pass import judge_replies
 from ray_eval.core.results import Results
 from ray_eval.job.backlog import Backlog
+from ray_eval.job.known_scores import without_known_scores
 from ray_eval.job.lease import Lease
 from ray_eval.job.models import Model
-from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan
 from ray_eval.store import runs
 from ray_eval.store.runs import Record, Run
+
+if TYPE_CHECKING:
+    from ray_eval.pipeline.fleet import Fleet
 
 
 def conduct(
@@ -20,16 +26,17 @@ def conduct(
     plans: Sequence[ModelPlan],
     backlogs: Sequence[Backlog],
     judge: Model | None,
-    capacity: Capacity,
+    fleet: "Fleet",
     lease: Lease,
 ) -> Results:
     """Whatever it raises has the run's address as its last note."""
-    from ray_eval.pipeline.fleet import run_models
-
     lease.confirm()
     runs.write_record(run, record)
-    try:
-        outcomes = run_models(run, backlogs, capacity, lease)
+    with noting(run):
+        if "rescored_from" not in record:
+            fleet.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
+            backlogs = without_known_scores(run, backlogs)
+        outcomes = fleet.run(run, backlogs, lease)
         for name, outcome in outcomes.items():
             known = record["models"][name]
             known["versions"] = outcome.versions or known.get("versions", {})
@@ -37,13 +44,21 @@ def conduct(
         judgement = None
         if judge:
             use_cache = record["use_cache"]
-            judgement = judge_replies(run, plans, judge, capacity, lease, use_cache=use_cache)
+            judgement = judge_replies(run, plans, judge, fleet, lease, use_cache=use_cache)
             record["judge"]["versions"] = judgement.versions
-        results = finalise(run, record, plans, stopped, judgement, lease)
+        results = evaluate(run, plans, stopped, judgement, lease)
+        results = replace(results, timings=(*runs.read_timings(run), fleet.timings()))
+        conclude(run, record, results, lease)
         if len(stopped) == len(plans) and not any(result.n for result in results.results):
             name, failure = next(iter(stopped.items()))
             raise type(failure)(f"model {name}: {failure}")
+    return results
+
+
+@contextmanager
+def noting(run: Run) -> Iterator[None]:
+    try:
+        yield
     except BaseException as error:
         error.add_note(run.uri)
         raise
-    return results

@@ -14,15 +14,15 @@ from ray_eval.core.preview import CellPreview, Preview
 from ray_eval.engines.preview import Reader, reader_of
 from ray_eval.engines.requirements import Software
 from ray_eval.job.backlog import backlogs_of, check_endpoints
-from ray_eval.job.judging import judge_name
+from ray_eval.job.judging import case_of, judge_name
 from ray_eval.job.models import Model, about, place
 from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, Task, plan_model
-from ray_eval.job.preflight import Address, Checked, preflight
+from ray_eval.job.preflight import Address, Checked, Inputs, preflight
 from ray_eval.job.record import new_record
 from ray_eval.job.resume import begun, choose_run, new_run
 from ray_eval.methods.running import first_prompts
-from ray_eval.scoring.judge import Judge, case
+from ray_eval.scoring.judge import Judge
 from ray_eval.store.base import Store
 from ray_eval.store.runs import is_complete
 
@@ -46,27 +46,28 @@ def dry_run(
 ) -> Preview:
     """What `run` would do with the same arguments. Raises what it would raise at its start."""
     checked = preflight(job, overrides, store, data, run_id, limit)
+    inputs = checked.inputs.result()
     _try_writing(checked.store)
 
     from ray_eval.pipeline import cluster  # Ray is slow to import
 
     with cluster.connected():
-        capacity, software = cluster.survey(checked.store)
-    notes = checked.warnings
-    if _lacks_gpus(checked, capacity, software):
+        capacity, software = cluster.survey(checked.store, checked.job.origins)
+    notes = [*inputs.warnings]
+    if _lacks_gpus(checked, inputs, capacity, software):
         capacity, software = _ANY_GPUS, None
         notes.append(_NO_GPUS)
     models = [place(model, capacity, software) for model in checked.models]
-    judge = place(checked.judge, capacity, software) if checked.judge else None
-    marked = _highlighted(checked, capacity, software)
-    tasks = marked or checked.tasks
+    judge = place(inputs.judge, capacity, software) if inputs.judge else None
+    marked = _highlighted(checked.store, inputs, capacity, software)
+    tasks = marked or inputs.tasks
     plans = [plan_model(checked.job, model, tasks) for model in models]
 
     record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
     run = choose_run(checked.store, run_id, record) if marked else new_run(checked.store, "")
     earlier = begun(run, record)
     missing: Counter[CellName] = Counter()
-    judged: list[Item] = []
+    judged: list[tuple[Cell, Item]] = []
     if is_complete(earlier):
         notes.append(f"{run.uri} is already complete, and would only be shown.")
     else:
@@ -89,7 +90,7 @@ def dry_run(
         cells=tuple(_previews(plans, readers, tasks, missing)),
         judge=judge_name(judge) if judge else None,
         judge_calls=len(judged),
-        judge_prompt=_judge_prompt(judge, judged[0]) if judge and judged else None,
+        judge_prompt=_judge_prompt(judge, *judged[0]) if judge and judged else None,
         notes=tuple(notes),
     )
 
@@ -103,11 +104,13 @@ def _try_writing(store: Store) -> None:
         raise InfrastructureError(f"{store.uri} does not give back what is written to it.")
 
 
-def _lacks_gpus(checked: Checked, capacity: Capacity, software: Software | None) -> bool:
+def _lacks_gpus(
+    checked: Checked, inputs: Inputs, capacity: Capacity, software: Software | None
+) -> bool:
     """If something else is wrong, it will be so with GPUs too, and is raised then."""
-    scorer = checked.highlighter.scorer if checked.highlighter else None
+    scorer = inputs.highlighter.scorer if inputs.highlighter else None
     try:
-        for model in filter(None, [*checked.models, checked.judge, scorer]):
+        for model in filter(None, [*checked.models, inputs.judge, scorer]):
             place(model, capacity, software)
     except InputError:
         return not capacity.gpus
@@ -115,21 +118,23 @@ def _lacks_gpus(checked: Checked, capacity: Capacity, software: Software | None)
 
 
 def _highlighted(
-    checked: Checked, capacity: Capacity, software: Software | None
+    store: Store, inputs: Inputs, capacity: Capacity, software: Software | None
 ) -> Sequence[Task] | None:
     """None if the marks cannot be known without loading the highlighter's model."""
-    if not (highlighter := checked.highlighter):
-        return checked.tasks
+    if not (highlighter := inputs.highlighter):
+        return inputs.tasks
     scorer = place(highlighter.scorer, capacity, software)
-    return highlight_from_store(checked.store, checked.tasks, highlighter.recaller, scorer)
+    return highlight_from_store(store, inputs.tasks, highlighter.recaller, scorer)
 
 
 def _cells(plans: Sequence[ModelPlan]) -> list[tuple[Cell, Sequence[Item]]]:
     return [pair for plan in plans for pair in plan.cells]
 
 
-def _to_judge(plans: Sequence[ModelPlan]) -> list[Item]:
-    return [it for cell, items in _cells(plans) if cell.benchmark.judged_metric for it in items]
+def _to_judge(plans: Sequence[ModelPlan]) -> list[tuple[Cell, Item]]:
+    return [
+        (cell, it) for cell, items in _cells(plans) if cell.benchmark.judged_metric for it in items
+    ]
 
 
 def _reader(model: Model) -> Reader:
@@ -153,6 +158,7 @@ def _previews(
 def _preview(cell: Cell, prompts: Sequence[Prompt], reader: Reader, missing: int) -> CellPreview:
     # A method that fails on a problem has no prompt for it.
     asked = [prompt for prompt in prompts if prompt]
+    reader = reader.scoring() if cell.sampling.only_scores else reader
     counts, window = [*map(reader.count, asked)], reader.window
     return CellPreview(
         **asdict(cell.name),
@@ -168,6 +174,6 @@ def _preview(cell: Cell, prompts: Sequence[Prompt], reader: Reader, missing: int
     )
 
 
-def _judge_prompt(judge: Model, item: Item) -> str:
-    [prompt] = first_prompts(Judge(), [case("<the model's reply>", str(item.sample.gold))])
+def _judge_prompt(judge: Model, cell: Cell, item: Item) -> str:
+    [prompt] = first_prompts(Judge(), [case_of(cell.benchmark, "<the model's reply>", item.sample)])
     return _reader(judge).render(prompt)

@@ -24,15 +24,14 @@ from ray_eval.store.runs import Record, Run
 _DISPUTES_BORNE = 0.2
 
 
-def finalise(
+def evaluate(
     run: Run,
-    record: Record,
     plans: Sequence[ModelPlan],
     stopped: Mapping[str, RayEvalError],
     judgement: Judgement | None,
     lease: Lease,
 ) -> Results:
-    """Samples, then metrics, then the state: a run that says it is complete has all its files."""
+    """Writes the samples, and gives their metrics."""
     rows: list[Result] = []
     causes: list[str] = []
     for plan in plans:
@@ -61,14 +60,17 @@ def finalise(
         rows += vlue_scores(graded)
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
             rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
-    results = Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
+    return Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
+
+
+def conclude(run: Run, record: Record, results: Results, lease: Lease) -> None:
+    """The metrics, and then the state: a run that says it is complete has all its files."""
     lease.confirm()
     runs.write_results(run, results)
     state = "complete" if results.complete else "incomplete"
     runs.write_record(run, {**record, "state": state, "finished_at": now()})
     if results.complete:
         samples.delete_parts(run)
-    return results
 
 
 def _graded(items: Sequence[Item], table: pa.Table) -> Graded:

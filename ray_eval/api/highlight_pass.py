@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 from ray_eval.contexts.highlight.recaller import Recaller
 from ray_eval.contexts.highlight.scorer import Weighed
@@ -11,13 +12,15 @@ from ray_eval.core.sample import Problem
 from ray_eval.job.backlog import Backlog, subtract_stored
 from ray_eval.job.highlighting import bounds_of, plan_highlighter, with_highlights
 from ray_eval.job.models import Model, check_endpoint
-from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, Task
 from ray_eval.job.record import model_record
 from ray_eval.job.views import View
 from ray_eval.store import cache, samples
 from ray_eval.store.base import Store
 from ray_eval.store.runs import Record, Run
+
+if TYPE_CHECKING:
+    from ray_eval.pipeline.fleet import Fleet
 
 
 def highlight_tasks(
@@ -26,12 +29,10 @@ def highlight_tasks(
     recaller: Recaller,
     scorer: Model,
     models: Sequence[Model],
-    capacity: Capacity,
+    fleet: "Fleet",
     watcher: Watcher,
 ) -> tuple[list[Task], Record]:
     """The tasks with their marks put in, and what `run.json` says of the highlighter."""
-    from ray_eval.pipeline.fleet import run_models
-
     shared, plan, backlog = _to_weigh(store, tasks, recaller, scorer)
     stored = backlog.total - len(backlog.to_generate)
     watcher.say(f"{scorer.name}: {backlog.total:,} contexts, {stored:,} already scored")
@@ -40,7 +41,7 @@ def highlight_tasks(
         check_endpoint(model)
     failure = None
     if backlog.to_generate or backlog.to_score:
-        failure = run_models(shared, [backlog], capacity, watcher)[scorer.name].failure
+        failure = fleet.run(shared, [backlog], watcher)[scorer.name].failure
     return _marked(tasks, recaller, plan, _read(shared, plan, failure))
 
 

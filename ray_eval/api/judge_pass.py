@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ray_eval.core.cell import Grade, Item, Status, Verdict
 from ray_eval.core.progress import Watcher
@@ -9,10 +10,12 @@ from ray_eval.core.sample import Sample
 from ray_eval.job.backlog import subtract_stored
 from ray_eval.job.judging import cases, judge_name, plan_judge
 from ray_eval.job.models import Model
-from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan
 from ray_eval.store import samples
 from ray_eval.store.runs import Run
+
+if TYPE_CHECKING:
+    from ray_eval.pipeline.fleet import Fleet
 
 _TOO_LONG = "the reply exceeds the judge's window. Raise its engine_args.max_model_len."
 
@@ -30,13 +33,11 @@ def judge_replies(
     run: Run,
     plans: Sequence[ModelPlan],
     judge: Model,
-    capacity: Capacity,
+    fleet: "Fleet",
     watcher: Watcher,
     *,
     use_cache: bool,
 ) -> Judgement:
-    from ray_eval.pipeline.fleet import run_models
-
     asked: dict[str, Sample] = {}
     for cell, items in (pair for plan in plans for pair in plan.cells):
         if cell.benchmark.judged_metric:
@@ -50,7 +51,7 @@ def judge_replies(
     backlog = subtract_stored(plan, run, other_runs=use_cache)
     stored = len(items) - len(backlog.to_generate)
     watcher.say(f"{judge.name}: {len(items):,} distinct replies, {stored:,} already judged")
-    [outcome] = run_models(run, [backlog], capacity, watcher).values()
+    [outcome] = fleet.run(run, [backlog], watcher).values()
 
     grades = samples.grades(samples.collect(run, cell, items, outcome.failure))
     pairs = zip(items, grades, strict=True)

@@ -1,11 +1,13 @@
 """`rescore`: today's parsers, scorers and judge over a run's replies."""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from ray_eval.api.conduct import conduct
+from ray_eval.api.report import report_run
 from ray_eval.core.cell import Attempt, Grade, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.results import Results
@@ -23,9 +25,9 @@ from ray_eval.job.schema import Job, ModelSpec, read_job
 from ray_eval.report.progress import watching
 from ray_eval.store import samples
 from ray_eval.store.addresses import find_run
-from ray_eval.store.runs import Record, Run
+from ray_eval.store.runs import Record, Run, write_record
 
-_MAY_CHANGE = re.compile(r"judge[.=]|tasks\.[^=]*\.(?:path|corpus)=")
+_MAY_CHANGE = re.compile(r"(?:judge|plugins|tasks\.[^=]*\.(?:path|corpus|gold|scorer))[.=]")
 
 
 def rescore(
@@ -33,8 +35,10 @@ def rescore(
 ) -> Results:
     """Score a run's replies afresh, as a new run. No model but the judge is asked anything.
 
-    `overrides` may change the judge, and the paths of the tasks' data.
+    `overrides` may change the judge, the paths of data and plug-ins, and an own benchmark's
+    `gold` and `scorer`.
     """
+    began = time.monotonic()
     source, earlier, model = find_run(run, latest_is_complete=False)
     if model is not None:
         raise InputError(f"a run is rescored whole. Remove @{model}.")
@@ -49,9 +53,10 @@ def rescore(
     found_judge = locate_judge(job, tasks)
 
     from ray_eval.pipeline import cluster  # Ray is slow to import
+    from ray_eval.pipeline.fleet import Fleet
 
     with cluster.connected(), watching(quiet=quiet) as watcher:
-        capacity, software = cluster.survey(source.store)
+        capacity, software = cluster.survey(source.store, job.origins)
         judge = place(found_judge, capacity, software) if found_judge else None
         check_endpoint(judge)
         plans, backlogs = [it.plan for it in work], [it.backlog for it in work]
@@ -61,9 +66,13 @@ def rescore(
         with leased(this, watcher) as lease:
             replies = sum(backlog.total for backlog in backlogs)
             lease.say(f"starting {this.uri}: {replies:,} replies of {source.id}")
+            # Rows without a record would look like a damaged run.
+            write_record(this, record)
             for rescoring in work:
                 _carry_errors(this, rescoring)
-            return conduct(this, record, plans, backlogs, judge, capacity, lease)
+            results = conduct(this, record, plans, backlogs, judge, Fleet(capacity, began), lease)
+        report_run(this, watcher)
+    return results
 
 
 def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
@@ -71,7 +80,8 @@ def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
         if not _MAY_CHANGE.match(assignment):
             raise InputError(
                 f"`{assignment.partition('=')[0]}` cannot change in a rescoring, which generates "
-                "nothing. Only `judge`, and paths under `tasks`, can. Use `run` for the rest."
+                "nothing. Only `judge`, `plugins`, and paths, `gold` and `scorer` under `tasks`, "
+                "can. Use `run` for the rest."
             )
     job = read_job(record["job"], overrides, source.store.uri)
     if isinstance(job.judge, ModelSpec) and MASK in job.judge.model_dump_json():

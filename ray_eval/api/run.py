@@ -1,25 +1,36 @@
 """`run`: check, highlight, plan, and carry out what the store lacks."""
 
+import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from ray_eval.api.conduct import conduct
+from ray_eval.api.conduct import conduct, noting
+from ray_eval.api.gate import gate_job
 from ray_eval.api.highlight_pass import highlight_tasks
+from ray_eval.api.report import report_run
+from ray_eval.core.collector import rarely_collected
 from ray_eval.core.progress import Watcher
 from ray_eval.core.results import Results
 from ray_eval.job.backlog import Backlog, backlogs_of, check_endpoints
 from ray_eval.job.lease import leased
 from ray_eval.job.models import Model, place
-from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, plan_model
 from ray_eval.job.preflight import Address, preflight
 from ray_eval.job.record import carry_over, new_record
 from ray_eval.job.resume import begun, choose_run
 from ray_eval.report.progress import watching
 from ray_eval.store import runs
+from ray_eval.store.base import Store
+from ray_eval.store.cache import has_replies
+from ray_eval.store.gates import delete_gate
 from ray_eval.store.runs import Record, Run, is_complete
 
+if TYPE_CHECKING:
+    from ray_eval.pipeline.fleet import Fleet
 
+
+@rarely_collected()
 def run(
     job: Address | Mapping[str, Any],
     overrides: Sequence[str] = (),
@@ -35,30 +46,47 @@ def run(
 
     An unfinished run of the same job is resumed. Samples that fail make the results incomplete,
     and raise nothing unless every model failed before it gave an answer. An exception raised
-    after the run has begun has the run's address as its last note.
+    after the run has begun has the run's address as its last note. If the job has a gate, its
+    verdict is in the results' `gate`, and a regression raises nothing.
     """
+    began = time.monotonic()
     checked = preflight(job, overrides, store, data, run_id, limit)
 
     from ray_eval.pipeline import cluster  # Ray is slow to import
+    from ray_eval.pipeline.fleet import Fleet
 
     with cluster.connected(), watching(quiet=quiet) as watcher:
-        capacity, software = cluster.survey(checked.store)
+        capacity, software = cluster.survey(checked.store, checked.job.origins)
         models = [place(model, capacity, software) for model in checked.models]
-        judge = place(checked.judge, capacity, software) if checked.judge else None
-        for warning in checked.warnings:
-            watcher.say(f"warning: {warning}")
-        tasks, highlighting = checked.tasks, None
-        if highlighter := checked.highlighter:
-            # Before the run is chosen, since the prompts are part of what makes it the same job.
-            scorer = place(highlighter.scorer, capacity, software)
-            tasks, highlighting = highlight_tasks(
-                checked.store, tasks, highlighter.recaller, scorer, models, capacity, watcher
-            )
-        plans = [plan_model(checked.job, model, tasks) for model in models]
-        record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
-        record["highlighter"] = highlighting
-        this = choose_run(checked.store, run_id, record)
-        return _finish(this, record, plans, judge, capacity, watcher)
+        with Fleet(capacity, began) as fleet:
+            # The highlighter needs the GPUs first.
+            if not checked.job.highlights:
+                fleet.start_engines([it for it in models if _is_new(it, checked.store, cache)])
+            inputs = checked.inputs.result()
+            judge = place(inputs.judge, capacity, software) if inputs.judge else None
+            for warning in inputs.warnings:
+                watcher.say(f"warning: {warning}")
+            tasks, highlighting = inputs.tasks, None
+            if highlighter := inputs.highlighter:
+                # Before the run is chosen: the prompts are part of what makes it the same job.
+                scorer = place(highlighter.scorer, capacity, software)
+                tasks, highlighting = highlight_tasks(
+                    checked.store, tasks, highlighter.recaller, scorer, models, fleet, watcher
+                )
+            plans = [plan_model(checked.job, model, tasks) for model in models]
+            record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
+            record |= {"highlighter": highlighting, "series": checked.series}
+            this = choose_run(checked.store, run_id, record)
+            results = _finish(this, record, plans, judge, fleet, watcher)
+    with noting(this), watching(quiet=quiet) as watcher:
+        gate = gate_job(this, inputs.gating, inputs.warnings) if inputs.gating else None
+        report_run(this, watcher)
+    return replace(results, gate=gate)
+
+
+def _is_new(model: Model, store: Store, use_cache: bool) -> bool:
+    """Whether it has a start worth hiding, and will need it whatever the data holds."""
+    return not model.config.endpoint and not (use_cache and has_replies(store, model.key))
 
 
 def _finish(
@@ -66,19 +94,21 @@ def _finish(
     record: Record,
     plans: Sequence[ModelPlan],
     judge: Model | None,
-    capacity: Capacity,
+    fleet: "Fleet",
     watcher: Watcher,
 ) -> Results:
     if not is_complete(begun(run, record)):
-        with leased(run, watcher) as lease:
+        # The driver that holds the run may be waiting for these very GPUs.
+        with leased(run, watcher, before_waiting=fleet.release) as lease:
             # Another driver may have been at work meanwhile.
             if not is_complete(earlier := begun(run, record)):
                 backlogs = backlogs_of(plans, run, use_cache=record["use_cache"])
                 check_endpoints(backlogs, judge)
                 if earlier:
                     carry_over(earlier, record)
+                    delete_gate(run)
                 lease.say(f"{'resuming' if earlier else 'starting'} {run.uri}: {_work(backlogs)}")
-                return conduct(run, record, plans, backlogs, judge, capacity, lease)
+                return conduct(run, record, plans, backlogs, judge, fleet, lease)
     watcher.say(f"{run.uri} is already complete")
     return runs.read_results(run)
 

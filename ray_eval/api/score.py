@@ -14,6 +14,8 @@ from ray_eval.datasets.load import data_address, load
 from ray_eval.datasets.predictions import Accepted, read_outputs
 from ray_eval.datasets.variants import with_subsets
 from ray_eval.engines.replies import make_reply
+from ray_eval.job.benchmark_spec import BenchmarkSpec, read_spec
+from ray_eval.job.registry import BUILT_IN, Registry
 from ray_eval.scoring.grading import grade, graded
 from ray_eval.store import fetch_file
 
@@ -31,14 +33,16 @@ def score(
 
     A row has an `output` or a `prediction`, or else the `column` named, and an `id`. Without ids,
     rows are in the data's order. Samples that have no row make the results incomplete.
-    No judge is asked.
+    No judge is asked. `benchmark` may be the file that defines one.
     """
-    definition = get_benchmark(benchmark)
+    spec, address = _named(os.fspath(benchmark), data)
+    definition = spec.benchmark
     path = fetch_file(os.fspath(predictions))
     if path is None:
         raise InputError(f"there is no file {predictions}. Check the path.")
-    dataset = load(definition, split, data_address(data))
-    dataset = with_subsets(dataset, [subsets] if isinstance(subsets, str) else subsets)
+    dataset = load(definition, split, address)
+    subsets = [subsets] if isinstance(subsets, str) else subsets
+    dataset = with_subsets(dataset, subsets or spec.subsets)
     outputs = read_outputs(path, dataset, column)
     grades = [(it, _grade(definition, it, outputs.get(it.id))) for it in dataset.samples]
     cell = CellName(column or path.name.removesuffix(".gz").rsplit(".", 1)[0], dataset.label, "")
@@ -47,6 +51,19 @@ def score(
     excluded = [sample.subset for sample in dataset.excluded]
     summary = summarise(cell, definition.unjudged_metrics, marks, grades, excluded)
     return Results(complete=not causes, results=tuple(summary), failures=causes)
+
+
+def _named(name: str, data: str | os.PathLike[str] | None) -> tuple[BenchmarkSpec, str | None]:
+    """The benchmark, and where its data is."""
+    if name in BUILT_IN["benchmark"]:
+        return BenchmarkSpec(name=get_benchmark(name).name), data_address(data)
+    try:
+        spec = read_spec(name, Registry())
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if not spec.benchmark.unjudged_metrics:
+        raise InputError(f"only a judge can score {spec.name}, and `score` asks none. Use `run`.")
+    return spec, os.fspath(data) if data else spec.path
 
 
 def _grade(benchmark: Benchmark, sample: Sample, output: str | Accepted | None) -> Grade:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from ray_eval.core.cell import UNSCORED, CellName, Status
+from ray_eval.core.cell import UNSCORED, Status
 from ray_eval.core.progress import ModelStatus, RunStatus
 from ray_eval.core.results import Result, Results
 from ray_eval.store import heartbeats, runs
@@ -65,7 +65,7 @@ def _totals(record: Record, results: Results) -> Iterator[ModelStatus]:
     # A cell's first result counts all of its samples. Those after it may be of two cells.
     firsts: dict[str, Result] = {}
     for it in results.results:
-        name = str(CellName(it.model, it.benchmark, it.method, it.context))
+        name = str(it.cell)
         if it.subset == "all" and name in record["cells"]:
             firsts.setdefault(name, it)
     for model in record["models"]:

@@ -7,18 +7,14 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from ray_eval.core.generation import Reply
-from ray_eval.core.sample import Sample, labelled
+from ray_eval.core.sample import Sample
 from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_labels import Labels
-from ray_eval.scoring.markers import narrow
-
-# One letter must be left for the option that swapping adds.
-_MOST_OPTIONS = 25
 
 
 def sample_id(row: Row, number: int, subset: str = "", column: str = "id") -> str:
     """The data's own id if it has one, else the row's number from 0."""
-    name = row.filled(column) if column in row.cells else str(number)
+    name = row.filled(column, str(number))
     return f"{subset}/{name.removeprefix(f'{subset}/')}" if subset else name
 
 
@@ -46,32 +42,10 @@ def predicted_labels(items: Sequence[JsonValue], labels: Labels) -> list[str] | 
     listed = ", ".join(map(str, items))
     if re.fullmatch(r"[\d., ]+", listed):
         raise ValueError("give the labels' names, since numberings differ.")
-    return labels.final(Reply(f"Final Answer: {listed}", "stop"))
+    return labels.final(Reply.announcing(listed))
 
 
 def solution(row: Row, column: str) -> str:
     """It is not scored, so no cell is refused."""
     cell = row.cells.get(column) or ""
     return str(cell[0] if isinstance(cell, list) else cell).strip()
-
-
-def checked_options(row: Row, options: Sequence[str]) -> tuple[str, ...]:
-    if not 2 <= len(options) <= _MOST_OPTIONS or not all(options):
-        raise row.error(
-            f"{sum(map(bool, options))} option(s) found. Give 2 to {_MOST_OPTIONS}, none empty."
-        )
-    return tuple(options)
-
-
-def choice_gold(row: Row, column: str, options: Sequence[str]) -> str:
-    """From a letter, or from an index that counts from 0."""
-    given = ", ".join(row.texts(column))
-    # A column of indices may have been through a float type.
-    name = narrow(given).removesuffix(".0").strip("(). ").upper()
-    for index, text in enumerate(options):
-        if name == str(index) or f"({name})" == labelled(index):
-            return labelled(index, text)
-    raise row.error(
-        f"{column!r} is {given[:60]!r}, which names none of the {len(options)} options. "
-        "Give one letter, or an index from 0."
-    )

@@ -20,7 +20,7 @@ def main() -> NoReturn:
         app(prog_name="ray-eval")
     except SystemExit as stop:
         # Libraries exit 1 for many things, such as a closed pipe. Here it means a regression.
-        sys.exit(Exit.FAILED if stop.code == 1 else stop.code)
+        sys.exit(Exit.FAILED if stop.code == 1 and stop.code is not Exit.REGRESSION else stop.code)
     except Exception:
         print(redact(traceback.format_exc()), file=sys.stderr)
     sys.exit(Exit.FAILED)

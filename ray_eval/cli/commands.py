@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import ray_eval
+from ray_eval.cli import comparing
 from ray_eval.cli.endings import (
     end_with,
     end_with_cache,
@@ -17,31 +18,29 @@ from ray_eval.cli.endings import (
     print_json,
     reported,
 )
+from ray_eval.cli.options import Json, RunAddress, StoreAddress, names_in
 from ray_eval.core.errors import Exit, InputError
 
 _PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
 app = typer.Typer(
     help="Distributed batch evaluation of language models on Ray.",
-    epilog="Exit codes: 0 done, 2 bad input, 3 incomplete, 4 infrastructure or program failure.",
+    epilog="Exit codes: 0 done, 1 regression, 2 bad input, 3 incomplete or inconclusive, "
+    "4 infrastructure or program failure.",
     context_settings={"help_option_names": ["-h", "--help"]},
     add_completion=False,
     pretty_exceptions_enable=False,
     **_PLAIN,
 )
+app.add_typer(comparing.app)
 data_app = typer.Typer(help="Download and check benchmark data.", **_PLAIN)
 app.add_typer(data_app, name="data")
 cache_app = typer.Typer(help="List and prune a store's cached replies.", **_PLAIN)
 app.add_typer(cache_app, name="cache")
 
-Json = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
 Data = Annotated[
     str | None,
     Option(metavar="URI", help="A data mirror, or one benchmark's file. Default: RAY_EVAL_DATA."),
 ]
-RunAddress = Annotated[
-    str, Argument(help="<store>/runs/<run-id> or <store>/latest, and perhaps @model.")
-]
-StoreAddress = Annotated[str, Argument(help="A folder or s3://bucket/prefix.")]
 Benchmarks = Annotated[
     list[str] | None, Argument(help="Or suites. Default: all.", show_default=False)
 ]
@@ -112,15 +111,15 @@ def status(run: RunAddress, as_json: Json = False) -> None:
 
 @app.command()
 def show(run: RunAddress, as_json: Json = False) -> None:
-    """Show a stored run's results."""
+    """Show a stored run's results, and where its time went."""
     with reported():
         results = ray_eval.show(run)
-    end_with(results, as_json=as_json)
+    end_with(results, as_json=as_json, obeys_gate=False, with_timings=True)
 
 
 @app.command()
 def score(
-    benchmark: str,
+    benchmark: Annotated[str, Argument(help="A name, or the file that defines one.")],
     predictions: Annotated[str, Argument(help="A JSON Lines, CSV, Parquet or Excel file.")],
     data: Data = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Default: as in a job.")] = None,
@@ -135,7 +134,7 @@ def score(
     """Score outputs that were made elsewhere."""
     with reported():
         results = ray_eval.score(
-            benchmark, predictions, data=data, split=split, column=column, subsets=_names(subsets)
+            benchmark, predictions, data=data, split=split, column=column, subsets=names_in(subsets)
         )
     end_with(results, as_json=as_json)
 
@@ -177,8 +176,16 @@ def highlight(
 
 @app.command("list")
 def list_(as_json: Json = False) -> None:
-    """List the benchmarks, suites, methods and engines."""
+    """List the benchmarks, suites, methods, engines and scorers."""
     _print_records([asdict(entry) for entry in ray_eval.catalog()], as_json=as_json)
+
+
+@app.command()
+def schema() -> None:
+    """Print the job file's JSON Schema, for an editor."""
+    from ray_eval.job.json_schema import job_schema
+
+    print_json(job_schema())
 
 
 @data_app.command()
@@ -188,7 +195,7 @@ def pull(
 ) -> None:
     """Download pinned data files and check their hashes."""
     with reported():
-        addresses = ray_eval.pull_data(_names(*benchmarks or []), to=to)
+        addresses = ray_eval.pull_data(names_in(*benchmarks or []), to=to)
     for address in addresses:
         print(address)
 
@@ -197,7 +204,7 @@ def pull(
 def check(benchmarks: Benchmarks = None, data: Data = None, as_json: Json = False) -> None:
     """Load the data, and say whether it is the reference copy."""
     with reported():
-        statuses = ray_eval.check_data(_names(*benchmarks or []), data=data)
+        statuses = ray_eval.check_data(names_in(*benchmarks or []), data=data)
     _print_records([asdict(status) for status in statuses], as_json=as_json)
     if any(status.state == "unusable" for status in statuses):
         sys.exit(Exit.BAD_INPUT)
@@ -248,7 +255,7 @@ def _job(
             "give either a job file, or --model and --benchmarks. "
             "To change a file's keys, add overrides such as models.0.engine=simulated."
         )
-    task = {"benchmarks": _names(benchmarks), "methods": _names(methods or "")}
+    task = {"benchmarks": names_in(benchmarks), "methods": names_in(methods or "")}
     return {
         "models": [{"model": name, "engine": engine} for name in models],
         "tasks": [task],
@@ -263,10 +270,6 @@ def _text(file: str) -> str:
         raise InputError("there is no text. Name a file after the query, or pipe the text in.")
     content = iter([sys.stdin.buffer.read()]) if file == "-" else blocks(Path(file))
     return "".join(decoded(content, Path(file), any_ending=False))
-
-
-def _names(*lists: str) -> list[str]:
-    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
 
 
 def _print_records(records: list[dict[str, Any]], *, as_json: bool) -> None:

@@ -14,6 +14,8 @@ from ray_eval.core.secrets import redact
 if TYPE_CHECKING:
     from ray_eval import CacheEntry, Preview, Results, RunStatus
 
+GATE_EXITS = {"pass": Exit.DONE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCOMPLETE}
+
 _RUN_AGAIN = "run the same job again to finish it"
 
 
@@ -43,17 +45,36 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def end_with(results: "Results", *, as_json: bool, advice: str = _RUN_AGAIN) -> NoReturn:
+def end_with(
+    results: "Results",
+    *,
+    as_json: bool,
+    advice: str = _RUN_AGAIN,
+    obeys_gate: bool = True,
+    with_timings: bool = False,
+) -> NoReturn:
+    from ray_eval.report.differences import print_gate
     from ray_eval.report.tables import print_results
+    from ray_eval.report.timings import print_timings
 
     if as_json:
         print_json(results.to_dict())
     else:
         print_results(results)
+        if with_timings:
+            print_timings(results.timings)
+        if results.gate:
+            print()
+            print_gate(results.gate)
     ending, code = ("complete", Exit.DONE) if results.complete else ("incomplete", Exit.INCOMPLETE)
+    if results.gate:
+        ending += f", gate: {results.gate.verdict}"
+        code = GATE_EXITS[results.gate.verdict] if obeys_gate else code
     if results.run:
         stream = sys.stderr if as_json else sys.stdout
-        print(_last_line(results.run, ending, code, advice), file=stream)
+        print(
+            _last_line(results.run, ending, code, "" if results.complete else advice), file=stream
+        )
     sys.exit(code)
 
 
@@ -91,5 +112,5 @@ def end_with_cache(
 
 def _last_line(run: str | None, ending: str, code: Exit, advice: str) -> str:
     """For logs and schedulers, since `ray job submit` passes on only 0 or 1."""
-    advice = f"; {advice}" if run and code == Exit.INCOMPLETE else ""
+    advice = f"; {advice}" if run and advice and code == Exit.INCOMPLETE else ""
     return f"ray-eval: run {f'{run} ' if run else ''}{ending} (exit {code.value}){advice}"

@@ -73,6 +73,8 @@ class Benchmark:
     abstains: bool = False
     # What its own files call `id`, and so may a file of predictions.
     id_columns: tuple[str, ...] = ()
+    # Those of a user's data that every prompt has. They show a shuffled file of predictions.
+    prompt_columns: tuple[str, ...] = ()
     # Whether the protocol allows no other decoding.
     greedy: bool = False
     # Whether the protocol reports each subset, and not their total.
@@ -85,6 +87,16 @@ class Benchmark:
     access: str = ""
     # Splits that people have and that cannot be scored, each with the reason.
     unscorable: Mapping[str, str] = field(default_factory=dict)
+    # What an answer may be, as a reply spells it, if that is the same for every sample.
+    labels: tuple[str, ...] = ()
+    # What a judge is shown of a reply. By default, it is held to the gold as mathematics.
+    case: Callable[[str, Sample], Problem] | None = None
+    # Of a user's own benchmark, as a job gives it.
+    scorer: Mapping[str, JsonValue] = field(default_factory=dict)
+
+    @property
+    def is_own(self) -> bool:
+        return bool(self.scorer)
 
     @property
     def default_split(self) -> str:
@@ -97,6 +109,11 @@ class Benchmark:
     @property
     def unjudged_metrics(self) -> tuple[Metric, ...]:
         return tuple(metric for metric in self.metrics if not metric.judged)
+
+    @property
+    def test_metric(self) -> Metric | None:
+        """What tells a right answer from a wrong one, with no judge."""
+        return next((metric for metric in self.unjudged_metrics if metric.right_or_wrong), None)
 
 
 @dataclass(frozen=True)
@@ -131,4 +148,5 @@ class Dataset:
 
     @property
     def marks(self) -> tuple[str, ...]:
-        return self.benchmark.marks + (() if self.is_reference else (f"{self.standing}_data",))
+        is_usual = self.is_reference or self.benchmark.is_own
+        return self.benchmark.marks + (() if is_usual else (f"{self.standing}_data",))

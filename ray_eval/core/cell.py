@@ -1,6 +1,6 @@
 """The matrix: its cells, the items in them, and what becomes of an item."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ray_eval.core.benchmark import Benchmark
@@ -8,6 +8,7 @@ from ray_eval.core.generation import Generation, Sampling
 from ray_eval.core.method import Method
 from ray_eval.core.metric import Scores
 from ray_eval.core.sample import Answer, Sample
+from ray_eval.core.slotted import Slotted
 
 
 class Status(StrEnum):
@@ -37,7 +38,7 @@ class Flag(StrEnum):
     WRONG_LENGTH = "wrong_length"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CellName:
     model: str
     benchmark: str
@@ -45,7 +46,17 @@ class CellName:
     context: str = ""
 
     def __str__(self) -> str:
-        return "/".join(part for part in asdict(self).values() if part)
+        return "/".join(filter(None, (self.model, self.column)))
+
+    @property
+    def column(self) -> str:
+        """What it has in common with other models' cells."""
+        return "/".join(filter(None, (self.benchmark, self.method, self.context)))
+
+    @property
+    def benchmark_name(self) -> str:
+        """Without the split and the options that its label may have."""
+        return self.benchmark.partition("(")[0]
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class Cell:
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class Item(Slotted):
     """One sample in one cell."""
 
     cell: CellName
@@ -75,7 +86,7 @@ class Item:
     score_key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Attempt:
     """An item's generation, or the reason why it has none."""
 
@@ -85,7 +96,7 @@ class Attempt:
     cached: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Grade:
     status: Status
     prediction: Answer = None
@@ -95,7 +106,7 @@ class Grade:
     reply: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Verdict:
     """What a judge made of a reply. `passed` is None, and `error` says why, if it gave none."""
 

@@ -8,9 +8,9 @@ from ray_eval.core.secrets import redact
 
 
 class Exit(IntEnum):
-    """1 is kept for a regression: nothing else may exit with it."""
-
     DONE = 0
+    # Nothing else may exit with it.
+    REGRESSION = 1
     BAD_INPUT = 2
     INCOMPLETE = 3
     FAILED = 4
@@ -30,6 +30,12 @@ class InputError(RayEvalError):
 
 class MissingDataError(InputError):
     """A benchmark's files are not where they were looked for."""
+
+
+class UnfinishedError(InputError):
+    """A run has no results yet, so nothing can be concluded from it."""
+
+    exit_code = Exit.INCOMPLETE
 
 
 class NewerFormatError(InputError):

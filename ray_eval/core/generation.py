@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 Finish = Literal["stop", "length", "too_long", "filtered"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Message:
     role: Literal["system", "user", "assistant"]
     content: str
@@ -19,7 +19,7 @@ class Message:
 Prompt = tuple[Message, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sampling:
     max_tokens: int
     temperature: float = 0.0
@@ -31,10 +31,16 @@ class Sampling:
     def greedy(self) -> bool:
         return self.temperature == 0
 
+    @property
+    def only_scores(self) -> bool:
+        return self.max_tokens == 0
+
 
 # With no room for a new token, a call has its prompt's last message scored, and not continued.
 # Log-probabilities thus travel, and are stored, as any reply is.
 SCORE_ONLY = Sampling(max_tokens=0)
+# The same, but a prompt over the window is `too_long`, and is not scored in parts.
+SCORE_WHOLE = Sampling(max_tokens=0, top_p=0)
 
 
 class Token(NamedTuple):
@@ -45,7 +51,7 @@ class Token(NamedTuple):
     logprob: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
     text: str
     finish: Finish
@@ -55,23 +61,28 @@ class Reply:
     completion_tokens: int = 0
 
     @classmethod
+    def announcing(cls, answer: str) -> "Reply":
+        """To put an answer that came from no reply through a parser."""
+        return cls(f"Final Answer: {answer}", "stop")
+
+    @classmethod
     def of_tokens(cls, tokens: Sequence[Token]) -> "Reply":
         rounded = [(start, end, round(logprob, 6)) for start, end, logprob in tokens]
         # A model that overflows gives NaN, which would rank as anything.
         return cls(json.dumps(rounded, allow_nan=False), "stop", prompt_tokens=len(tokens))
 
     def tokens(self) -> list[Token]:
-        """Of the reply to a `SCORE_ONLY` call."""
+        """Of the reply to a call that only scores."""
         return [Token(*token) for token in json.loads(self.text)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Call:
     prompt: Prompt
     reply: Reply
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Generation:
     """All that a method did for one sample: the unit that is stored, cached and scored."""
 

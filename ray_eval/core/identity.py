@@ -11,21 +11,24 @@ import json
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.generation import Prompt, Sampling
-from ray_eval.core.method import Method
+from ray_eval.core.method import AT_SCORING, Method
 from ray_eval.core.sample import Problem, Sample
 
 # Of how engines turn a prompt into tokens and tokens into a reply.
 RENDERING_VERSION = 1
+_SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
 
 
 def digest(*values: object) -> str:
     """128 bits of SHA-256 over JSON values and dataclasses."""
-    text = json.dumps(values, sort_keys=True, separators=(",", ":"), default=_set_fields)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(_ENCODER.encode(values).encode()).hexdigest()[:32]
 
 
 def model_key(engine: str, weights: object, settings: Mapping[str, object]) -> str:
@@ -37,6 +40,10 @@ def cell_key(benchmark: Benchmark, method: Method, sampling: Sampling) -> str:
     if sampling.greedy:
         sampling = replace(sampling, top_p=1.0, seed=0)
     return digest(benchmark.name, *_method_identity(method), sampling)
+
+
+def method_key(method: Method) -> str:
+    return digest(*_method_identity(method))
 
 
 def request_key(problem: Problem, first_prompt: Prompt) -> str:
@@ -70,20 +77,37 @@ def data_fingerprint(samples: Iterable[Sample]) -> str:
     return digest([*map(data, samples)])
 
 
+@cache
+def code_key() -> str:
+    """Of this package's source and of what it scores with. No forgotten version bump escapes it."""
+    package = Path(__file__).parents[1]
+    sources = [file.read_text(encoding="utf-8") for file in sorted(package.rglob("*.py"))]
+    return digest(sources, sys.version, [*map(version, _SCORING_LIBRARIES)])
+
+
 def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
     """A seed of the call's own, so that no reply depends on batching or order."""
     return int(digest(seed, prompt, repeat), 16) % 2**31
 
 
 def _set_fields(record: Any) -> dict[str, object]:
-    values = ((field, getattr(record, field.name)) for field in fields(record))
-    return {field.name: value for field, value in values if value != field.default}
+    defaults = _defaults(record.__class__)
+    return {name: value for name, usual in defaults if (value := getattr(record, name)) != usual}
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in fields(kind)]
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_set_fields)
 
 
 def _method_identity(method: Method) -> list[object]:
-    options = method.model_dump(mode="json", exclude_defaults=True)
+    inert = {name for name, it in type(method).model_fields.items() if AT_SCORING in it.metadata}
+    options = method.model_dump(mode="json", exclude_defaults=True, exclude=inert)
     options |= {name: _method_identity(inner) for name, inner in method.inner.items()}
-    return [method.name, method.version, options, _wording(method)]
+    return [method.name, method.version, options, method.source_key or _wording(method)]
 
 
 def _wording(method: Method) -> list[str]:

@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict
 from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.sample import Problem
 
+# Annotates an option that changes no reply, and so is in no generation's key.
+AT_SCORING = object()
+
 
 class Model(Protocol):
     async def __call__(self, prompt: Prompt, *, repeat: int = 0) -> Reply:
@@ -30,6 +33,8 @@ class Method(BaseModel):
     reasons: ClassVar[bool] = False
     # Whether it can show a data set's rows as examples. If not, it has solutions of its own.
     takes_shots: ClassVar[bool] = True
+    # Whether it writes no answer, and has the model weigh each option or label.
+    ranks: ClassVar[bool] = False
 
     @abstractmethod
     async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:
@@ -42,6 +47,25 @@ class Method(BaseModel):
     def conclude(self, reply: Reply, problem: Problem) -> Reply:
         """At scoring, what a final reply amounts to: itself, unless it is a program to run."""
         return reply
+
+    def choose(self, finals: Sequence[Reply], problem: Problem) -> int:
+        """At scoring, which option or label a method that ranks has picked."""
+        raise NotImplementedError
+
+    @property
+    def passes_at(self) -> tuple[int, ...]:
+        """Each k for which pass@k is reported."""
+        return ()
+
+    @property
+    def source_key(self) -> str:
+        """Of a plug-in's code."""
+        return ""
+
+    @property
+    def depth(self) -> int:
+        """The most calls that it makes one after another. Deep methods are started first."""
+        return max((method.depth for method in self.inner.values()), default=1)
 
     @property
     def inner(self) -> dict[str, "Method"]:

@@ -15,6 +15,7 @@ Scores = Mapping[str, float]
 # Each count's total, one element a resample. "n" is the number of samples.
 Sums = Mapping[str, Floats]
 Unit = Literal["percent", "fraction"]
+SCALES = {"percent": 100, "fraction": 1}
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,13 @@ class Metric:
     judged: bool = False
     # Whether it is a difference, and so may be as low as -1.
     signed: bool = False
+    # Names `of_sums` in a run's record, for a metric that no built-in benchmark has.
+    formula: str = ""
 
 
-def mean(name: str, unit: Unit) -> Metric:
+def mean(name: str, unit: Unit, *, primary: bool = False) -> Metric:
     """The mean of the samples' score `name`."""
-    return Metric(name, lambda sums: sums[name] / sums["n"], unit)
+    return Metric(name, lambda sums: sums[name] / sums["n"], unit, primary)
 
 
 def accuracy(name: str, unit: Unit, *, primary: bool = False, judged: bool = False) -> Metric:

@@ -21,6 +21,8 @@ class Progress:
     seconds: float
     # Why the model was given up, or else why its first sample failed.
     cause: str = ""
+    # Of the expected tokens, which is more than of the samples: the longest are started first.
+    share_done: float = 0
 
     @property
     def done(self) -> int:

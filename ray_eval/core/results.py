@@ -3,10 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ray_eval.core.cell import CellName
+from ray_eval.core.comparison import Gate
 from ray_eval.core.metric import Unit
-
-# Of run.json, metrics.json and the Parquet files that they describe.
-FORMAT = 1
+from ray_eval.core.timings import Timings
+from ray_eval.core.version import FORMAT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,10 @@ class Result:
     # For an open-domain benchmark, where its passages are from, or "closed-book".
     documents: str = ""
 
+    @property
+    def cell(self) -> CellName:
+        return CellName(self.model, self.benchmark, self.method, self.context)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
@@ -44,6 +49,15 @@ class Results:
     failures: tuple[str, ...] = field(default=())
     # The run's address. None for predictions that were made elsewhere.
     run: str | None = None
+    # None unless the job has a gate.
+    gate: Gate | None = None
+    # One for each attempt at the run that came to an end.
+    timings: tuple[Timings, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        fields = asdict(self)
+        if self.gate is None:
+            del fields["gate"]
+        if not self.timings:
+            del fields["timings"]
+        return {"format": FORMAT, **fields}

@@ -4,11 +4,15 @@ from dataclasses import dataclass, replace
 
 from pydantic import JsonValue
 
+from ray_eval.core.slotted import Slotted
+
 # A gold or a prediction: text, a label, or a list of aliases, offsets or tags.
 Answer = JsonValue
+# On both sides of what is highlighted.
+MARK = "**"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Example:
     """A solved problem that shows the model what is wanted."""
 
@@ -21,7 +25,7 @@ class Example:
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(Slotted):
     """All that a method, and so a model, may see of a sample."""
 
     question: str
@@ -45,13 +49,21 @@ class Problem:
     heading: str = ""
     # Whether the prompt is one text, and not a turn for each example.
     plain: bool = False
+    # Whether `options` are listed after the question, which may hold them itself.
+    lists_options: bool = True
+    # What an answer may be, where a parser or a method must be told.
+    labels: tuple[str, ...] = ()
+
+    @property
+    def unmarked_documents(self) -> list[str]:
+        return [it.replace(MARK, "") if self.highlighted else it for it in self.documents]
 
     def with_evidence(self) -> "Problem":
         return replace(self, documents=self.documents + self.evidence, evidence=())
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class Passage(Slotted):
     """A retriever's find. It is relevant if it holds a gold, so a model never sees it as it is."""
 
     text: str
@@ -59,7 +71,7 @@ class Passage:
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(Slotted):
     id: str
     problem: Problem
     gold: Answer
@@ -76,7 +88,7 @@ class Sample:
     solution: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Flagged:
     """A parser's answer, with a fault of the reply that the answer does not show."""
 
@@ -95,6 +107,5 @@ def unlabelled(option: Answer) -> tuple[int, str]:
 
 
 def texts(answer: Answer) -> list[str]:
-    """An answer that is a list of aliases, labels or tags."""
-    assert isinstance(answer, list)
-    return [str(alias) for alias in answer]
+    """An answer's aliases, labels or tags, of which it may have just one."""
+    return [str(alias) for alias in (answer if isinstance(answer, list) else [answer])]

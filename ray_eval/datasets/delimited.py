@@ -8,30 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from ray_eval.core.errors import InputError
+from ray_eval.datasets.header import HEADER_LINES, column_name, is_header, refuse_twins
+from ray_eval.datasets.text import with_line_feeds
 
 _DELIMITERS = ",;\t|"
-# How far down a header is looked for, below titles and blank lines.
-HEADER_LINES = 20
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_ONE_COMMA = re.compile(r" *-?\d{1,3},\d{3} *")
 
 
-def column_name(name: str) -> str:
-    return name.strip().lower()
-
-
-def refuse_twins(names: list[str], where: str) -> None:
-    if twins := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"{where}: two columns are named {twins[0]!r}. Rename one.")
+class Regional(str):
+    """A cell such as 3,142 between semicolons, which are used where that means 3.142."""
 
 
 def delimited(
-    text: str, path: Path, any_of: Collection[str], headless: Sequence[str], verbatim: bool
+    text: str, path: Path, any_of: Collection[str], headless: Sequence[str], keep_spaces: bool
 ) -> Iterator[tuple[str, Any]]:
-    lines = io.StringIO(text).readlines()
+    lines = io.StringIO(text, newline="").readlines()
     if found := _header(lines, any_of):
         above, delimiter, _ = found
         # Spaces after a delimiter are a file's own style only if its header has them too.
-        padded = not verbatim or f"{delimiter} " in lines[above - 1]
+        padded = not keep_spaces or f"{delimiter} " in lines[above - 1]
         return _records(lines, path, *found, padded)
     if headless and "\t" in text:
         return _records(list(map(_requoted, lines)), path, 0, "\t", list(headless), padded=True)
@@ -43,7 +39,7 @@ def delimited(
 
 def _requoted(line: str) -> str:
     """Plain tab-separated text has no quoting, so a cell may begin with a quotation."""
-    cells = line.rstrip("\n").split("\t")
+    cells = line.rstrip("\r\n").split("\t")
     bare = (cell.replace('"', '""') for cell in cells)
     pairs = zip(cells, bare, strict=True)
     return (
@@ -57,20 +53,39 @@ def _records(
     refuse_twins(header, f"{path}, line {above}")
     csv.field_size_limit(max(sum(map(len, lines)), csv.field_size_limit()))
     reader = csv.reader(lines[above:], delimiter=delimiter, strict=True, skipinitialspace=padded)
-    place = f"line {above + 1}"
+    start = above
     try:
         for cells in reader:
+            end = above + reader.line_num
+            if delimiter == "\t" and _are_rows(lines[start:end], header):
+                raise csv.Error(f"a quote joins the rows from here to line {end}")
             # A lone `""` is an empty value. Any other line without text is padding.
             if cells == [""] == [""] * len(header) or any(cell.strip() for cell in cells):
                 if not len(_trimmed(cells)) <= len(header) <= len(cells):
                     raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
-                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
-            place = f"line {above + reader.line_num + 1}"
+                pairs = zip(header, cells, strict=False)
+                yield (
+                    f"line {start + 1}",
+                    {name: _cell(it, delimiter) for name, it in pairs if name},
+                )
+            start = end
     except csv.Error as error:
         raise InputError(
-            f"{path}, {place}: {error}. Put double quotes around a cell that holds "
-            f"{delimiter!r} or a line break, and double each quote inside it."
+            f"{path}, line {start + 1}: {error}. Give each column one cell. Put double quotes "
+            f"around a cell that holds {delimiter!r}, a line break or a quote, and double each "
+            "quote inside it."
         ) from error
+
+
+def _are_rows(lines: list[str], header: list[str]) -> bool:
+    """Whether each of one record's lines has the tabs of a row, and is no indented code."""
+    whole = (it.count("\t") == len(header) - 1 and it[0] != "\t" for it in lines)
+    return bool(lines[1:] and header[1:]) and all(whole)
+
+
+def _cell(text: str, delimiter: str) -> str:
+    is_regional = delimiter == ";" and _ONE_COMMA.fullmatch(text)
+    return Regional(text) if is_regional else with_line_feeds(text)
 
 
 def _header(lines: list[str], any_of: Collection[str]) -> tuple[int, str, list[str]] | None:
@@ -78,7 +93,7 @@ def _header(lines: list[str], any_of: Collection[str]) -> tuple[int, str, list[s
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
             names = [column_name(cell) for cell in cells]
-            if any(name in any_of for name in names):
+            if is_header(names, any_of):
                 return number, delimiter, _trimmed(names)
     return None
 

@@ -37,7 +37,7 @@ def load(
         raise InputError(f"{origin}: the protocol leaves out every row. Check the file.")
     fingerprint = data_fingerprint(samples)
     standing: Standing = "custom"
-    if _is_reference(source, files, samples, fingerprint):
+    if not benchmark.is_own and _is_reference(source, files, samples, fingerprint):
         standing = "reference"
     elif benchmark.access and len(samples) == source.rows:
         standing = "unverified"

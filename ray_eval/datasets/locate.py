@@ -24,8 +24,10 @@ def locate(benchmark: Benchmark, split: Split, data: str | None, alone: bool) ->
             )
         named = (file.subset for file in split.downloads if _name(file.path) == _name(data))
         return [(next(named, ""), path)], data
+    if benchmark.is_own and data:
+        raise MissingDataError(f"{benchmark.name}: there is no file {data}. Check its `path`.")
     if isinstance(split.source, Path):
-        return [("", split.source)], "bundled"
+        return [("", split.source)], str(split.source) if benchmark.is_own else "bundled"
     if not (data or benchmark.access):
         files = [(file.subset, download(file)) for file in split.source]
         return files, _common([file.url for file in split.source])

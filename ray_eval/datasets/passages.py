@@ -14,7 +14,6 @@ from ray_eval.datasets.rows import Row, to_row
 # The most documents in a context. Of a question's passages, this many of each kind are kept.
 MOST_DOCUMENTS = 20
 _COLUMNS = ("ctxs", "passages", "contexts")
-_FLAGS = {"true": True, "1": True, "false": False, "0": False, "": None}
 # DPR's tokens: a run of letters, digits and combining marks, or any other visible character.
 _TOKEN = regex.compile(r"[\p{L}\p{N}\p{M}]+|[^\p{Z}\p{C}]")
 # ActiveRAG's, whose number would give the retrieval rank away.
@@ -36,12 +35,8 @@ def listed_passages(row: Row) -> Iterator[Found]:
 
 
 def read_passage(row: Row) -> Found:
-    column = row.column("has_answer", "hasanswer")
-    flag = row.text(column).strip().lower() if column in row.cells else ""
-    if flag not in _FLAGS:
-        raise row.error(f"{column!r} is {flag!r}. Write true or false, or leave it out.")
-    title = row.text("title") if "title" in row.cells else ""
-    return Found(title.strip(), row.text(row.column("text", "contents")), _FLAGS[flag])
+    text = row.text(row.column("text", "contents"))
+    return Found(row.optional("title"), text, row.flag("has_answer", "hasanswer"))
 
 
 def retrieved(ranking: Iterable[Found], aliases: Sequence[str]) -> tuple[Passage, ...]:

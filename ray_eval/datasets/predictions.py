@@ -10,8 +10,9 @@ from pathlib import Path
 from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.sample import Answer, Flagged, Sample
-from ray_eval.datasets.delimited import column_name
-from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.header import column_name, slug
+from ray_eval.datasets.rows import Row
 from ray_eval.datasets.text import blocks
 
 # `answer` is not among them: in many files it is the gold.
@@ -48,11 +49,13 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
             f"{path} has no `output` or `prediction`; it has {', '.join(sorted(present))}. "
             "Name the one that holds the replies with --column."
         )
-    ids = [name for name in ("id", *dataset.benchmark.id_columns) if name in present]
+    ids = _among(present, ("id", *dataset.benchmark.id_columns))
     # A copy of the data may have new ids beside the authors'.
     ids.sort(key=lambda name: str(rows[0].cells.get(name)) not in dataset.ids)
     by_id = _by_id(rows, dataset, ids[0]) if ids else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
+    for shown in _among(present, dataset.benchmark.prompt_columns):
+        _check_prompt_column(by_id, dataset, shown)
     _check_indices(rows, dataset, wanted[-1], path)
     # Where answers are lists or options, "3,5" is one of them and no spreadsheet's 3.5.
     numeric = all(re.fullmatch(r"-?[\d./]+", str(sample.gold)) for sample in dataset.samples)
@@ -62,6 +65,10 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
         for sample in dataset.samples
         if (row := by_id.get(sample.id))
     }
+
+
+def _among(present: set[str], slugs: Sequence[str]) -> list[str]:
+    return [name for wanted in slugs for name in sorted(present) if slug(name) == wanted]
 
 
 def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:
@@ -157,10 +164,28 @@ def _check_questions(rows: dict[str, Row], dataset: Dataset) -> None:
     for name, row in rows.items():
         asked = _words(str(row.cells.get(row.column(*_QUESTION_COLUMNS), "")))
         if asked in ids and not questions[name].endswith(asked):
-            raise row.error(
-                f"this row would be scored as sample {name}, but its question is that of "
-                f"sample {ids[asked]}. Give each row its right `id`."
-            )
+            raise _misplaced(row, name, ids[asked])
+
+
+def _check_prompt_column(rows: dict[str, Row], dataset: Dataset, column: str) -> None:
+    """The file's column may mean something else, so only cells that all fit other prompts tell."""
+    questions = {sample.id: f" {_words(sample.problem.question)} " for sample in dataset.samples}
+    cells = {name: f" {_words(str(row.cells.get(column, '')))} " for name, row in rows.items()}
+    strays = [name for name in questions if cells.get(name, "") not in questions[name]]
+    strays = [name for name in strays if cells[name].strip()][:_ENOUGH_TO_TELL]
+    homes = [
+        next((home for home, question in questions.items() if cells[name] in question), None)
+        for name in strays
+    ]
+    if all(homes) and len(set(homes)) > max(1, len(strays) // 2):
+        raise _misplaced(rows[strays[0]], strays[0], str(homes[0]))
+
+
+def _misplaced(row: Row, name: str, home: str) -> InputError:
+    return row.error(
+        f"this row would be scored as sample {name}, but its question is that of "
+        f"sample {home}. Give each row its right `id`."
+    )
 
 
 def _words(question: str) -> str:

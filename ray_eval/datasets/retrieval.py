@@ -11,8 +11,8 @@ from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError
 from ray_eval.core.identity import data_fingerprint
 from ray_eval.core.sample import Sample, texts
+from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.passages import Found, read_passage, retrieved
-from ray_eval.datasets.rows import read_rows
 from ray_eval.store import fetch_file
 
 # How far down its ranking a question's relevant passages are looked for.

@@ -1,28 +1,22 @@
-"""Reads JSON Lines, a JSON array, CSV, TSV, Parquet or a workbook as rows, going by content."""
+"""A row of any file, whose cells read alike whichever format held them."""
 
 import ast
 import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from itertools import chain
-from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
 
 from ray_eval.core import limits
 from ray_eval.core.errors import InputError
-from ray_eval.datasets.delimited import column_name, delimited, refuse_twins
-from ray_eval.datasets.json_stream import json_records
-from ray_eval.datasets.text import blocks, decoded
-from ray_eval.store.tables import open_parquet
+from ray_eval.datasets.delimited import Regional
+from ray_eval.datasets.header import column_name, refuse_twins
 
-_PARQUET_ROWS = 64
+_FLAGS = {"true": True, "1": True, "false": False, "0": False, "": None}
 # How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
 _SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0]+[!?]")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -38,6 +32,8 @@ class Row:
     where: str
     # By column name in lower case. A nested object's fields are named `outer.inner`.
     cells: Mapping[str, Any]
+    # The same, named and nested as in the file.
+    record: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def text(self, column: str) -> str:
         """The cell as text. A null is empty."""
@@ -51,8 +47,25 @@ class Row:
         # JSON can spell half of a surrogate pair, which no encoder accepts.
         return "" if value is None else str(value).encode(errors="replace").decode()
 
-    def filled(self, column: str) -> str:
-        """The cell as trimmed text in NFC, which must not be empty."""
+    def optional(self, *names: str) -> str:
+        """The cell as trimmed text in NFC. Empty if the row has no column of those names."""
+        column = self.column(*names)
+        return (
+            unicodedata.normalize("NFC", self.text(column).strip()) if column in self.cells else ""
+        )
+
+    def flag(self, *names: str) -> bool | None:
+        """None if the row does not say."""
+        if (written := self.optional(*names).lower()) not in _FLAGS:
+            raise self.error(
+                f"{self.column(*names)!r} is {written[:60]!r}. Write true or false, or nothing."
+            )
+        return _FLAGS[written]
+
+    def filled(self, column: str, otherwise: str | None = None) -> str:
+        """The cell as trimmed text in NFC, which must not be empty if there is such a column."""
+        if otherwise is not None and column not in self.cells:
+            return otherwise
         if text := self.text(column).strip():
             return unicodedata.normalize("NFC", text)
         raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
@@ -86,14 +99,20 @@ class Row:
         texts = (Row(self.where, {column: item}).text(column) for item in self.items(column))
         return [unicodedata.normalize("NFC", text.strip()) for text in texts]
 
-    def unpacked(self, column: str) -> "Row":
-        """With the fields of an object that a delimited file holds as JSON or Python."""
+    def fields(self, column: str) -> dict[str, Any] | None:
+        """Of an object that a delimited file holds as JSON or Python. None if it holds none."""
         text = self.cells.get(column)
         if not (isinstance(text, str) and text.lstrip().startswith("{")):
-            return self
+            return None
         if not isinstance(record := _literal(_NUMPY_ARRAY.sub(r"\1", text.strip())), dict):
             raise self.error(f"{column!r} is an object that cannot be read. Save the file as JSON.")
-        return to_row(self.where, {**self.cells, column: record})
+        return record
+
+    def unpacked(self, column: str) -> "Row":
+        """With a cell for each of the column's `fields`."""
+        if (fields := self.fields(column)) is None:
+            return self
+        return replace(to_row(self.where, {**self.cells, column: fields}), record=self.record)
 
     def column(self, *names: str) -> str:
         """The first of a column's names that the row has."""
@@ -101,7 +120,8 @@ class Row:
 
     def check_number(self, column: str) -> None:
         """For a cell that may hold a number alone."""
-        if _SPREADSHEET_SPELLING.fullmatch(text := self.text(column).strip()):
+        text = self.text(column).strip()
+        if _SPREADSHEET_SPELLING.fullmatch(text) or isinstance(self.cells[column], Regional):
             raise self.error(
                 f"{column!r} is {text!r}, which is ambiguous. Write numbers as -1234.5."
             )
@@ -127,47 +147,6 @@ def _listed(text: str) -> list[Any]:
     return [text]
 
 
-def read_rows(
-    path: Path,
-    any_of: Collection[str],
-    *,
-    under: str = "",
-    headless: Sequence[str] = (),
-    verbatim: bool = False,
-) -> Iterator[Row]:
-    """The file's rows. A delimited file's header is the first line with a column of `any_of`.
-
-    JSON may hold the rows `under` a key. Tab-separated text may lack a header if its columns are
-    named in `headless`. With `verbatim`, a cell keeps the spaces that it begins with. JSON is
-    streamed, since retrieval results run to gigabytes.
-    """
-    place = None
-    for place, record in _records(path, any_of, under, headless, verbatim):
-        yield to_row(f"{path}, {place}", record)
-    if place is None:
-        raise InputError(f"{path} has no rows. Check that it was written whole.")
-
-
-def _records(
-    path: Path, any_of: Collection[str], under: str, headless: Sequence[str], verbatim: bool
-) -> Iterator[tuple[str, Any]]:
-    content = blocks(path)
-    start = next(content, b"")
-    content = chain([start], content)
-    if start.startswith(b"PAR1"):
-        return _parquet(b"".join(content), path)
-    if start.startswith(b"PK\x03\x04"):
-        from ray_eval.datasets.workbook import workbook_records  # openpyxl is slow to import
-
-        return workbook_records(b"".join(content), path, any_of)
-    pieces = decoded(content, path)
-    opening = next(pieces)
-    if opening.lstrip().startswith(("{", "[")):
-        return json_records(chain([opening], pieces), path, under)
-    text = opening + "".join(pieces)
-    return delimited(text, path, any_of, headless, verbatim) if text.strip() else iter(())
-
-
 def to_row(where: str, record: Any) -> Row:
     if not isinstance(record, dict):
         raise InputError(f"{where}: expected an object with named fields.")
@@ -178,7 +157,7 @@ def to_row(where: str, record: Any) -> Row:
         )
     pairs = list(_flatten(record))
     refuse_twins([name for name, _ in pairs], where)
-    return Row(where, dict(pairs))
+    return Row(where, dict(pairs), record)
 
 
 def _characters(value: Any) -> int:
@@ -192,15 +171,6 @@ def _characters(value: Any) -> int:
 def _flatten(record: dict[str, Any], outer: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{outer}{column_name(name)}.")
+            yield from _flatten(value, f"{outer}{column_name(str(name))}.")
         else:
-            yield outer + column_name(name), value
-
-
-def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        batches = open_parquet(data, str(path)).iter_batches(_PARQUET_ROWS)
-        for number, record in enumerate((row for it in batches for row in it.to_pylist()), 1):
-            yield f"row {number}", record
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from error
+            yield outer + column_name(str(name)), value

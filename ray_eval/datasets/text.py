@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import chain
@@ -18,6 +19,11 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _BLOCK_BYTES = 1 << 20
+_ESCAPES = {"\a": r"\a", "\b": r"\b", "\f": r"\f", "\r": r"\r", "\t": r"\t", "\v": r"\v"}
+_MANGLED = re.compile(
+    "(?:\a(?:lpha|ngle|pprox)|\b(?:egin|eta|inom|oxed)|\f(?:orall|rac)|\right(?:arrow)?"
+    "|\t(?:heta|imes)|\text(?=[{])|\vec)(?![a-z])"
+)
 
 
 def blocks(path: Path) -> Iterator[bytes]:
@@ -63,3 +69,18 @@ def _encoding(data: bytes) -> str:
     if b"\0" in data[:2]:
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
     return "utf-8-sig"
+
+
+class Rejoined(str):
+    """A cell whose CRLFs are now line feeds, so that offsets into it may have moved."""
+
+
+def with_line_feeds(cell: str) -> str:
+    text = cell.replace("\r\n", "\n").replace("\r", "\n")
+    return text if len(text) == len(cell) else Rejoined(text)
+
+
+def mangled_command(text: str) -> str:
+    """The LaTeX command, if any, whose backslash JSON or YAML has taken for an escape."""
+    found = _MANGLED.search(text)
+    return _ESCAPES[found[0][0]] + found[0][1:] if found else ""

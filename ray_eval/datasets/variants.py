@@ -44,6 +44,11 @@ def with_swapped_options(dataset: Dataset, seed: int) -> Dataset:
     """CoMAT's test of robustness: one irrelevant option is added, and all are shuffled."""
     if not all(sample.problem.options for sample in dataset.samples):
         raise InputError(f"{dataset.label} has no options to swap. Remove its `swap_seed`.")
+    if not all(sample.problem.lists_options for sample in dataset.samples):
+        raise InputError(
+            f"the prompt of {dataset.label} lists the options itself, so they cannot be swapped. "
+            "Remove them from it."
+        )
     samples = tuple(_swapped(sample, seed) for sample in dataset.samples)
     return replace(dataset, samples=samples, variant=(*dataset.variant, f"swap_seed={seed}"))
 

@@ -1,14 +1,20 @@
 """Engines turn prompts into replies. Each file imports its library, and so loads only on use."""
 
+import os
 from importlib import import_module
 
 from ray_eval.core.errors import InputError
 from ray_eval.engines.base import Engine, EngineConfig
+from ray_eval.engines.plugin import start_plugin
 from ray_eval.engines.requirements import missing_extra
 
 
 def start_engine(config: EngineConfig) -> Engine:
     """Loads the model, which can take minutes."""
+    if config.plugin:
+        return start_plugin(config.plugin, config)
+    if config.batch_invariant:
+        os.environ["VLLM_BATCH_INVARIANT"] = "1"
     if problem := missing_extra(config.engine):
         raise InputError(problem)
     engine: Engine = import_module(f"{__name__}.{config.engine}").start(config)

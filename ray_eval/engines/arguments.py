@@ -1,6 +1,6 @@
 """Each engine's `engine_args`: which exist, and which of them can change a reply."""
 
-import ast
+import re
 from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.engines.base import EngineName
 
 
 class Arguments(BaseModel):
@@ -42,13 +41,14 @@ class SimulatedArguments(Arguments):
     median_tokens: int = Field(default=150, gt=0)
     seconds_per_token: float = Field(default=0.0005, ge=0)
     start_seconds: float = Field(default=0, ge=0)
+    swap_seconds: float = Field(default=0, ge=0)
     reply: str | None = None
     fail_on: str | None = None
     die_on: str | None = None
     die_after: int | None = Field(default=None, ge=0)
 
 
-_SCHEMAS: dict[EngineName, type[Arguments]] = {
+_SCHEMAS: dict[str, type[Arguments]] = {
     "transformers": TransformersArguments,
     "openai": OpenAIArguments,
     "simulated": SimulatedArguments,
@@ -58,11 +58,14 @@ _SCHEMAS: dict[EngineName, type[Arguments]] = {
 _INERT = {
     *("max_num_seqs", "max_num_batched_tokens", "gpu_memory_utilization", "kv_cache_memory_bytes"),
     *("enable_prefix_caching", "download_dir", "hf_token", "disable_log_stats"),
-    *("timeout", "max_retries", "seconds_per_token", "start_seconds"),
+    *("timeout", "max_retries", "seconds_per_token", "start_seconds", "swap_seconds"),
     *("fail_on", "die_on", "die_after"),
     # Its content is in the key, and its address is not.
     "tokenizer",
 }
+
+_ARGUMENT_CLASS = re.compile(r"^class (?:Async)?EngineArgs\b.*\n((?:(?: .*)?\n)*)", re.MULTILINE)
+_FIELD = re.compile(r"^    (\w+): ", re.MULTILINE)
 
 _NOT_FOR_VLLM = {
     "model": "Set `model` on the model itself.",
@@ -72,7 +75,7 @@ _NOT_FOR_VLLM = {
 }
 
 
-def check_arguments(engine: EngineName, args: Mapping[str, Any]) -> None:
+def check_arguments(engine: str, args: Mapping[str, Any]) -> None:
     if engine == "vllm":
         _check_vllm(args)
         return
@@ -108,7 +111,7 @@ def _check_vllm(args: Mapping[str, Any]) -> None:
         _check_names("vllm", args, known)
 
 
-def _check_names(engine: EngineName, args: Mapping[str, Any], known: Collection[str]) -> None:
+def _check_names(engine: str, args: Mapping[str, Any], known: Collection[str]) -> None:
     for name in args:
         if name not in known:
             raise InputError(f"engine_args: {unknown(f'{engine} argument', name, known)}")
@@ -120,10 +123,6 @@ def _vllm_names() -> list[str]:
     source = Path(spec.origin).parent / "engine/arg_utils.py" if spec and spec.origin else None
     if source is None or not source.is_file():
         return []
-    return [
-        ast.unparse(field.target)
-        for node in ast.parse(source.read_bytes()).body
-        if isinstance(node, ast.ClassDef) and node.name in ("EngineArgs", "AsyncEngineArgs")
-        for field in node.body
-        if isinstance(field, ast.AnnAssign)
-    ]
+    # Not with `ast`, which in Python 3.11 can fail while another thread uses it.
+    bodies = _ARGUMENT_CLASS.findall(source.read_text(encoding="utf-8"))
+    return [name for body in bodies for name in _FIELD.findall(body)]

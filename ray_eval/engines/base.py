@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from ray_eval.core import limits
 from ray_eval.core.errors import InfrastructureError
-from ray_eval.core.generation import SCORE_ONLY, Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import SCORE_WHOLE, Prompt, Reply, Sampling, Token
+from ray_eval.core.origins import Reference
 from ray_eval.engines.checkpoints import Checkpoint
 
-EngineName = Literal["vllm", "transformers", "openai", "simulated"]
+ENGINES = {
+    "vllm": "vLLM inside Ray actors; the default where there is a GPU",
+    "transformers": "A model in the worker's own process; the default without a GPU",
+    "openai": "Any endpoint that speaks OpenAI's chat completions",
+    "simulated": "No model: made-up replies, for tests and measurements",
+}
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class EngineConfig:
-    engine: EngineName
+    engine: str
     model: str
     args: Mapping[str, Any] = field(default_factory=dict)
     # For each replica.
@@ -31,6 +37,12 @@ class EngineConfig:
     tokenizer: Checkpoint | None = None
     endpoint: Endpoint | None = None
     chat_template: bool = True
+    adapter: Checkpoint | None = None
+    # What the engine must allow for to take the adapter.
+    lora_rank: int = 0
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    batch_invariant: bool = False
+    plugin: Reference | None = None
 
     @property
     def runs_on_cpus(self) -> bool:
@@ -47,10 +59,11 @@ class Engine(Protocol):
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply: ...
 
-    async def logprobs(self, prefix: str, text: str) -> list[Token]:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
         """Each token of `text`, given `prefix` and the text before it, with no chat template.
 
-        Either may exceed the window. `prefix` must not be empty.
+        Either may exceed the window, unless `whole` is set: that raises `OverWindowError`.
+        `prefix` must not be empty.
         """
 
     async def close(self) -> None:
@@ -58,10 +71,14 @@ class Engine(Protocol):
 
 
 async def answer(engine: Engine, prompt: Prompt, sampling: Sampling) -> Reply:
-    if sampling != SCORE_ONLY:
+    if not sampling.only_scores:
         return _bounded(await engine.generate(prompt, sampling))
     prefix, text = prompt
-    return Reply.of_tokens(await engine.logprobs(prefix.content, text.content))
+    try:
+        tokens = await engine.logprobs(prefix.content, text.content, whole=sampling == SCORE_WHOLE)
+    except OverWindowError:
+        return Reply("", "too_long")
+    return Reply.of_tokens(tokens)
 
 
 def _bounded(reply: Reply) -> Reply:
@@ -71,6 +88,10 @@ def _bounded(reply: Reply) -> Reply:
             "Lower max_tokens, or check that the endpoint honours it."
         )
     return reply
+
+
+class OverWindowError(Exception):
+    """A text that was to be scored whole does not fit."""
 
 
 class EngineDiedError(InfrastructureError):

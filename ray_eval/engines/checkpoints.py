@@ -1,8 +1,10 @@
 """Finds a model on the hub, in a folder or on S3, and identifies it by content."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -12,8 +14,12 @@ from ray_eval.store import open_store
 from ray_eval.store.base import Entry, Store, file_sha256, in_parallel, local_cache, published
 from ray_eval.store.folder import Folder
 
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.pt")
+
 _WEIGHTS = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf")
-_LOADED = (*_WEIGHTS, "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
+_SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
+_LOADED = (*_WEIGHTS, *_SETTINGS)
 _TRAINER_STATE = ("*/*", "train*", "optimizer*", "scheduler*", "rng_state*", "*_results.json")
 
 
@@ -38,8 +44,11 @@ def find(address: str, revision: str | None = None, needs: str = "config.json") 
         raise InputError(f"{address} is not on the hub, so it has no revisions. Remove `revision`.")
     store.check()
     files = _files(store)
-    if not any(entry.key == needs for entry in files):
-        raise InputError(f"{store.uri} has no {needs}. Name the folder that holds that file.")
+    if needs not in (names := {entry.key for entry in files}):
+        remedy = "Name the folder that holds that file."
+        if ADAPTER_CONFIG in names:
+            remedy = "It is an adapter: name it in `adapter`, and its base in `model`."
+        raise InputError(f"{store.uri} has no {needs}. {remedy}")
     return Checkpoint(store.uri, _fingerprint(store, files), on_hub=False)
 
 
@@ -57,6 +66,24 @@ def fetch(checkpoint: Checkpoint, *, weights: bool = True) -> str:
             f"{store.uri} has changed since the run began. Run the job again."
         )
     return str(folder)
+
+
+def download(checkpoint: Checkpoint, args: Mapping[str, Any]) -> Path:
+    """A folder on this machine, also for a hub model. `args` are the engine's."""
+    if not checkpoint.on_hub:
+        return Path(fetch(checkpoint))
+    from huggingface_hub import snapshot_download  # slow to import
+
+    folder = snapshot_download(
+        checkpoint.address,
+        revision=checkpoint.revision,
+        cache_dir=args.get("download_dir"),
+        token=args.get("hf_token"),
+        # A repository often has its weights in several forms, and this is the one that is read.
+        allow_patterns=["*.safetensors", *ADAPTER_WEIGHTS, *_SETTINGS],
+        ignore_patterns=list(_TRAINER_STATE),
+    )
+    return Path(folder)
 
 
 def _files(store: Store) -> list[Entry]:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from ray_eval.core.errors import InfrastructureError
 from ray_eval.core.generation import Token
+from ray_eval.engines.base import OverWindowError
 
 Echoed = Sequence[tuple[str, float | None]]
 
@@ -14,7 +15,7 @@ _COUNTED = (re.compile(r".", re.DOTALL), re.compile(r"\S"), re.compile(r"[!-~]")
 
 
 async def echoed_logprobs(
-    prefix: str, text: str, echo: Callable[[str], Awaitable[Echoed | None]]
+    prefix: str, text: str, echo: Callable[[str], Awaitable[Echoed | None]], *, whole: bool = False
 ) -> list[Token]:
     """`echo` gives None for a prompt over the window. The longer part is then halved."""
     if (echoed := await echo(prefix + text)) is not None:
@@ -23,6 +24,8 @@ async def echoed_logprobs(
             for start, end, logprob in _placed(echoed, prefix + text)
             if end > len(prefix)
         ]
+    if whole:
+        raise OverWindowError
     if len(prefix) >= max(len(text), 2):
         return await echoed_logprobs(prefix[len(prefix) // 2 :], text, echo)
     if len(text) < 2:

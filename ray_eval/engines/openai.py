@@ -33,6 +33,8 @@ class OpenAI:
         args = OpenAIArguments.model_validate(config.args)
         self._config = config
         self._extra_body = args.extra_body
+        if config.chat_template_kwargs:
+            self._extra_body |= {"chat_template_kwargs": dict(config.chat_template_kwargs)}
         # The client retries with back-off, and honours Retry-After.
         self._client = openai.AsyncOpenAI(
             **_address(config),
@@ -66,8 +68,8 @@ class OpenAI:
                         raise _translate(error, self._config) from None
         return Reply("", "too_long")
 
-    async def logprobs(self, prefix: str, text: str) -> list[Token]:
-        return await echoed_logprobs(prefix, text, self._echo)
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+        return await echoed_logprobs(prefix, text, self._echo, whole=whole)
 
     async def close(self) -> None:
         await self._client.close()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt
@@ -22,6 +22,14 @@ class Reader:
     window: int | None
     # Why the counts are estimates. Empty if they are exact.
     doubt: str = ""
+    # For a text that is scored, to which no template applies.
+    count_text: Callable[[str], int] | None = None
+
+    def scoring(self) -> "Reader":
+        def count(prompt: Prompt) -> int:
+            return self.count_text(_joined(prompt)) if self.count_text else self.count(prompt)
+
+        return replace(self, render=_joined, count=count)
 
 
 def reader_of(config: EngineConfig) -> Reader:
@@ -30,6 +38,8 @@ def reader_of(config: EngineConfig) -> Reader:
         return Reader(as_messages, count_tokens, window)
     if config.endpoint:
         return Reader(as_messages, _estimate, None, "an endpoint's tokenizer is not known")
+    if config.plugin:
+        return Reader(as_messages, _estimate, None, "a plug-in's tokenizer is not known")
     if not has_tokenizers():
         return Reader(as_messages, _estimate, _set_window(config), "transformers is not installed")
     try:
@@ -49,7 +59,15 @@ def _tokenizing(config: EngineConfig) -> Reader:
 
     tokenizer = load_tokenizer(config)
     window = _set_window(config) or _stated_window(config)
-    return Reader(tokenizer.render, lambda it: len(tokenizer.encode(tokenizer.render(it))), window)
+
+    def count(text: str) -> int:
+        return len(tokenizer.encode(text))
+
+    return Reader(tokenizer.render, lambda it: count(tokenizer.render(it)), window, "", count)
+
+
+def _joined(prompt: Prompt) -> str:
+    return "".join(message.content for message in prompt)
 
 
 def _set_window(config: EngineConfig) -> int | None:

@@ -1,11 +1,20 @@
 """From raw output to a `Reply`: the one place that knows reasoning blocks and stop strings."""
 
+import re
 from collections.abc import Sequence
 
 from ray_eval.core.generation import Finish, Reply
 
-_BLOCKS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
-REASONING_TAGS = frozenset(tag for block in _BLOCKS for tag in block)
+_BLOCKS = (
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    # Gemma 4.
+    ("<|channel>thought", "<channel|>"),
+    # gpt-oss, which may also go straight to its answer.
+    ("<|channel|>analysis<|message|>", "assistant<|channel|>final<|message|>"),
+    ("<|channel|>analysis<|message|>", "<|channel|>final<|message|>"),
+)
+REASONING_TAGS = frozenset(re.findall(r"<.+?>|\[.+?\]", "".join(map("".join, _BLOCKS))))
 
 
 def open_tag(prompt: str) -> str:

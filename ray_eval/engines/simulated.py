@@ -13,13 +13,15 @@ import time
 from ray_eval.core.generation import Prompt, Reply, Sampling, Token
 from ray_eval.core.identity import digest
 from ray_eval.engines.arguments import SimulatedArguments
-from ray_eval.engines.base import EngineConfig, EngineDiedError
+from ray_eval.engines.base import EngineConfig, EngineDiedError, OverWindowError
+from ray_eval.engines.makeup import Makeup
 from ray_eval.engines.replies import make_reply
 
 # Lengths are log-normal, but for a few replies that run on to the limit.
 _SIGMA = 0.6
 _RUNAWAY_SHARE = 0.01
 _MEAN_SURPRISAL = 4.0
+_WORD = re.compile(r"\s*\S+")
 
 
 class Simulated:
@@ -28,8 +30,10 @@ class Simulated:
         self._args = args
         self.slots = args.max_num_seqs
         self._busy = asyncio.Semaphore(self.slots)
+        self._fixed = _WORD.findall(args.reply or "")
         self._answered = 0
         self._dead = False
+        self.about = {"architecture": "simulated"}
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         args = self._args
@@ -37,7 +41,7 @@ class Simulated:
         room = min(sampling.max_tokens, args.max_model_len - prompt_tokens)
         if room < 1:
             return Reply("", "too_long", prompt_tokens=prompt_tokens)
-        words = re.findall(r"\s*\S+", args.reply or self._invent(prompt, sampling))
+        words = self._fixed if args.reply else _WORD.findall(self._invent(prompt, sampling))
         kept = words[:room]
         await self._work_on(prompt[-1].content, len(kept))
         cut_off = len(kept) < len(words)
@@ -45,7 +49,9 @@ class Simulated:
             "".join(kept), "length" if cut_off else "stop", sampling.stop, prompt_tokens, len(kept)
         )
 
-    async def logprobs(self, prefix: str, text: str) -> list[Token]:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+        if whole and len(f"{prefix}{text}".split()) >= self._args.max_model_len:
+            raise OverWindowError
         await self._work_on(text, tokens=1)
         chance = random.Random(digest(self._model, prefix, text))
         words = re.finditer(r"\S+", text)
@@ -53,6 +59,16 @@ class Simulated:
 
     async def close(self) -> None:
         """There is no process to end."""
+
+    def makeup(self, config: EngineConfig) -> Makeup:
+        return Makeup("simulated", {"name": config.model})
+
+    async def swap(self, config: EngineConfig) -> None:
+        await asyncio.sleep(self._args.swap_seconds)
+        self._model = config.model
+
+    async def probe(self) -> object:
+        return self._model
 
     async def _work_on(self, text: str, tokens: int) -> None:
         args = self._args
@@ -93,11 +109,13 @@ def _answer(prompt: Prompt, chance: random.Random) -> str:
 
 
 def _label(prompt: Prompt, chance: random.Random) -> str:
-    """For a quoted text: a listed label, one for each numbered line, or else words of the text."""
+    """A listed label, one for each numbered line, or else words of a quoted text."""
     quoted = re.findall(r'^"""\n(.*?)\n"""$', prompt[-1].content, re.MULTILINE | re.DOTALL)
+    # As the system message of a user's own benchmark ends.
+    own = re.search(r"(?: of| tags are): (.+)\.$", prompt[0].content if prompt[1:] else "")
     if not quoted:
-        return ""
-    labels = re.findall(r"^- (\w+):", prompt[0].content, re.MULTILINE)
+        return chance.choice(own[1].split(", ")) if own else ""
+    labels = own[1].split(", ") if own else re.findall(r"(?m)^- (\w+):", prompt[0].content)
     if not labels:
         return json.dumps([word for word in quoted[-1].split() if chance.random() < 0.1])
     lines = re.findall(r"^\d+\. .*", quoted[-1], re.MULTILINE) or [""]

@@ -1,6 +1,8 @@
 """Prompts to tokens and tokens to replies, shared by the engines that load a model themselves."""
 
-from collections.abc import Sequence
+import copy
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
+from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Finish, Message, Prompt, Reply, Sampling
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
@@ -21,6 +24,7 @@ _TODAY = date(2024, 7, 26)
 class Tokenizer:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
+        self._variables: Mapping[str, Any] = {}
         added = tokenizer.added_tokens_decoder
         special = {id_ for id_, token in added.items() if token.special}
         special |= set(tokenizer.all_special_ids)
@@ -29,6 +33,19 @@ class Tokenizer:
         bos = [tokenizer.bos_token_id]
         self.bos: list[int] = bos if tokenizer.encode("a")[:1] == bos else []
         self.eos: int | None = tokenizer.eos_token_id
+
+    def given(self, variables: Mapping[str, Any]) -> "Tokenizer":
+        """A copy whose chat template has those. One that it never reads would change nothing."""
+        template = self._tokenizer.chat_template and self._tokenizer.get_chat_template()
+        for name in variables:
+            if not re.search(rf"\b{re.escape(name)}\b", template or ""):
+                raise InputError(
+                    f"its chat template never reads {name!r}. Mend or remove that one of "
+                    "`chat_template_kwargs`."
+                )
+        other = copy.copy(self)
+        other._variables = variables
+        return other
 
     def render(self, prompt: Prompt) -> str:
         if not self._tokenizer.chat_template:
@@ -71,6 +88,7 @@ class Tokenizer:
             tokenize=False,
             add_generation_prompt=True,
             strftime_now=_TODAY.strftime,
+            **self._variables,
         )
         return text
 
@@ -84,7 +102,7 @@ def load_tokenizer(config: EngineConfig) -> Tokenizer:
     )
     if not config.chat_template:
         tokenizer.chat_template = None
-    return Tokenizer(tokenizer)
+    return Tokenizer(tokenizer).given(config.chat_template_kwargs)
 
 
 @dataclass

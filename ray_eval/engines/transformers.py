@@ -5,6 +5,7 @@ seed and one length across the batch, and keep computing rows that have finished
 """
 
 import asyncio
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -52,12 +53,18 @@ class Transformers:
             self._worker = asyncio.create_task(self._work())
         return await request.reply
 
-    async def logprobs(self, prefix: str, text: str) -> list[Token]:
-        return await windowed_logprobs(self._tokenizer, self._window, prefix, text, self._score)
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+        return await windowed_logprobs(
+            self._tokenizer, self._window, prefix, text, self._score, whole=whole
+        )
 
     async def close(self) -> None:
         if self._worker:
             self._worker.cancel()
+        # The process may go on to another model.
+        self._model = None
+        gc.collect()
+        torch.cuda.empty_cache()
 
     async def _score(self, ids: list[int]) -> list[float]:
         def forward() -> list[float]:

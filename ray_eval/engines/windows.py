@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 
 from ray_eval.core.generation import Token
+from ray_eval.engines.base import OverWindowError
 from ray_eval.engines.tokens import Tokenizer
 
 # Gives the log-probability of each token but the first.
@@ -11,7 +12,7 @@ Score = Callable[[list[int]], Awaitable[list[float]]]
 
 
 async def windowed_logprobs(
-    tokenizer: Tokenizer, window: int, prefix: str, text: str, score: Score
+    tokenizer: Tokenizer, window: int, prefix: str, text: str, score: Score, *, whole: bool = False
 ) -> list[Token]:
     # Together, since some tokenizers treat the start of a string apart.
     ids, spans = tokenizer.locate(prefix + text)
@@ -19,6 +20,8 @@ async def windowed_logprobs(
     first = max(sum(end <= len(prefix) for _, end in spans), 1)
     # vLLM must generate one token, and all engines are to agree.
     room = window - 1 - len(tokenizer.bos)
+    if whole and len(ids) > room:
+        raise OverWindowError
 
     async def last(count: int, tokens: list[int]) -> list[float]:
         return (await score(tokenizer.bos + tokens))[-count:]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from ray_eval.core.errors import DownloadError, InputError, MissingDataError, Ra
 from ray_eval.datasets.load import load
 from ray_eval.datasets.retrieval import Corpus, with_corpus
 from ray_eval.datasets.variants import with_subsets, with_swapped_options
-from ray_eval.job.schema import BenchmarkSpec, Job, TaskSpec
+from ray_eval.job.benchmark_spec import BenchmarkSpec
+from ray_eval.job.schema import Job, TaskSpec
 from ray_eval.job.shots_spec import ShotsSpec
 from ray_eval.store import fetch_file
 
@@ -24,23 +26,34 @@ class Data(NamedTuple):
     examples: Dataset | None
 
 
-# Loads a benchmark, by its name, its split and the path of its own copy.
-_Read = Callable[[str, str | None, str | None], Dataset]
+# Loads a benchmark, given its split and the path of its own copy.
+_Read = Callable[[BenchmarkSpec, str | None, str | None], Dataset]
 _Find = Callable[[BenchmarkSpec], Dataset | None]
 
 
 def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
     """Those of each task. One message names all the data that is missing."""
-    alone = len({spec.name for task in job.tasks for spec in task.benchmarks}) == 1
+    names = {spec.name for task in job.tasks for spec in task.benchmarks}
+    alone = len(names.intersection(BENCHMARKS)) == 1
     corpus = cache(Corpus)
+    # Not `cache`, since a plug-in's options need not be hashable.
+    files: dict[object, Dataset] = {}
 
-    @cache
-    def read(name: str, split: str | None, path: str | None) -> Dataset:
-        return load(BENCHMARKS[name], split, path or data, alone=alone or bool(path))
+    def read(spec: BenchmarkSpec, split: str | None, path: str | None) -> Dataset:
+        if (key := (spec.source, split, path)) not in files:
+            benchmark = spec.benchmark
+            address = path if benchmark.is_own else path or data
+            dataset = load(benchmark, split, address, alone=alone or bool(path))
+            files[key] = replace(dataset, variant=spec.variant)
+        return files[key]
 
-    @cache
     def scored(spec: BenchmarkSpec) -> Dataset:
-        dataset = read(spec.name, spec.split, spec.path)
+        if (key := repr(spec.to_dict())) not in files:
+            files[key] = prepared(spec)
+        return files[key]
+
+    def prepared(spec: BenchmarkSpec) -> Dataset:
+        dataset = read(spec, spec.split, spec.path)
         if spec.corpus and not dataset.benchmark.open_book_split:
             raise InputError(f"{spec.name} retrieves nothing. Remove its `corpus`.")
         dataset = with_corpus(dataset, corpus(spec.corpus)) if spec.corpus else dataset
@@ -73,7 +86,7 @@ def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
 
 def _with_split(spec: BenchmarkSpec, task: TaskSpec) -> BenchmarkSpec:
     """Contexts need passages, which an open-domain benchmark's own split does not have."""
-    split = BENCHMARKS[spec.name].open_book_split
+    split = spec.benchmark.open_book_split
     if spec.split or spec.corpus or not split or not any(it.label for it in task.contexts):
         return spec
     return spec.model_copy(update={"split": split})
@@ -84,12 +97,12 @@ def _examples(
 ) -> Dataset | None:
     if not (shots and any(shots.count)):
         return None
-    benchmark = BENCHMARKS[spec.name]
+    benchmark = spec.benchmark
     scored = spec.split or benchmark.default_split
     held_out = (name for name in ("train", "dev") if name in benchmark.splits and name != scored)
     split = shots.split or next(held_out, None)
     if shots.path:
-        return read(spec.name, split, shots.path)
+        return read(spec, split, shots.path)
     if not split:
         raise InputError(
             f"{spec.name} has no training split to draw examples from. Name a file of them, as in "
@@ -97,11 +110,11 @@ def _examples(
             f"`shots: {{count: 5, split: {scored}}}`."
         )
     if split == scored:
-        return read(spec.name, split, spec.path)
+        return read(spec, split, spec.path)
     if spec.path:
         with suppress(MissingDataError):
-            return read(spec.name, split, _beside(spec.path, scored) or spec.path)
-    return read(spec.name, split, data and _beside(data, scored))
+            return read(spec, split, _beside(spec.path, scored) or spec.path)
+    return read(spec, split, data and _beside(data, scored))
 
 
 def _beside(address: str, split: str) -> str | None:
@@ -112,12 +125,25 @@ def _beside(address: str, split: str) -> str | None:
 
 def _refuse_namesakes(datasets: Collection[Dataset]) -> None:
     fingerprints = {dataset.label: dataset.fingerprint for dataset in datasets}
+    asked = {dataset.benchmark.name: _manner(dataset) for dataset in datasets}
     for dataset in datasets:
+        is_other = asked[name := dataset.benchmark.name] != _manner(dataset)
+        if dataset.benchmark.is_own and (
+            is_other or fingerprints[dataset.label] != dataset.fingerprint
+        ):
+            raise InputError(
+                f"{name} is defined twice, in different ways. Give each its own `name`."
+            )
         if fingerprints[dataset.label] != dataset.fingerprint:
             raise InputError(
                 f"{dataset.benchmark.name} is in the job twice, with different data. "
                 "Run each copy as a job of its own."
             )
+
+
+def _manner(dataset: Dataset) -> object:
+    """What a fingerprint leaves out."""
+    return dataset.benchmark.version, dataset.samples[0].problem.instruction
 
 
 def _way_on(job: Job, missing: Collection[str]) -> Iterator[str]:
@@ -134,5 +160,5 @@ def _way_on(job: Job, missing: Collection[str]) -> Iterator[str]:
 
 
 def _written(spec: BenchmarkSpec) -> str:
-    keys = spec.model_dump(mode="json", exclude_defaults=True)
+    keys = spec.to_dict()
     return json.dumps(keys, ensure_ascii=False) if len(keys) > 1 else spec.name

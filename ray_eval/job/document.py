@@ -10,7 +10,7 @@ import yaml
 
 from ray_eval.core import limits
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.datasets.text import blocks, decoded
+from ray_eval.datasets.text import blocks, decoded, mangled_command
 from ray_eval.job.expansion import check_expansion
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -36,10 +36,19 @@ def _scalar(text: str) -> Unquoted | None:
     return None if Unquoted(text).typed() is None else Unquoted(text)
 
 
+class _MangledError(Exception):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {"<": [(_MERGE, re.compile("^<<$"))]}  # noqa: RUF012
 
     def construct_text(self, node: yaml.ScalarNode) -> str | None:
+        if node.style == '"' and (command := mangled_command(node.value)):
+            raise _MangledError(
+                f"line {node.start_mark.line + 1} has {command} in double quotes, where YAML takes "
+                "it for an escape. Use single quotes."
+            )
         return str(node.value) if node.style else _scalar(node.value)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -58,7 +67,9 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(
+    path: Path, kind: str = "a job. It needs the keys `models` and `tasks`"
+) -> dict[str, Any]:
     text = ""
     for piece in decoded(blocks(path), path):
         if len(text := text + piece) > limits.JOB_CHARACTERS:
@@ -68,8 +79,21 @@ def read_document(path: Path) -> dict[str, Any]:
             )
     document = _parse(text, str(path))
     if not isinstance(document, dict):
-        raise InputError(f"{path} is not a job. It needs the keys `models` and `tasks`.")
+        raise InputError(f"{path} is not {kind}.")
     return document
+
+
+def found_beside(address: str, folder: Path) -> str:
+    """A relative path starts at the current folder, or else at that of the file that has it."""
+    here, beside = Path(address).expanduser(), folder / address
+    if "://" in address or not beside.is_file():
+        return address
+    if here.is_file() and not here.samefile(beside):
+        raise InputError(
+            f"{address} could be {here.absolute()} or {beside.absolute()}. Remove one, or write "
+            "the whole path."
+        )
+    return address if here.is_file() else str(beside)
 
 
 def override(document: dict[str, Any], assignment: str) -> dict[str, Any]:
@@ -106,13 +130,26 @@ def typed(value: Any) -> Any:
     return value.typed() if isinstance(value, Unquoted) else value
 
 
+def template_variables(value: Any) -> Any:
+    """To a template, any text is true, even "no"."""
+    for name, inner in value.items() if isinstance(value, dict) else ():
+        if isinstance(inner, Unquoted) and inner.lower() in ("yes", "no", "on", "off"):
+            raise ValueError(f"{name} is {inner}. Write true or false, or quote it if it is text.")
+    return typed(value)
+
+
 def _parse(text: str, source: str) -> Any:
     try:
         check_expansion(yaml.parse(text, _Loader), source)
         return yaml.load(text, _Loader)
+    except _MangledError as error:
+        raise InputError(f"{source}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "Quote any value that holds ': ' or a ${VAR} in brackets, and indent with spaces."
+        hint = (
+            "Quote any value that holds ': ' or '{{', or a ${VAR} in brackets, and indent with "
+            "spaces."
+        )
         raise InputError(f"{source}, line {line}: {error.problem}. {hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not YAML: {error}") from None

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ray_eval.core import identity
+from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import Cell, CellName, Flag, Grade, Item, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply, Sampling
-from ray_eval.core.sample import Sample
+from ray_eval.core.sample import Problem, Sample
 from ray_eval.job.models import Located, Model, locate
 from ray_eval.job.plan import ModelPlan, Task, keyed_items, request_keys
 from ray_eval.job.schema import NO_JUDGE, Job, ModelSpec
@@ -19,7 +20,7 @@ _PREFIX = "judge "
 
 def locate_judge(job: Job, tasks: Sequence[Task]) -> Located | None:
     """None if no benchmark has a judge, or if the job does without one."""
-    benchmarks = (task.dataset.benchmark for task in tasks)
+    benchmarks = [task.dataset.benchmark for task in tasks]
     judged = sorted({benchmark.name for benchmark in benchmarks if benchmark.judged_metric})
     if not judged or job.judge == NO_JUDGE:
         return None
@@ -28,10 +29,11 @@ def locate_judge(job: Job, tasks: Sequence[Task]) -> Located | None:
         # It may be one of the job's models too, so its progress goes under another name.
         return locate(spec.model_copy(update={"name": _PREFIX + spec.label}))
     except InputError as error:
+        can_do_without = all(benchmark.unjudged_metrics for benchmark in benchmarks)
+        without = ", or `judge=none` to go on with symbolic_accuracy alone" * can_do_without
         raise InputError(
             f"a judge is needed for {' and '.join(judged)}, and cannot start: {error.__cause__} "
-            "Or add `judge=<model>` for a local judge, or `judge=none` to go on with "
-            "symbolic_accuracy alone."
+            f"Or add `judge=<model>` for a local judge{without}."
         ) from error
 
 
@@ -61,9 +63,13 @@ def cases(cell: Cell, items: Sequence[Item], grades: Sequence[Grade]) -> Mapping
         if finished and grade.reply and Flag.INVALID_PROGRAM not in grade.scores:
             response = cell.method.conclude(Reply(grade.reply, "stop"), item.sample.problem).text
             if response.strip():
-                problem = case(response, str(item.sample.gold))
+                problem = case_of(cell.benchmark, response, item.sample)
                 found[item.score_key] = Sample(identity.digest(problem), problem, None)
     return found
+
+
+def case_of(benchmark: Benchmark, response: str, sample: Sample) -> Problem:
+    return benchmark.case(response, sample) if benchmark.case else case(response, str(sample.gold))
 
 
 def plan_judge(judge: Model, samples: Iterable[Sample]) -> ModelPlan:

@@ -10,7 +10,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -100,9 +100,11 @@ class Lease:
 
 
 @contextmanager
-def leased(run: Run, watcher: Watcher) -> Iterator[Lease]:
+def leased(
+    run: Run, watcher: Watcher, before_waiting: Callable[[], None] = lambda: None
+) -> Iterator[Lease]:
     """Waits while another driver works on the run."""
-    lease = Lease(run, _claim(run, watcher), watcher)
+    lease = Lease(run, _claim(run, watcher, before_waiting), watcher)
     try:
         yield lease
     except Exception as error:
@@ -114,9 +116,9 @@ def leased(run: Run, watcher: Watcher) -> Iterator[Lease]:
     lease.end()
 
 
-def _claim(run: Run, watcher: Watcher) -> Heartbeat:
+def _claim(run: Run, watcher: Watcher, before_waiting: Callable[[], None]) -> Heartbeat:
     while True:
-        dead = _outwait(run, watcher)
+        dead = _outwait(run, watcher, before_waiting)
         turn = max(map(heartbeats.turn, dead), default=0) + 1
         beat = Heartbeat(
             driver=f"{turn}-{secrets.token_hex(4)}",
@@ -134,7 +136,7 @@ def _claim(run: Run, watcher: Watcher) -> Heartbeat:
         time.sleep(random.uniform(0, _POLL_SECONDS))
 
 
-def _outwait(run: Run, watcher: Watcher) -> list[str]:
+def _outwait(run: Run, watcher: Watcher, before_waiting: Callable[[], None]) -> list[str]:
     """The drivers that have left a heartbeat, once none of them lives."""
     first_seen: dict[Heartbeat, float] = {}
     while True:
@@ -149,6 +151,7 @@ def _outwait(run: Run, watcher: Watcher) -> list[str]:
         if not live:
             return drivers
         if not first_seen:
+            before_waiting()
             watcher.say(
                 f"{run.uri} is held by process {live[-1].pid} on {live[-1].host}; "
                 "waiting until it ends or falls silent"

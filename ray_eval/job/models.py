@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray_eval.core.errors import InputError, RayEvalError
 from ray_eval.core.identity import model_key
 from ray_eval.core.secrets import read_secret, url_identity
 from ray_eval.engines import checkpoints
+from ray_eval.engines.adapters import lora_rank
 from ray_eval.engines.arguments import check_arguments, reply_settings
 from ray_eval.engines.base import Endpoint, EngineConfig
 from ray_eval.engines.checkpoints import Checkpoint
+from ray_eval.engines.plugin import check_plugin_arguments
 from ray_eval.engines.requirements import Software, missing_extra
 from ray_eval.job.placement import Capacity, choose_engine, choose_gpus
 from ray_eval.job.schema import ModelSpec
@@ -28,6 +30,8 @@ class Located:
     weights: Checkpoint | None = None
     tokenizer: Checkpoint | None = None
     endpoint: Endpoint | None = None
+    adapter: Checkpoint | None = None
+    lora_rank: int = 0
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,16 @@ class Model:
 
     @property
     def is_pinned(self) -> bool:
-        """Whether its key means the same model tomorrow. An endpoint's name alone does not."""
-        return self.config.endpoint is None or self.spec.revision is not None
+        """Whether its key means the same model tomorrow. A name alone does not."""
+        return not (self.config.endpoint or self.config.plugin) or self.spec.revision is not None
 
 
 def locate(spec: ModelSpec) -> Located:
     """The checks that need no cluster."""
     with about(spec):
+        if spec.plugin:
+            check_plugin_arguments(spec.plugin, spec.engine_args)
+            return Located(spec)
         if spec.engine != "auto":
             check_arguments(spec.engine, spec.engine_args)
         if spec.engine == "simulated":
@@ -61,7 +68,11 @@ def locate(spec: ModelSpec) -> Located:
         if tokenizer:
             revision = spec.engine_args.get("tokenizer_revision")
             tokenizer = checkpoints.find(str(tokenizer), revision, needs="tokenizer_config.json")
-        return Located(spec, checkpoints.find(spec.model, spec.revision), tokenizer)
+        found = Located(spec, checkpoints.find(spec.model, spec.revision), tokenizer)
+        if not spec.adapter:
+            return found
+        adapter = checkpoints.find(spec.adapter, needs=checkpoints.ADAPTER_CONFIG)
+        return replace(found, adapter=adapter, lora_rank=lora_rank(adapter))
 
 
 def place(found: Located, capacity: Capacity, software: Software | None) -> Model:
@@ -71,9 +82,13 @@ def place(found: Located, capacity: Capacity, software: Software | None) -> Mode
         engine = choose_engine(spec, capacity)
         if spec.engine == "auto":
             check_arguments(engine, spec.engine_args)
+        if spec.adapter and engine != "vllm":
+            raise InputError("`adapter` needs vLLM. Set `engine: vllm`, or merge it into its base.")
         if software and engine != "openai" and engine in software.missing:
             raise InputError(software.missing[engine])
         gpus = choose_gpus(spec, engine, capacity, software)
+        if spec.batch_invariant and not (engine == "vllm" and gpus):
+            raise InputError("`batch_invariant` needs vLLM on a GPU. Add one, or remove the key.")
     config = EngineConfig(
         engine,
         spec.model,
@@ -83,6 +98,11 @@ def place(found: Located, capacity: Capacity, software: Software | None) -> Mode
         found.tokenizer,
         found.endpoint,
         spec.chat_template,
+        found.adapter,
+        found.lora_rank,
+        spec.chat_template_kwargs,
+        spec.batch_invariant,
+        spec.plugin,
     )
     return Model(spec, config, _key(spec, config))
 
@@ -96,7 +116,14 @@ def check_endpoint(model: Model | None) -> None:
 
 
 def _key(spec: ModelSpec, config: EngineConfig) -> str:
-    settings = reply_settings(config.args)
+    if config.plugin:
+        named = (spec.model, spec.revision, config.plugin.origin.key)
+        return model_key(config.engine, named, config.args)
+    switches = {
+        "chat_template_kwargs": config.chat_template_kwargs,
+        "batch_invariant": config.batch_invariant,
+    }
+    settings = reply_settings(config.args) | {name: it for name, it in switches.items() if it}
     if config.weights is None:
         # Two servers often use one name. Without a revision, only the address tells them apart.
         default = os.environ.get("OPENAI_BASE_URL", "") if config.endpoint else ""
@@ -104,7 +131,8 @@ def _key(spec: ModelSpec, config: EngineConfig) -> str:
         return model_key(config.engine, (spec.model, version), settings)
     files = [source.fingerprint for source in (config.weights, config.tokenizer) if source]
     bare = {} if config.chat_template else {"chat_template": False}
-    return model_key(config.engine, files, {**settings, **bare, "on_gpu": config.gpus > 0})
+    adapted = {"adapter": config.adapter.fingerprint} if config.adapter else {}
+    return model_key(config.engine, files, settings | bare | adapted | {"on_gpu": config.gpus > 0})
 
 
 def _endpoint(spec: ModelSpec) -> Endpoint:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from ray_eval.core.errors import InputError
 from ray_eval.engines.arguments import parallel_size
-from ray_eval.engines.base import EngineName
 from ray_eval.engines.requirements import Software
 from ray_eval.job.schema import ModelSpec
 
@@ -37,18 +36,18 @@ class Capacity:
         return sum(node // gpus for node in self.nodes)
 
 
-def choose_engine(model: ModelSpec, capacity: Capacity) -> EngineName:
+def choose_engine(model: ModelSpec, capacity: Capacity) -> str:
     if model.engine != "auto":
         return model.engine
     return "vllm" if capacity.gpus and model.gpus != 0 else "transformers"
 
 
 def choose_gpus(
-    model: ModelSpec, engine: EngineName, capacity: Capacity, software: Software | None
+    model: ModelSpec, engine: str, capacity: Capacity, software: Software | None
 ) -> float:
     """For each replica. Refuses what would otherwise wait for ever."""
-    size = parallel_size(model.engine_args)
-    gpus = model.gpus
+    gpus = (model.gpus or 0) if model.plugin else model.gpus
+    size = math.ceil(gpus or 0) if model.plugin else parallel_size(model.engine_args)
     if gpus is None:
         cpus_will_do = engine != "vllm" or bool(software and software.vllm_runs_on_cpus)
         on_cpus = engine == "openai" or (cpus_will_do and size == 1 and not capacity.gpus)
@@ -63,7 +62,7 @@ def choose_gpus(
     return gpus
 
 
-def starts_in(tokens: int) -> float:
+def starts_in(tokens: float) -> float:
     """That much generation, as a multiple of one engine start."""
     return tokens / _TOKENS_PER_START
 

@@ -6,17 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from ray_eval.core import identity, limits
-from ray_eval.core.benchmark import Dataset
+from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.cell import Cell, CellName, Item
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Sampling
 from ray_eval.core.method import Method
-from ray_eval.core.sample import Sample
+from ray_eval.core.sample import Sample, texts
 from ray_eval.job.models import Model
 from ray_eval.job.schema import NO_JUDGE, Job
 from ray_eval.job.views import View, load_views
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
+from ray_eval.scoring.passing import with_pass_metrics
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,19 @@ class Task:
     @property
     def dataset(self) -> Dataset:
         return self.view.dataset
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        """With the metrics that the method adds."""
+        return with_pass_metrics(self.dataset.benchmark, self.method.passes_at)
+
+    @property
+    def column(self) -> str:
+        return self.cell_name("").column
+
+    def cell_name(self, model: str) -> CellName:
+        view = self.view
+        return CellName(model, view.label, self.method.label, view.setting(view.context))
 
     @property
     def warnings(self) -> list[str]:
@@ -59,8 +73,11 @@ def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
             for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
                 _check_documents(view, method)
                 _check_shots(view, method)
-                task = tasks.setdefault((view.name, method.label), Task(view, method))
-                if view.shots and task.view.samples != view.samples:
+                _check_scoring(job, view, method)
+                _check_ranking(job, view, method)
+                own = Task(_with_labels(view, method) if method.ranks else view, method)
+                task = tasks.setdefault((view.name, method.label), own)
+                if view.shots and task.view.samples != own.view.samples:
                     raise InputError(
                         f"{view.name} is in the job twice, with different examples. "
                         "Run each as a job of its own."
@@ -130,8 +147,47 @@ def _check_shots(view: View, method: Method) -> None:
         )
 
 
+def _check_scoring(job: Job, view: View, method: Method) -> None:
+    benchmark = view.dataset.benchmark
+    if job.judge == NO_JUDGE and not benchmark.unjudged_metrics:
+        raise InputError(f"only a judge can score {view.label}. Name one in `judge`.")
+    if method.passes_at and not benchmark.test_metric:
+        raise InputError(
+            f"{view.label} has no metric that calls an answer right or wrong without a judge, "
+            "so it has no pass@k. Remove `pass_at`."
+        )
+
+
+def _check_ranking(job: Job, view: View, method: Method) -> None:
+    if not method.ranks:
+        return
+    if plugged := next((model for model in job.models if model.plugin), None):
+        raise InputError(
+            f"{method.label} needs log-probabilities, which the plug-in engine of {plugged.label} "
+            "cannot give. Run that model in a job without it."
+        )
+    if getattr(method, "letters", False) and not view.samples[0].problem.options:
+        raise InputError(f"{view.label} has no lettered options. Remove `letters` for it.")
+
+
+def _with_labels(view: View, method: Method) -> View:
+    """Only for a method that ranks them, so that no other's keys depend on them."""
+    labels = view.dataset.benchmark.labels
+    for sample in view.samples:
+        has_choices = sample.problem.options or sample.problem.labels or labels
+        if not has_choices or texts(sample.gold)[1:]:
+            raise InputError(
+                f"{method.label} needs options or labels of which one is right, and sample "
+                f"{sample.id} of {view.label} has no such. Choose another method."
+            )
+    if not labels:
+        return view
+    samples = [replace(it, problem=replace(it.problem, labels=labels)) for it in view.samples]
+    return replace(view, samples=samples)
+
+
 def _cell(job: Job, model: Model, task: Task) -> Cell:
-    view, benchmark = task.view, task.dataset.benchmark
+    view, benchmark = task.view, task.benchmark
     given = job.sampling.given | model.spec.sampling.given
     sampling = task.method.sampling(replace(Sampling(benchmark.max_tokens), **given))
     marks = view.marks
@@ -142,7 +198,7 @@ def _cell(job: Job, model: Model, task: Task) -> Cell:
     if benchmark.greedy and not sampling.greedy:
         marks = (*marks, "off_protocol")
     return Cell(
-        CellName(model.name, view.label, task.method.label, view.setting(view.context)),
+        task.cell_name(model.name),
         benchmark,
         task.method,
         sampling,

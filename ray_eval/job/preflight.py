@@ -2,20 +2,40 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
+from ray_eval.core.background import in_background
 from ray_eval.core.errors import InputError
 from ray_eval.datasets.load import data_address
+from ray_eval.job.baseline import Gating, plan_gate
 from ray_eval.job.highlighting import Highlighter, locate_highlighter
 from ray_eval.job.judging import locate_judge
 from ray_eval.job.models import Located, locate
+from ray_eval.job.patterns import expand_patterns
 from ray_eval.job.plan import Task, load_tasks
 from ray_eval.job.schema import Job, read_job
 from ray_eval.store import open_store, runs
-from ray_eval.store.base import Store
+from ray_eval.store.base import Store, in_parallel
 
 Address = str | os.PathLike[str]
+
+# Data that loads within this time is checked before anything is asked of the cluster.
+_PATIENCE_SECONDS = 5.0
+# Each reads its weights, to know them by their content.
+_MODELS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The data, and all that can be checked only with it."""
+
+    tasks: Sequence[Task]
+    judge: Located | None
+    highlighter: Highlighter | None
+    gating: Gating | None
+    warnings: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -23,14 +43,11 @@ class Checked:
     job: Job
     store: Store
     data: str | None
-    tasks: Sequence[Task]
     models: Sequence[Located]
-    judge: Located | None
-    highlighter: Highlighter | None
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(dict.fromkeys(warning for task in self.tasks for warning in task.warnings))
+    # For each pattern, its checkpoints' names, the oldest first.
+    series: Sequence[Sequence[str]]
+    # Large data goes on loading while the engines start.
+    inputs: Future[Inputs]
 
 
 def preflight(
@@ -48,12 +65,23 @@ def preflight(
     if limit is not None and limit < 1:
         raise InputError(f"the limit is {limit}. Give 1 or more, or none for all samples.")
     target, mirror = _open(job.store), data_address(data)
+    job, series, skipped = expand_patterns(job)
+    inputs = in_background(lambda: _inputs(job, mirror, run_id, limit, skipped))
+    if wait([inputs], _PATIENCE_SECONDS).done:
+        inputs.result()
+    models = in_parallel(locate, job.models, _MODELS_AT_ONCE)
+    return Checked(job, target, mirror, models, series, inputs)
+
+
+def _inputs(
+    job: Job, mirror: str | None, run_id: str | None, limit: int | None, skipped: Sequence[str]
+) -> Inputs:
     tasks = load_tasks(job, mirror, limit)
-    models = [locate(model) for model in job.models]
+    gating = plan_gate(job, tasks, run_id)
     judge = locate_judge(job, tasks)
-    highlights = any(task.view.context.highlight for task in tasks)
-    highlighter = locate_highlighter(job.highlighter, mirror) if highlights else None
-    return Checked(job, target, mirror, tasks, models, judge, highlighter)
+    highlighter = locate_highlighter(job.highlighter, mirror) if job.highlights else None
+    warnings = [*skipped, *dict.fromkeys(warning for task in tasks for warning in task.warnings)]
+    return Inputs(tasks, judge, highlighter, gating, warnings)
 
 
 def _open(uri: str) -> Store:

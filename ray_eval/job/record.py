@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ray_eval.core.benchmark import Dataset
+from ray_eval.core.identity import code_key, digest, method_key
 from ray_eval.core.secrets import redact, redact_settings
 from ray_eval.engines.requirements import versions
 from ray_eval.job.judging import judge_cell, judge_name
 from ray_eval.job.models import Model
 from ray_eval.job.plan import ModelPlan, Task, describe
 from ray_eval.job.schema import Job
+from ray_eval.scoring.formulas import described
 from ray_eval.store.runs import Record, age
 
 
@@ -38,12 +40,19 @@ def new_record(
         "limit": limit,
         "use_cache": use_cache,
         "versions": versions(),
+        "code": code_key(),
         "data": {task.dataset.label: _data(task.dataset) for task in tasks},
         "shots": {
             view.name: _data(view.shots.source)
             for view in (task.view for task in tasks)
             if view.shots and view.shots.source
         },
+        "metrics": {
+            task.column: [described(it) for it in task.benchmark.metrics if it.formula]
+            for task in tasks
+            if task.benchmark.metrics[-1].formula
+        },
+        "prompts": {task.column: _prompts(task) for task in tasks},
         "models": {plan.model.name: model_record(plan.model) for plan in plans},
         "judge": judge and {"name": judge_name(judge), **model_record(judge)},
         "cells": describe(plans, judge_cell(judge) if judge else None),
@@ -53,13 +62,18 @@ def new_record(
 def carry_over(earlier: Record, record: Record) -> None:
     """What a resumed run could not find out again."""
     record["started_at"] = earlier["started_at"]
+    if earlier.get("code") != record["code"]:
+        # Its rows are then scored by two versions.
+        record["code"] = None
     for name, model in record["models"].items():
         model["versions"] = earlier["models"][name].get("versions", {})
 
 
 def rescored_record(source_id: str, source: Record, today: Record) -> Record:
     """What made the replies is as the source says, and what scores them as of today."""
-    kept = {name: source.get(name) for name in ("models", "highlighter", "shots")}
+    kept = {
+        name: source.get(name) for name in ("models", "highlighter", "shots", "prompts", "series")
+    }
     cells = {
         name: cell | {part: source["cells"][name][part] for part in ("model", "sampling", "method")}
         for name, cell in today["cells"].items()
@@ -77,7 +91,18 @@ def _data(dataset: Dataset) -> dict[str, Any]:
         "is_reference": dataset.is_reference,
         "documents": dataset.documents,
         "scorer_version": dataset.benchmark.version,
+        **(
+            {"scorer": redact_settings(dataset.benchmark.scorer)}
+            if dataset.benchmark.is_own
+            else {}
+        ),
     }
+
+
+def _prompts(task: Task) -> dict[str, str]:
+    """Free of the model and its sampling, so that those of two models can be compared."""
+    ids = [sample.id for sample in task.view.samples]
+    return {"method": method_key(task.method), "first": digest(ids, task.request_keys)}
 
 
 def _absolute(address: str) -> str:
@@ -89,6 +114,7 @@ def model_record(model: Model) -> dict[str, Any]:
     return {
         "engine": config.engine,
         "checkpoint": config.weights and config.weights.fingerprint,
+        **({"adapter": config.adapter.fingerprint} if config.adapter else {}),
         "gpus": config.gpus,
         "key": model.key,
     }

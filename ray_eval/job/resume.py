@@ -16,11 +16,20 @@ from ray_eval.store.runs import Record, Run, is_complete, newest_first, read_rec
 
 # How long a run whose replies no other run may use waits to be resumed without its id.
 _FRESH_HOURS = 12
-_MODEL_KEYS = ("model", "revision", "base_url", "chat_template")
+_MODEL_KEYS = (
+    "model",
+    "revision",
+    "base_url",
+    "chat_template",
+    "chat_template_kwargs",
+    "batch_invariant",
+)
+# The engines that know a model by its content.
+_PINNING = ("auto", "vllm", "transformers", "simulated")
 # For a change that the job file does not show.
 _UNSEEN = {
-    "model": "the endpoint's address or this release's rendering has changed",
-    "method": "the method's options or wording have changed",
+    "model": "the endpoint's address, the plug-in's code or this release's rendering has changed",
+    "method": "the method's options, wording or code have changed",
     "samples": "the rows, their examples or their prompts have changed",
     "golds": "the data has changed",
     "judge": "the judge's weights or wording have changed",
@@ -53,13 +62,25 @@ def begun(run: Run, record: Record) -> Record | None:
             f"run {run.id} is of another job: {change}. Choose a new --run-id, or none; "
             "replies that still apply are reused from the cache."
         )
+    # An unfinished run may go on with a scorer that has been mended.
+    if earlier and is_complete(earlier) and _own_scorers(earlier) != _own_scorers(record):
+        raise InputError(
+            f"run {run.id} is complete, and a scorer has changed since. Choose a new --run-id, "
+            "or use `ray-eval rescore`."
+        )
     return earlier
+
+
+def _own_scorers(record: Record) -> dict[str, int]:
+    return {label: it["scorer_version"] for label, it in record["data"].items() if "scorer" in it}
 
 
 def _has_gone_stale(run: Run, record: Record) -> bool:
     """Otherwise one row that always fails would have a nightly job report one night for ever."""
     specs = record["job"]["models"]
-    unpinned = any(it.get("engine") == "openai" and not it.get("revision") for it in specs)
+    unpinned = any(
+        it.get("engine", "auto") not in _PINNING and not it.get("revision") for it in specs
+    )
     if record["use_cache"] and not unpinned:
         return False
     recorded = datetime.fromisoformat(record["finished_at"] or record["started_at"]).timestamp()
@@ -99,6 +120,7 @@ def _settings(record: Record, cell: str, part: str) -> dict[str, Any]:
                 "engine": model["engine"],
                 "on a GPU": model["gpus"] > 0,
                 "checkpoint": model["checkpoint"],
+                "adapter": model.get("adapter"),
                 **{name: spec.get(name) for name in _MODEL_KEYS},
                 **{f"engine_args.{name}": value for name, value in args.items()},
             }

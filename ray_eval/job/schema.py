@@ -11,49 +11,54 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PrivateAttr,
+    ValidationInfo,
     model_validator,
 )
 
-from ray_eval.benchmarks import BENCHMARKS, SUITES, without_suites
+from ray_eval.benchmarks import without_suites
 from ray_eval.contexts.highlight.graph import DEFAULT_GRAPH
 from ray_eval.contexts.highlight.recaller import DEFAULT_NLP
 from ray_eval.core import limits
-from ray_eval.core.errors import unknown
 from ray_eval.core.method import Method
+from ray_eval.core.origins import Origin, Reference, reference_to
+from ray_eval.core.plugin import Plugin
 from ray_eval.core.secrets import url_identity
+from ray_eval.job.benchmark_spec import BenchmarkSpec, benchmark_spec
 from ray_eval.job.context_spec import ContextSpec, combinations
-from ray_eval.job.document import expand, override, read_document, typed
+from ray_eval.job.document import (
+    expand,
+    found_beside,
+    override,
+    read_document,
+    template_variables,
+    typed,
+)
+from ray_eval.job.named import method_of, registry_in
+from ray_eval.job.policy import GateSpec
+from ray_eval.job.registry import registry_of
 from ray_eval.job.section import (
     Count,
     OneOrMore,
     Section,
     Text,
-    among,
     checked,
     listed,
-    refuse_unknown,
     short_for,
 )
 from ray_eval.job.shots_spec import ShotsSpec
-from ray_eval.methods import METHODS
 
 NO_JUDGE: Final = "none"
+WILDCARD = "*"
 
-_ENGINES = ("auto", "vllm", "transformers", "openai", "simulated")
+_NOT_TEMPLATE_VARIABLES = ("add_generation_prompt", "messages", "strftime_now", "tokenize")
 _ONLY_SECRETS = "at addresses that differ only in their secrets"
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "concurrency")
 
 
-def _method(value: Any) -> Method:
-    options = dict(value) if isinstance(value, dict) else {"name": value}
-    name = str(options.pop("name", ""))
-    if name not in METHODS:
-        raise ValueError(unknown("method", name, METHODS))
-    refuse_unknown(options, METHODS[name].model_fields, f"{name} option")
-    for option, field in METHODS[name].model_fields.items():
-        if field.annotation is Method and option in options:
-            options[option] = _method(options[option])
-    return METHODS[name].model_validate(options)
+def _engine(name: str, info: ValidationInfo) -> str:
+    registry_in(info).plugin("engine", name)
+    return name
 
 
 def _http(url: str) -> str:
@@ -77,69 +82,88 @@ class SamplingSpec(Section):
 class ModelSpec(Section):
     model: Text
     name: str = ""
-    engine: Annotated[
-        Literal["auto", "vllm", "transformers", "openai", "simulated"], among("engine", _ENGINES)
-    ] = "auto"
+    engine: Annotated[str, AfterValidator(_engine)] = "auto"
     revision: Text | None = None
+    adapter: Text | None = None
     replicas: Count | None = None
     gpus: Annotated[float, Field(ge=0)] | None = None
     engine_args: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
     sampling: SamplingSpec = SamplingSpec()
     chat_template: bool = True
+    chat_template_kwargs: Annotated[dict[str, Any], BeforeValidator(template_variables)] = Field(
+        default_factory=dict
+    )
+    batch_invariant: bool = False
     base_url: Annotated[str, AfterValidator(_http)] | None = None
     api_key_env: Text | None = None
     concurrency: Count = 64
+    # For a pattern: how many of its checkpoints, and a file that marks each as complete.
+    newest: Count | None = None
+    ready: Text | None = None
+
+    _plugin: Reference | None = PrivateAttr(None)
+
+    @property
+    def plugin(self) -> Reference | None:
+        """Its engine, if that is no built-in one."""
+        return self._plugin
+
+    @property
+    def is_pattern(self) -> bool:
+        return WILDCARD in self.model and self.engine != "openai"
 
     @property
     def label(self) -> str:
-        return self.name or self.model.rstrip("/").rpartition("/")[2]
+        return self.name or (self.adapter or self.model).rstrip("/").rpartition("/")[2]
 
     @model_validator(mode="after")
-    def _keys_suit_engine(self) -> Self:
+    def _keys_suit_engine(self, info: ValidationInfo) -> Self:
+        self._plugin = self._plugin or registry_in(info).plugin("engine", self.engine)
         given = self.model_fields_set
+        if not self.is_pattern and (keys := given.intersection(("newest", "ready"))):
+            raise ValueError(f"`{min(keys)}` is for a pattern, such as s3://ckpts/step-*.")
         if self.engine != "openai" and (keys := given.intersection(_ENDPOINT_KEYS)):
             raise ValueError(f"`{min(keys)}` is for an endpoint. Add `engine: openai`.")
         if self.engine == "openai" and (keys := given.intersection(("replicas", "gpus"))):
             raise ValueError(f"an endpoint has no `{min(keys)}`. Set `concurrency` instead.")
+        if self.adapter and self.engine not in ("auto", "vllm"):
+            raise ValueError("`adapter` is for `engine: vllm`. Or merge it into its base.")
         if self.engine == "openai" and not self.chat_template:
             raise ValueError("an endpoint applies its own template. Remove `chat_template`.")
+        if self.plugin and (keys := given.intersection(("chat_template", "chat_template_kwargs"))):
+            raise ValueError(f"a plug-in applies its own template. Remove `{min(keys)}`.")
+        if self.chat_template_kwargs and not self.chat_template:
+            raise ValueError("`chat_template_kwargs` need the template. Remove `chat_template`.")
+        if fixed := self.chat_template_kwargs.keys() & _NOT_TEMPLATE_VARIABLES:
+            raise ValueError(f"`chat_template_kwargs` cannot set {min(fixed)!r}. Remove it.")
+        if self.batch_invariant and self.engine not in ("auto", "vllm"):
+            raise ValueError("`batch_invariant` is for `engine: vllm`. Remove it.")
         return self
 
 
-def _judge(value: Any) -> ModelSpec | str:
+def _judge(value: Any, info: ValidationInfo) -> ModelSpec | str:
     if str(value).lower() in (NO_JUDGE, "false", "off"):
         return NO_JUDGE
     if isinstance(value, str):
         # A hub id has a slash, so these can only be OpenAI's.
         is_openais = re.fullmatch(r"(?:gpt-|o\d)[^/]*", value)
         value = {"model": value, "engine": "openai" if is_openais else "auto"}
-    return ModelSpec.model_validate(value)
+    return _single(ModelSpec.model_validate(value, context=info.context))
 
 
-class BenchmarkSpec(Section):
-    name: Annotated[str, among("benchmark", [*BENCHMARKS, *SUITES])]
-    split: Text | None = None
-    path: Text | None = None
-    subsets: OneOrMore[Text] = ()
-    swap_seed: int | None = None
-    corpus: Text | None = None
-
-    @model_validator(mode="after")
-    def _is_no_suite(self) -> Self:
-        if self.name in SUITES:
-            raise ValueError(
-                f"a suite takes no keys. Write `{self.name}` alone, or list its parts."
-            )
-        return self
+def _single(spec: ModelSpec) -> ModelSpec:
+    if spec.is_pattern:
+        raise ValueError("only an entry of `models` can be a pattern. Name one checkpoint.")
+    return spec
 
 
 class TaskSpec(Section):
     benchmarks: Annotated[
-        tuple[Annotated[BenchmarkSpec, short_for("name")], ...],
+        tuple[Annotated[BenchmarkSpec, BeforeValidator(benchmark_spec)], ...],
         BeforeValidator(lambda value: without_suites(listed(value))),
     ]
     # By default, each benchmark's own.
-    methods: OneOrMore[Annotated[Method, BeforeValidator(_method)]] = ()
+    methods: OneOrMore[Annotated[Method, BeforeValidator(method_of)]] = ()
     contexts: Annotated[tuple[ContextSpec, ...], BeforeValidator(combinations)] = (ContextSpec(),)
     # By default, the benchmark's own example, if it has one.
     shots: Annotated[ShotsSpec | None, short_for("count", str | int | list)] = None
@@ -152,21 +176,31 @@ class TaskSpec(Section):
 
 
 class HighlighterSpec(Section):
-    scorer: Annotated[ModelSpec, short_for("model")] = ModelSpec(model="openai-community/gpt2")
+    scorer: Annotated[ModelSpec, short_for("model"), AfterValidator(_single)] = ModelSpec(
+        model="openai-community/gpt2"
+    )
     graph: Text = DEFAULT_GRAPH
     labels: Text | None = None
     nlp: Text = DEFAULT_NLP
 
 
+def _gate(value: Any, info: ValidationInfo) -> GateSpec:
+    names = [spec.name for task in info.data.get("tasks", ()) for spec in task.benchmarks]
+    keys = {"baseline": value} if isinstance(value, str) else value
+    return GateSpec.model_validate(keys, context=names)
+
+
 class Job(Section):
     name: Text = "run"
     store: Text = "results"
+    plugins: OneOrMore[Text] = ()
     models: OneOrMore[Annotated[ModelSpec, short_for("model")]]
     judge: Annotated[ModelSpec | Literal["none"] | None, BeforeValidator(_judge)] = None
     highlighter: HighlighterSpec = HighlighterSpec()
     same_questions: bool = True
     sampling: SamplingSpec = SamplingSpec()
     tasks: OneOrMore[TaskSpec]
+    gate: Annotated[GateSpec | None, BeforeValidator(_gate)] = None
 
     @model_validator(mode="after")
     def _is_a_matrix(self) -> Self:
@@ -189,10 +223,27 @@ class Job(Section):
                 )
         return self
 
+    @property
+    def highlights(self) -> bool:
+        return any(context.highlight for task in self.tasks for context in task.contexts)
+
+    @property
+    def origins(self) -> set[Origin]:
+        """Of the plug-ins that it uses."""
+        models = (*self.models, self.judge, self.highlighter.scorer)
+        used: list[object] = [
+            part for task in self.tasks for it in task.methods for part in it.parts
+        ]
+        used += [it for task in self.tasks for spec in task.benchmarks for it in spec.plugins]
+        references = [reference_to(type(it)) for it in used if isinstance(it, Plugin)]
+        references += [it.plugin for it in models if isinstance(it, ModelSpec) and it.plugin]
+        return {reference.origin for reference in references}
+
     def to_dict(self) -> dict[str, Any]:
         """The job as it could be written in a file."""
         written = self.model_dump(mode="json", exclude_unset=True)
         for task, entry in zip(self.tasks, written["tasks"], strict=True):
+            entry["benchmarks"] = [spec.to_dict() for spec in task.benchmarks]
             entry["methods"] = [method.to_dict() for method in task.methods]
         return written
 
@@ -203,11 +254,15 @@ def read_job(
     store: str | None = None,
 ) -> Job:
     if isinstance(source, Mapping):
-        document, where = dict(source), "the job"
+        document, where, folder = dict(source), "the job", Path()
     else:
+        folder = Path(source).parent
         document, where = {"name": Path(source).stem, **read_document(Path(source))}, str(source)
     for assignment in overrides:
         document = override(document, assignment)
     if store:
         document["store"] = store
-    return checked(Job, expand(document), where)
+    document = expand(document)
+    if files := [found_beside(str(it), folder) for it in listed(document.get("plugins") or [])]:
+        document["plugins"] = files
+    return checked(Job, document, where, registry_of(files, folder))

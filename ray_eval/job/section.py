@@ -55,9 +55,9 @@ class Section(BaseModel):
 S = TypeVar("S", bound=Section)
 
 
-def checked(section: type[S], given: object, where: str) -> S:
+def checked(section: type[S], given: object, where: str, context: object = None) -> S:
     try:
-        return section.model_validate(given)
+        return section.model_validate(given, context=context)
     except ValidationError as error:
         raise InputError(f"{where}: {_first_problem(error)}") from None
 

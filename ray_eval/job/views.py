@@ -10,9 +10,10 @@ from ray_eval.core.benchmark import CLOSED_BOOK, Dataset
 from ray_eval.core.errors import InputError
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.load import first
+from ray_eval.job.benchmark_spec import BenchmarkSpec
 from ray_eval.job.context_spec import DEFAULT_K, ContextSpec
 from ray_eval.job.data import load_datasets
-from ray_eval.job.schema import BenchmarkSpec, Job
+from ray_eval.job.schema import Job
 
 # With fewer questions, a 95% interval can be wider than 20 points.
 _FEW = 100

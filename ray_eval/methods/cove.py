@@ -36,6 +36,10 @@ class ChainOfVerification(Method):
 
     questions: Annotated[int, Field(ge=1, le=50)] = 3
 
+    @property
+    def depth(self) -> int:
+        return 4
+
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
         async def check(question: str) -> str:
             asked = Message("user", with_documents(problem, f"Question: {question}"))

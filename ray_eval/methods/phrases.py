@@ -6,6 +6,7 @@ _PHRASES = {
     "vi": {
         "Document": "Đoạn văn",
         "Question": "Câu hỏi",
+        "Answer": "Đáp án",
         "Final Answer": "Đáp án",
         '"Final Answer: <answer>", where <answer> is {}.': (
             '"Đáp án: <nội dung>", trong đó <nội dung> là {}.'

@@ -32,19 +32,21 @@ def chat(problem: Problem, approach: str, solve: Solve) -> Prompt:
     return turns(system, problem, solve)
 
 
-def turns(system: str, problem: Problem, solve: Solve) -> Prompt:
+def turns(system: str, problem: Problem, solve: Solve, *, headed: bool = True) -> Prompt:
     """Each example as a solved turn, then the question; or all of that as one text."""
     solved = [
         (
-            "\n\n".join([*_documents(example, problem), _question(example, problem)]),
+            "\n\n".join([*_documents(example, problem), _question(example, problem, headed)]),
             solve(example, problem).lstrip(),
         )
         for example in problem.examples
     ]
-    asked = with_documents(problem, _question(problem, problem))
+    asked = with_documents(problem, _question(problem, problem, headed))
+    # A user's own benchmark may have no instruction.
+    opening = [system.lstrip()] if system else []
     if problem.plain:
-        return (Message("user", "\n\n".join([system, *map("\n".join, solved), asked])),)
-    messages = [Message("system", system)]
+        return (Message("user", "\n\n".join([*opening, *map("\n".join, solved), asked])),)
+    messages = [Message("system", text) for text in opening]
     for question, solution in solved:
         messages += [Message("user", question), Message("assistant", solution)]
     return (*messages, Message("user", asked))
@@ -64,14 +66,16 @@ def _documents(shown: Problem | Example, problem: Problem) -> list[str]:
     return [f"{heading} {number}:\n{text}" for number, text in enumerate(shown.documents, 1)]
 
 
-def _question(shown: Problem | Example, problem: Problem) -> str:
-    if problem.heading:
+def _question(shown: Problem | Example, problem: Problem, headed: bool) -> str:
+    if problem.heading and headed:
         # A comment may itself ask or order something, so it is set apart as a quotation.
         return f'{problem.heading}:\n"""\n{shown.question}\n"""'
-    options = "\n".join(labelled(index, text) for index, text in enumerate(shown.options))
+    listed = shown.options if problem.lists_options else ()
+    options = "\n".join(labelled(index, text) for index, text in enumerate(listed))
     segments = "\n".join(f"Segment {n}: {text}" for n, text in enumerate(shown.segments, 1))
     return (
-        f"{translated('Question', problem)}: {shown.question}"
+        f"{translated('Question', problem)}: " * headed
+        + shown.question
         + (options and f"\n\nOptions:\n{options}")
         + (segments and f"\n\nResponse:\n{segments}")
     )

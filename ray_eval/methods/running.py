@@ -3,17 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
-from ray_eval.core.generation import Call, Prompt, Reply, Sampling
+from ray_eval.core.errors import InfrastructureError, InputError
+from ray_eval.core.generation import Call, Message, Prompt, Reply, Sampling
 from ray_eval.core.identity import call_seed
 from ray_eval.core.method import Method
+from ray_eval.core.plugin import blame
 from ray_eval.core.sample import Problem
 
 T = TypeVar("T")
 Generate = Callable[[Prompt, Sampling], Awaitable[Reply]]
+
+_ROLES = ("system", "user", "assistant")
 
 
 class _NoReplyError(Exception):
@@ -25,10 +28,17 @@ async def run_method(
 ) -> tuple[tuple[Call, ...], tuple[int, ...]]:
     """The method's calls, and which of them are final: none, if a prompt was too long."""
     calls: list[Call] = []
+    failures: list[Exception] = []
 
     async def model(prompt: Prompt, *, repeat: int = 0) -> Reply:
+        prompt = _checked(prompt)
         seed = 0 if sampling.greedy else call_seed(sampling.seed, prompt, repeat)
-        reply = await generate(prompt, replace(sampling, seed=seed))
+        seeded = sampling if seed == sampling.seed else replace(sampling, seed=seed)
+        try:
+            reply = await generate(prompt, seeded)
+        except Exception as error:
+            failures.append(error)
+            raise
         calls.append(Call(prompt, reply))
         if reply.finish == "too_long":
             raise _NoReplyError
@@ -38,8 +48,28 @@ async def run_method(
         finals = await method(problem, model)
     except _NoReplyError:
         return tuple(calls), ()
+    except Exception as error:
+        if error in failures or not method.source_key:
+            raise
+        raise InfrastructureError(blame(type(method), error)) from error
+    # A reply that is made without one of its calls must not be stored.
+    if failures:
+        raise failures[0]
     places = {id(call.reply): index for index, call in enumerate(calls)}
+    if not (isinstance(finals, Sequence) and finals and all(id(it) in places for it in finals)):
+        raise TypeError(f"{method.name} must return a list of the model's replies, unchanged.")
     return tuple(calls), tuple(places[id(reply)] for reply in finals)
+
+
+def _checked(prompt: Prompt) -> Prompt:
+    """A plug-in's mistake would otherwise surface in the engine or the store."""
+    is_chat = isinstance(prompt, tuple | list) and all(
+        isinstance(it, Message) and isinstance(it.content, str) and it.role in _ROLES
+        for it in prompt
+    )
+    if not (is_chat and prompt):
+        raise TypeError('a prompt must be a list such as [Message("user", "some text")].')
+    return tuple(prompt)
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
@@ -53,22 +83,28 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 def first_prompts(method: Method, problems: Sequence[Problem]) -> list[Prompt]:
-    async def probe_all() -> list[Prompt]:
+    """Empty for a problem that the method fails on. It will fail in the run, which reports it."""
+
+    async def probe_all() -> list[Prompt | Exception]:
         return [await _first_prompt(method, problem) for problem in problems]
 
     # In a thread, since the caller may be a notebook whose own event loop is running.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, probe_all()).result()
+        found = thread.submit(asyncio.run, probe_all()).result()
+    if method.source_key and found and all(isinstance(it, Exception) for it in found):
+        raise InputError(blame(type(method), cast(Exception, found[0])))
+    return [() if isinstance(it, Exception) else it for it in found]
 
 
-async def _first_prompt(method: Method, problem: Problem) -> Prompt:
+async def _first_prompt(method: Method, problem: Problem) -> Prompt | Exception:
     asked: list[Prompt] = []
 
     async def model(prompt: Prompt, *, repeat: int = 0) -> Reply:
-        asked.append(prompt)
+        asked.append(_checked(prompt))
         raise _NoReplyError
 
-    # A method that fails on this problem will fail again in the run, which reports it.
-    with suppress(Exception):
+    try:
         await method(problem, model)
-    return asked[0] if asked else ()
+    except Exception as error:
+        return asked[0] if asked else error
+    return asked[0] if asked else TypeError("it asks the model nothing")

@@ -10,6 +10,7 @@ from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Problem
 from ray_eval.methods.cot import ChainOfThought
 from ray_eval.methods.running import together
+from ray_eval.scoring.passing import PassAt
 
 _TEMPERATURE = 0.7
 
@@ -22,6 +23,11 @@ class SelfConsistency(Method):
     method: Method = ChainOfThought()
     samples: Annotated[int, Field(ge=2, le=1000)] = 5
     temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    pass_at: PassAt = ()
+
+    @property
+    def passes_at(self) -> tuple[int, ...]:
+        return self.pass_at
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
         def numbered(sample: int) -> Model:

@@ -1,15 +1,19 @@
-"""Records as Ray Data rows. They are pickled in transit only; nothing stored ever is."""
+"""Lists of records as Ray Data rows. They are pickled in transit only; nothing stored ever is."""
 
 import pickle
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 
-def pack(records: Iterable[object]) -> pa.Table:
-    return pa.table({"record": pa.array(map(pickle.dumps, records), pa.large_binary())})
+def pack(records: Sequence[object], number: int = 0) -> pa.Table:
+    """One row for all, which then share what they have in common, such as their examples."""
+    data = zlib.compress(pickle.dumps(records), level=1)
+    return pa.table({"records": pa.array([data], pa.large_binary()), "number": [number]})
 
 
-def unpack(block: pa.Table) -> list[Any]:
-    return [pickle.loads(record) for record in block["record"].to_pylist()]
+def unpack(block: pa.Table) -> Iterator[Any]:
+    for data in block["records"].to_pylist():
+        yield from pickle.loads(zlib.decompress(data))

@@ -14,6 +14,7 @@ class Server:
 
     name: str
     actor: Any
+    ticket: str
     slots: int
 
 
@@ -32,6 +33,10 @@ class Tally:
     first_error: str = ""
     # Replicas that the stage has stopped using, though the driver may still reach them.
     unreachable: set[str] = field(default_factory=set)
+    # Whether no sample is waiting, so that another replica would get none.
+    all_started: bool = False
+    # Replicas that the stage has no more work for.
+    dry: set[str] = field(default_factory=set)
 
 
 class Board:

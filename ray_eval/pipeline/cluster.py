@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ import ray
 from ray._private.utils import read_ray_address
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
+from ray_eval.core.origins import Origin
 from ray_eval.engines.requirements import Software, software
 from ray_eval.job.placement import Capacity
 from ray_eval.pipeline.autoscaler import autoscaler_limits
@@ -106,16 +107,16 @@ def on_driver_node() -> dict[str, str]:
     return {_NODE_ID: ray.get_runtime_context().get_node_id()}
 
 
-def survey(store: Store) -> tuple[Capacity, Software | None]:
+def survey(store: Store, plugins: Collection[Origin] = ()) -> tuple[Capacity, Software | None]:
     """The cluster at its largest, and the software where engines run if such a node is up."""
     # The node that is asked may be a spot node that has just gone.
     for _ in range(_SURVEYS - 1):
         with suppress(_NodeGoneError):
-            return _survey(store)
-    return _survey(store)
+            return _survey(store, plugins)
+    return _survey(store, plugins)
 
 
-def _survey(store: Store) -> tuple[Capacity, Software | None]:
+def _survey(store: Store, plugins: Collection[Origin]) -> tuple[Capacity, Software | None]:
     nodes = _nodes()
     head = next(node for node in nodes if _HEAD in node["Resources"])
     with_gpus = [node for node in nodes if node["Resources"].get("GPU")]
@@ -127,11 +128,17 @@ def _survey(store: Store) -> tuple[Capacity, Software | None]:
     worker = next(iter(with_gpus or [node for node in nodes if node is not head] or [head]))
     if not isinstance(store, Folder):
         _call_on(worker, _check_store, store.uri)
+    for origin in plugins:
+        _call_on(worker, _check_plugin, origin)
     return capacity, None if capacity.gpus and not with_gpus else _call_on(worker, software)
 
 
 def _check_store(uri: str) -> None:
     open_store(uri).check()
+
+
+def _check_plugin(origin: Origin) -> None:
+    origin.load()
 
 
 def _call_on(node: Node, function: Callable[..., T], *args: object) -> T:

@@ -1,28 +1,35 @@
-"""The driver's loop: shares the cluster among the models, and sees each stream to its end."""
+"""The driver's loop: keeps the replicas at work, and sees each model's stream to its end."""
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import ray
 
-from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
-from ray_eval.core.progress import Progress, Watcher
+from ray_eval.core.background import in_background
+from ray_eval.core.errors import RayEvalError
+from ray_eval.core.progress import Watcher
+from ray_eval.core.timings import ModelTime, Timings
 from ray_eval.job.backlog import Backlog
-from ray_eval.job.placement import TYPICAL_REPLY, Capacity, starts_in, worthwhile_replicas
+from ray_eval.job.lengths import known_lengths
+from ray_eval.job.models import Model
+from ray_eval.job.ordering import order_of
+from ray_eval.job.placement import Capacity
 from ray_eval.pipeline import stream
-from ray_eval.pipeline.board import Board, Tally
-from ray_eval.pipeline.cluster import on_driver_node, unwrap
+from ray_eval.pipeline.board import Board
+from ray_eval.pipeline.cluster import on_driver_node
+from ray_eval.pipeline.lane import Lane
 from ray_eval.pipeline.pool import Pool
+from ray_eval.pipeline.sharing import look_ahead, share_out
 from ray_eval.store.runs import Run
+from ray_eval.store.swaps import add_verdict, read_verdicts
 
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.1
 _STOP_SECONDS = 60
-# However quick the engine, a replica needs a new process.
-_SHORTEST_START = 5.0
-# Each stream has an actor and threads of its own. This bounds those that need no replica.
+# Each stream has threads and scorers of its own. This bounds those that need no replica.
 _SCORING_STREAMS = 4
 
 
@@ -33,155 +40,104 @@ class Outcome:
     versions: dict[str, str]
 
 
-class _Lane:
-    """One model's way through the run."""
+class Fleet:
+    """The replicas of one job, in all of its passes. `began` is by the monotonic clock."""
 
-    def __init__(self, backlog: Backlog, watcher: Watcher) -> None:
-        self.backlog = backlog
-        self.model = backlog.model
-        self.pool = Pool(backlog.model, watcher.say)
-        self.stream: Future[None] | None = None
-        self.tally = Tally()
-        self._serving_seconds = 0.0
-        self._replica_seconds = 0.0
-        lengths = (backlog.cells[item.cell].sampling.max_tokens for item in backlog.to_generate)
-        self._expected_tokens = sum(min(length, TYPICAL_REPLY) for length in lengths)
+    def __init__(self, capacity: Capacity, began: float) -> None:
+        self._capacity = capacity
+        self._began = began
+        self._pools: dict[str, Pool] = {}
+        self._times: list[ModelTime] = []
+        # When each pass began and ended.
+        self._marks: list[float] = []
 
-    @property
-    def remaining(self) -> int:
-        return len(self.backlog.to_generate) - self.tally.generated - self.tally.failed
+    def __enter__(self) -> Self:
+        return self
 
-    @property
-    def needs_replicas(self) -> bool:
-        return self.remaining > 0 and not self.pool.failure and not self.ended
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
-    @property
-    def ended(self) -> bool:
-        if self.stream:
-            return self.stream.done()
-        return not self.backlog.to_score and (self.remaining == 0 or bool(self.pool.failure))
+    def start_engines(self, models: Sequence[Model]) -> None:
+        """For models that are sure to have work, while that work is still being prepared."""
+        for model in models:
+            on_cpus = any(pool.model.config.runs_on_cpus for pool in self._pools.values())
+            if model.name not in self._pools and not (on_cpus and model.config.runs_on_cpus):
+                self._pools[model.name] = Pool(model)
+                self._pools[model.name].resize(model.spec.replicas or 1)
 
-    def observe(self, tally: Tally, seconds: float) -> None:
-        if tally.generated > self.tally.generated:
-            self.pool.note_progress()
-        self.tally = tally
-        if serving := self.pool.count("serving"):
-            self._serving_seconds += seconds
-            self._replica_seconds += seconds * serving
+    def release(self) -> None:
+        # Those that wait go first, or they would start on the GPUs of the others.
+        for pool in self._pools.values():
+            pool.resize(0)
+        while self._pools:
+            self._pools.popitem()[1].release()
 
-    def worthwhile(self) -> int:
-        """The replicas that the remaining work is worth: a guess, then by the measured pace."""
-        start = max(self.pool.start_seconds or 0, _SHORTEST_START)
-        if self.tally.generated < self.pool.slots:
-            starts = starts_in(self._expected_tokens)
-        else:
-            starts = self.remaining * self._replica_seconds / self.tally.generated / start
-        return worthwhile_replicas(starts, self.remaining, self.pool.slots)
+    def run(self, run: Run, backlogs: Sequence[Backlog], watcher: Watcher) -> dict[str, Outcome]:
+        """Returns when every model's rows are scored or the model has been given up."""
+        self.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
+        stream.configure()
+        board: Any = ray.remote(Board).options(num_cpus=0, label_selector=on_driver_node()).remote()
+        lanes: list[Lane] = []
+        try:
+            lengths = known_lengths(run.store, backlogs)
+            for backlog in backlogs:
+                pool = self._pools.setdefault(backlog.model.name, Pool(backlog.model))
+                lanes.append(Lane(backlog, order_of(backlog, lengths), pool))
+            del lengths
+            self._marks.append(time.monotonic())
+            self._drive(run, lanes, board, watcher)
+        finally:
+            ray.kill(board)
+            self.release()
+            # A stream that outlived the connection would start a Ray of its own.
+            wait([lane.stream for lane in lanes if lane.stream], _STOP_SECONDS)
+        self._marks.append(time.monotonic())
+        self._times += [lane.time() for lane in lanes]
+        watcher.update([lane.progress() for lane in lanes])
+        return {lane.model.name: Outcome(lane.failure(), lane.pool.versions) for lane in lanes}
 
-    def progress(self) -> Progress:
-        stored = self.backlog.total - len(self.backlog.to_generate)
-        tally = self.tally
-        return Progress(
-            self.model.name,
-            self._state(),
-            self.backlog.total,
-            stored,
-            tally.generated,
-            tally.failed,
-            tally.tokens,
-            self._serving_seconds,
-            str((self.failure() if self.ended else self.pool.failure) or tally.first_error),
+    def timings(self) -> Timings:
+        """Until now."""
+        now = time.monotonic()
+        return Timings(
+            seconds=round(now - self._began, 3),
+            preparing_seconds=round(self._marks[0] - self._began, 3),
+            finalising_seconds=round(now - self._marks[-1], 3),
+            models=tuple(self._times),
         )
 
-    def failure(self) -> RayEvalError | None:
-        if self.pool.failure or not self.stream or not (error := self.stream.exception()):
-            return self.pool.failure
-        return InfrastructureError(f"the stream failed: {explain(unwrap(error)).splitlines()[0]}")
-
-    def _state(self) -> str:
-        if self.ended:
-            return "failed" if self.failure() else "done"
-        if not self.needs_replicas:
-            return "scoring"
-        if serving := self.pool.count("serving"):
-            return f"{serving} replica{'s' * (serving > 1)}"
-        if self.pool.count("starting"):
-            return "loading"
-        return "waiting for a GPU" if self.model.config.gpus else "waiting"
-
-
-def run_models(
-    run: Run, backlogs: Sequence[Backlog], capacity: Capacity, watcher: Watcher
-) -> dict[str, Outcome]:
-    """Returns when every model's rows are scored or the model has been given up."""
-    stream.configure()
-    board: Any = ray.remote(Board).options(num_cpus=0, label_selector=on_driver_node()).remote()
-    lanes = [_Lane(backlog, watcher) for backlog in backlogs]
-    last = time.monotonic()
-    try:
+    def _drive(self, run: Run, lanes: Sequence[Lane], board: Any, watcher: Watcher) -> None:
+        verdicts, last = read_verdicts(run.store), time.monotonic()
         while not all(lane.ended for lane in lanes):
-            _share_out(lanes, capacity)
             for lane in lanes:
-                lane.pool.poll(lane.tally.unreachable)
-            _start_streams(lanes, run, board)
+                say = partial(_say, watcher, lane.model.name)
+                for verdict in lane.pool.poll(lane.tally.unreachable, say):
+                    verdicts[verdict.key] = add_verdict(run.store, verdict)
             rosters = {lane.model.name: lane.pool.roster() for lane in lanes}
             tallies = ray.get(board.post_rosters.remote(rosters))
             seconds, last = time.monotonic() - last, time.monotonic()
             for lane in lanes:
                 if lane.model.name in tallies:
                     lane.observe(tallies[lane.model.name], seconds)
+            share_out(lanes, self._capacity, verdicts)
+            _start_streams(lanes, look_ahead(lanes), run, board)
             watcher.update([lane.progress() for lane in lanes])
             time.sleep(_TICK_SECONDS)
-    finally:
-        ray.kill(board)
-        for lane in lanes:
-            lane.pool.release()
-        # A stream that outlived the connection would start a Ray of its own.
-        wait([lane.stream for lane in lanes if lane.stream], _STOP_SECONDS)
-    watcher.update([lane.progress() for lane in lanes])
-    return {lane.model.name: Outcome(lane.failure(), lane.pool.versions) for lane in lanes}
 
 
-def _share_out(lanes: Sequence[_Lane], capacity: Capacity) -> None:
-    """Every model asks for its first replica, and Ray queues those that do not fit yet.
-
-    GPUs that no model is waiting for go to those whose remaining work is worth another start.
-    """
-    for lane in lanes:
-        if not lane.needs_replicas:
-            lane.pool.release()
-    active = [lane for lane in lanes if lane.needs_replicas]
-    # A model on the CPUs uses all of a node's cores, so such models take turns.
-    out_of_turn = [lane for lane in active if lane.model.config.runs_on_cpus][1:]
-    wanted = {
-        lane: lane.model.spec.replicas or max(1, len(lane.pool) - lane.pool.count("pending"))
-        for lane in active
-        if lane not in out_of_turn
-    }
-    spare = capacity.gpus - sum(count * lane.model.config.gpus for lane, count in wanted.items())
-    most = {
-        lane: min(lane.worthwhile(), capacity.replicas(lane.model.config.gpus))
-        for lane in wanted
-        if lane.model.config.gpus and not lane.model.spec.replicas
-    }
-    while growing := [
-        lane for lane in most if wanted[lane] < most[lane] and lane.model.config.gpus <= spare
-    ]:
-        lane = max(growing, key=lambda lane: most[lane] / wanted[lane])
-        wanted[lane] += 1
-        spare -= lane.model.config.gpus
-    for lane, count in wanted.items():
-        lane.pool.resize(count)
+def _say(watcher: Watcher, model: str, event: str) -> None:
+    watcher.say(f"{model}: {event}")
 
 
-def _start_streams(lanes: Sequence[_Lane], run: Run, board: Any) -> None:
-    """A stream starts while its engine loads, so that work is waiting when the engine is ready."""
+def _start_streams(lanes: Sequence[Lane], heirs: Sequence[Lane], run: Run, board: Any) -> None:
+    """A stream starts ahead of its engine, so that work is waiting when the engine is ready."""
     for lane in lanes:
         if lane.stream or lane.ended:
             continue
         if lane.needs_replicas:
-            due = len(lane.pool) > lane.pool.count("pending")
+            due = bool(lane.pool.placed) or lane in heirs
         else:
             due = sum(bool(other.stream and not other.ended) for other in lanes) < _SCORING_STREAMS
         if due:
-            lane.stream = stream.start_stream(run, lane.backlog, board)
+            work = partial(stream.run_stream, run, lane.backlog, lane.order, board)
+            lane.stream = in_background(work)

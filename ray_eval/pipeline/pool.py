@@ -1,19 +1,22 @@
-"""One model's replicas, as the driver sees them: asked for, placed, started, lost, released."""
+"""One model's replicas, as the driver sees them: asked for, placed, started, lost, passed on."""
 
 import itertools
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal
 
 import ray
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
+from ray_eval.core.timings import ReplicaTime
 from ray_eval.job.models import Model
 from ray_eval.pipeline.board import Roster, Server
 from ray_eval.pipeline.cluster import on_driver_node, unwrap
 from ray_eval.pipeline.generate import DEATHS_TO_SUSPECT
-from ray_eval.pipeline.replica import Replica
+from ray_eval.pipeline.replica import Ready, Replica
+from ray_eval.store.swaps import SwapVerdict
 
 # Replicas lost in a row, with no sample finished in between, before the model is given up.
 # More than one sample can cause, so that a single bad row cannot stop a model.
@@ -22,29 +25,51 @@ _MAX_FAILED_STARTS = 3
 _CLOSE_SECONDS = 30
 _MAX_CALLS = 10_000
 
+_HOW = {
+    "swap": ", with its weights swapped in",
+    "trial": ", and a trial of swapping",
+    "shared": ", on the engine of the same weights",
+}
+
 State = Literal["pending", "starting", "serving"]
 
 
-@dataclass
-class _Member:
+@dataclass(eq=False)
+class Member:
     name: str
+    model: Model
     actor: Any
-    # The call whose end moves it on from its state.
-    awaited: Any
-    state: State = "pending"
+    state: State
+    # The calls whose ends move it on from its state.
+    awaited: list[Any]
     since: float = field(default_factory=time.monotonic)
-    slots: int = 0
+    server: Server | None = None
+    # Whether it has served another model before.
+    is_inherited: bool = False
+    # The model that it has been told to fetch, as the one likely to follow.
+    heir: str | None = None
+
+    def can_serve(self, model: Model) -> bool:
+        old, new = self.model.config, model.config
+        # vLLM's modules read whether they are batch-invariant as they are imported.
+        alike = attrgetter("engine", "gpus", "batch_invariant")
+        return bool(alike(old) == alike(new) and not new.endpoint)
+
+    def prepare_for(self, model: Model) -> None:
+        self.heir = model.name
+        self.actor.prepare.remote(model.config)
 
 
 class Pool:
-    def __init__(self, model: Model, say: Callable[[str], None]) -> None:
-        self._model = model
-        self._say: Callable[[str], None] = lambda event: say(f"{model.name}: {event}")
-        self._members: list[_Member] = []
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._members: list[Member] = []
         self._numbers = itertools.count()
         self._losses = 0
         self._failed_starts = 0
+        self._last_cause = ""
         self.failure: RayEvalError | None = None
+        self.times: dict[str, ReplicaTime] = {}
         # Known once a replica has started.
         self.start_seconds: float | None = None
         self.slots = 1
@@ -53,12 +78,15 @@ class Pool:
     def __len__(self) -> int:
         return len(self._members)
 
-    def count(self, state: State) -> int:
-        return sum(member.state == state for member in self._members)
+    @property
+    def placed(self) -> int:
+        return len(self) - len(self.members("pending"))
+
+    def members(self, state: State) -> list[Member]:
+        return [member for member in self._members if member.state == state]
 
     def roster(self) -> Roster:
-        serving = (member for member in self._members if member.state == "serving")
-        servers = tuple(Server(member.name, member.actor, member.slots) for member in serving)
+        servers = tuple(member.server for member in self._members if member.server)
         return Roster(servers, str(self.failure or ""))
 
     def note_progress(self) -> None:
@@ -69,31 +97,78 @@ class Pool:
 
         One that has begun to start is kept, since its cost is already being paid.
         """
-        while len(self) < wanted and not self.failure and self._may_start():
+        while len(self) < wanted and self.may_grow():
             self._members.append(self._request())
-        for member in reversed(self._members.copy()):
-            if len(self) > wanted and member.state == "pending":
+        # A replica may be lost just as the last of its fellows goes on to another model.
+        if wanted and not self._members and not self.failure:
+            self.failure = InfrastructureError(self._last_cause)
+        surplus = max(len(self) - wanted, 0)
+        self._remove(self.members("pending")[::-1][:surplus])
+
+    def may_grow(self) -> bool:
+        # A model that has never loaded would only fail the same way again.
+        allowed = 1 if self.start_seconds is None else _MAX_FAILED_STARTS
+        may_start = self._failed_starts < allowed and self._losses < _MAX_LOSSES + len(self)
+        return may_start and not self.failure
+
+    def inherit(self, member: Member, verdicts: Mapping[str, SwapVerdict]) -> None:
+        name = self._new_name()
+        switch = member.actor.switch.remote(name, self.model.config, verdicts)
+        self._members.append(
+            Member(name, self.model, member.actor, "starting", [switch], is_inherited=True)
+        )
+
+    def give_up(self, members: Iterable[Member]) -> list[Member]:
+        """Takes serving replicas out of the pool, and gives those that can serve again."""
+        rested = []
+        for member in members:
+            try:
+                self.times[member.name] = ray.get(
+                    member.actor.rest.remote(), timeout=_CLOSE_SECONDS
+                )
+            except ray.exceptions.RayError:
                 self._remove([member])
+            else:
+                self._members.remove(member)
+                rested.append(member)
+        return rested
 
     def release(self) -> None:
+        dismiss(self.give_up(self.members("serving")))
         self._remove(self._members.copy())
 
-    def poll(self, unreachable: Collection[str]) -> None:
-        calls = [member.awaited for member in self._members]
+    def poll(self, unreachable: Collection[str], say: Callable[[str], None]) -> list[SwapVerdict]:
+        """Gives what trials of swapping have shown."""
+        calls = [member.awaited[0] for member in self._members]
         ended, _ = ray.wait(calls, num_returns=len(calls), timeout=0) if calls else ([], [])
-        for member in [member for member in self._members if member.awaited in ended]:
+        verdicts: list[SwapVerdict] = []
+        for member in [member for member in self._members if member.awaited[0] in ended]:
             try:
-                self._advance(member, ray.get(member.awaited))
+                result = ray.get(member.awaited.pop(0))
             except ray.exceptions.RayError as error:
-                self._lose(member, unwrap(error))
-            if self.failure:
-                self.release()
-                return
+                say(self._lose(member, unwrap(error)))
+                if self.failure:
+                    self.release()
+                    return verdicts
+                continue
+            if member.state == "pending":
+                member.state, member.since = "starting", time.monotonic()
+                continue
+            if member.state == "starting":
+                say(self._admit(member, result))
+                verdicts += filter(None, [result.switch.verdict])
+                result = result.time
+            self.times[member.name] = result
+            member.awaited.append(member.actor.serve.remote())
         for member in [member for member in self._members if member.name in unreachable]:
-            self._lose(member, ConnectionError("it cannot be reached"))
+            say(self._lose(member, ConnectionError("it cannot be reached")))
+        return verdicts
 
-    def _request(self) -> _Member:
-        config = self._model.config
+    def _new_name(self) -> str:
+        return f"replica-{next(self._numbers)}"
+
+    def _request(self) -> Member:
+        name, config = self._new_name(), self.model.config
         options: dict[str, Any] = {"num_gpus": config.gpus, "max_concurrency": _MAX_CALLS}
         if config.endpoint:
             options["label_selector"] = on_driver_node()
@@ -101,43 +176,52 @@ class Pool:
             options["scheduling_strategy"] = "SPREAD"
         # No CPU is reserved: replicas could otherwise take them all, and starve the scorers.
         actor: Any = ray.remote(Replica).options(num_cpus=0, **options).remote()
-        return _Member(f"replica-{next(self._numbers)}", actor, actor.placed.remote())
+        # Both at once, so that the engine starts whether or not the driver is looking.
+        calls = [actor.placed.remote(), actor.begin.remote(name, config)]
+        return Member(name, self.model, actor, "pending", calls)
 
-    def _advance(self, member: _Member, result: Any) -> None:
-        if member.state == "pending":
-            member.state, member.since = "starting", time.monotonic()
-            member.awaited = member.actor.start.remote(self._model.config)
-            return
-        self.slots, self.versions = result
-        self.start_seconds = time.monotonic() - member.since
-        member.state, member.slots = "serving", self.slots
-        member.awaited = member.actor.serve.remote()
-        self._say(f"{member.name} is ready after {self.start_seconds:.0f} s")
+    def _admit(self, member: Member, ready: Ready) -> str:
+        self.slots, self.versions = ready.slots, ready.versions
+        self.start_seconds = ready.fresh_seconds
+        member.state = "serving"
+        member.server = Server(member.name, member.actor, ready.ticket, ready.slots)
+        switch = ready.switch
+        how = f", afresh, since {switch.reason}" if switch.reason else _HOW.get(switch.start, "")
+        if switch.verdict:
+            how += f", which {'agreed with' if switch.verdict.agrees else 'differed from'} it"
+        return f"{member.name} is ready after {ready.time.start_seconds:.0f} s{how}"
 
-    def _lose(self, member: _Member, error: BaseException) -> None:
+    def _lose(self, member: Member, error: BaseException) -> str:
         self._remove([member])
-        ours = isinstance(error, RayEvalError)
         cause = " ".join(explain(error).split())
         self._losses += 1
-        if ours and member.state == "starting":
-            self._failed_starts += 1
+        if isinstance(error, RayEvalError) and member.state == "starting":
+            # The model before may have left something in its way.
+            self._failed_starts += not member.is_inherited
             cause = f"cannot load: {cause}"
+        self._last_cause = cause
         if isinstance(error, InputError) and (member.state == "serving" or not self._members):
             self.failure = InputError(cause)
-        elif not self._members and not self._may_start():
+        elif not self._members and not self.may_grow():
             self.failure = InfrastructureError(cause)
-        self._say(f"given up: {cause}" if self.failure else f"{member.name} is lost: {cause}")
+        return f"given up: {cause}" if self.failure else f"{member.name} is lost: {cause}"
 
-    def _may_start(self) -> bool:
-        # A model that has never loaded would only fail the same way again.
-        allowed = 1 if self.start_seconds is None else _MAX_FAILED_STARTS
-        return self._failed_starts < allowed and self._losses < _MAX_LOSSES + len(self)
-
-    def _remove(self, members: list[_Member]) -> None:
-        # The GPU's memory must be free before Ray hands it to the next replica.
-        closing = [member.actor.close.remote() for member in members if member.state == "serving"]
-        if closing:
-            ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
+    def _remove(self, members: list[Member]) -> None:
+        dismiss(members)
         for member in members:
-            ray.kill(member.actor)
             self._members.remove(member)
+            if member.state == "starting":
+                self.times[member.name] = ReplicaTime(
+                    replica=member.name,
+                    gpus=self.model.config.gpus,
+                    start="unfinished",
+                    start_seconds=round(time.monotonic() - member.since, 3),
+                )
+
+
+def dismiss(members: Collection[Member]) -> None:
+    # The GPU's memory must be free before Ray hands it to the next replica.
+    if closing := [member.actor.close.remote() for member in members if member.state == "serving"]:
+        ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
+    for member in members:
+        ray.kill(member.actor)

@@ -1,54 +1,125 @@
-"""The actor that holds one engine, and its GPUs."""
+"""The actor that holds some GPUs, and an engine on them for one model after another."""
 
 import asyncio
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+import traceback
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.timings import ReplicaTime
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError, answer
 from ray_eval.engines.requirements import versions
+from ray_eval.engines.succession import Succession, Switch
 from ray_eval.pipeline.cluster import node_cpus
+from ray_eval.pipeline.exchange import Answer, Mailbox, Request
+from ray_eval.pipeline.meter import Meter
+from ray_eval.store.swaps import SwapVerdict
+
+_REPORT_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Ready:
+    # Callers must show it, so that one who is late gets no reply from the next model.
+    ticket: str
+    slots: int
+    # Of the libraries on this node.
+    versions: dict[str, str]
+    switch: Switch
+    time: ReplicaTime
+    # What another replica would take to start, which has no engine to swap.
+    fresh_seconds: float
 
 
 class Replica:
-    _engine: Engine
-
     def __init__(self) -> None:
+        self._succession = Succession(self.start)
+        self._ticket = ""
+        self._mailboxes: dict[str, Mailbox] = defaultdict(lambda: Mailbox(self._metered))
         self._ended = asyncio.Event()
         self._cause: RayEvalError | None = None
 
     async def placed(self) -> None:
         """Returns once Ray has found the actor its GPUs."""
 
-    async def start(self, config: EngineConfig) -> tuple[int, dict[str, str]]:
-        """Loads the model. Gives the engine's slots, and this node's library versions."""
+    async def begin(self, name: str, config: EngineConfig) -> Ready:
+        began = time.monotonic()
+        with _portable_errors():
+            await self._succession.begin(config)
+        return self._ready(name, config, Switch("fresh"), began)
+
+    async def prepare(self, config: EngineConfig) -> None:
+        await self._succession.prepare(config)
+
+    async def switch(
+        self, name: str, config: EngineConfig, verdicts: Mapping[str, SwapVerdict]
+    ) -> Ready:
+        began = time.monotonic()
+        with _portable_errors():
+            switch = await self._succession.switch(config, verdicts)
+        return self._ready(name, config, switch, began)
+
+    async def start(self, config: EngineConfig) -> Engine:
         if config.runs_on_cpus:
             # Ray gives one thread to an actor that reserves no CPU.
             os.environ["OMP_NUM_THREADS"] = str(node_cpus())
-        with _portable_errors():
-            self._engine = await asyncio.to_thread(start_engine, config)
-        return self._engine.slots, versions()
+        return await asyncio.to_thread(start_engine, config)
+
+    async def exchange(self, ticket: str, caller: str, requests: Sequence[Request]) -> list[Answer]:
+        if ticket != self._ticket:
+            raise EngineDiedError("the replica has gone on to another model")
+        return await self._mailboxes[caller].exchange(requests)
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        return await answer(self._succession.engine, prompt, sampling)
+
+    async def serve(self) -> ReplicaTime:
+        """Gives its times every few seconds. Raises, with the cause, once it can answer no more."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._ended.wait(), _REPORT_SECONDS)
+        if self._cause:
+            raise self._cause
+        return self._meter.added_to(self._started)
+
+    async def rest(self) -> ReplicaTime:
+        """Ends its work for this model."""
+        self._ticket = ""
+        while self._mailboxes:
+            await self._mailboxes.popitem()[1].close()
+        if self._cause:
+            raise self._cause
+        return self._meter.added_to(self._started)
+
+    async def close(self) -> None:
+        await self._succession.engine.close()
+
+    def _ready(self, name: str, config: EngineConfig, switch: Switch, began: float) -> Ready:
+        slots, seconds = self._succession.engine.slots, round(time.monotonic() - began, 3)
+        self._started = ReplicaTime(
+            replica=name, gpus=config.gpus, start=switch.start, start_seconds=seconds
+        )
+        self._ticket, self._meter = uuid.uuid4().hex, Meter(slots)
+        fresh = self._succession.fresh_seconds
+        return Ready(self._ticket, slots, versions(), switch, self._started, fresh)
+
+    async def _metered(self, prompt: Prompt, sampling: Sampling) -> Reply:
         try:
-            with _portable_errors():
-                return await answer(self._engine, prompt, sampling)
+            with _portable_errors(), self._meter.request():
+                reply = await self.generate(prompt, sampling)
         except (EngineDiedError, InputError) as error:
             self._cause = self._cause or error
             self._ended.set()
             raise
-
-    async def serve(self) -> None:
-        """Raises, with the cause, once the engine can answer no more."""
-        await self._ended.wait()
-        assert self._cause
-        raise self._cause
-
-    async def close(self) -> None:
-        await self._engine.close()
+        self._meter.count(reply)
+        return reply
 
 
 @contextmanager
@@ -57,5 +128,9 @@ def _portable_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        kind = type(error) if isinstance(error, RayEvalError) else InfrastructureError
-        raise kind(explain(error)) from error
+        if isinstance(error, RayEvalError):
+            raise type(error)(explain(error)) from error
+        # Its traceback stays on this node, and "KeyError: 0" alone would tell nobody anything.
+        *_, frame = traceback.extract_tb(error.__traceback__)
+        file = "/".join(Path(frame.filename).parts[-2:])
+        raise InfrastructureError(f"{explain(error)} (at {file}:{frame.lineno})") from error

@@ -1,7 +1,7 @@
-"""Hands each sample to the least loaded ready replica, first come, first served."""
+"""Hands each sample to a ready replica, first come, first served."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,7 +10,10 @@ from ray_eval.pipeline.board import Roster, Server
 
 # More than its slots, so that an engine has the next request at hand. Not many more, so that
 # the first replica up does not take the work of those still starting.
-_OVERBOOKING = 1.5
+_OVERBOOKING = 1.25
+# A sample may queue for longer where its prefix has been computed.
+_OVERBOOKING_AT_HOME = 2.0
+_SHORT_LINE = 64
 
 
 class Router:
@@ -18,38 +21,76 @@ class Router:
         self._roster = Roster()
         self._dropped: set[str] = set()
         self._load: Counter[str] = Counter()
-        # Only the first in line watches for a change, so a change wakes one waiter and not all.
-        self._line = asyncio.Lock()
-        self._changed = asyncio.Event()
+        self._homes: dict[int, str] = {}
+        self._line: deque[tuple[int, asyncio.Future[Server]]] = deque()
+        self._moved = asyncio.Event()
+
+    @property
+    def leases(self) -> int:
+        return self._load.total()
 
     def update(self, roster: Roster) -> None:
         self._roster = roster
-        self._changed.set()
+        self._serve()
 
     def drop(self, server: Server) -> None:
         """For a replica that is seen to be dead before the driver says so."""
         self._dropped.add(server.name)
 
+    def retire(self) -> set[str]:
+        """Drops the replicas that have nothing to do, and names them."""
+        dry = {server.name for server in self._alive() if not self._load[server.name]}
+        self._dropped |= dry
+        return dry
+
+    async def short_line(self) -> None:
+        while len(self._line) > _SHORT_LINE:
+            self._moved.clear()
+            await self._moved.wait()
+
     @asynccontextmanager
-    async def lease(self) -> AsyncIterator[Server]:
-        """One replica for all of a sample's calls, which often share a prefix."""
-        async with self._line:
-            while (server := self._least_loaded()) is None:
-                self._changed.clear()
-                await self._changed.wait()
-            self._load[server.name] += 1
+    async def lease(self, family: int = 0) -> AsyncIterator[Server]:
+        """One replica for all of a sample's calls. Samples of one `family` share a prefix."""
+        turn: asyncio.Future[Server] = asyncio.get_running_loop().create_future()
+        self._line.append((family, turn))
+        self._serve()
+        server = await turn
         try:
             yield server
         finally:
             self._load[server.name] -= 1
-            self._changed.set()
+            self._serve()
 
-    def _least_loaded(self) -> Server | None:
-        if self._roster.given_up:
-            raise InfrastructureError(self._roster.given_up)
-        alive = (server for server in self._roster.servers if server.name not in self._dropped)
-        server = min(alive, key=self._use, default=None)
-        return server if server and self._use(server) < _OVERBOOKING else None
+    def _serve(self) -> None:
+        while self._line:
+            family, turn = self._line[0]
+            if turn.cancelled():
+                pass
+            elif self._roster.given_up:
+                turn.set_exception(InfrastructureError(self._roster.given_up))
+            elif server := self._choose(family):
+                self._load[server.name] += 1
+                if family:
+                    self._homes[family] = server.name
+                turn.set_result(server)
+            else:
+                return
+            self._line.popleft()
+            self._moved.set()
+
+    def _choose(self, family: int) -> Server | None:
+        alive = self._alive()
+        if (least := min(alive, key=self._use, default=None)) is None:
+            return None
+        # No sample queues at home while a slot is free elsewhere.
+        room = 1 if self._use(least) < 1 else _OVERBOOKING_AT_HOME
+        for server in alive:
+            if server.name == self._homes.get(family) and self._use(server) < room:
+                return server
+        return least if self._use(least) < _OVERBOOKING else None
+
+    def _alive(self) -> list[Server]:
+        return [server for server in self._roster.servers if server.name not in self._dropped]
 
     def _use(self, server: Server) -> float:
         return self._load[server.name] / server.slots

@@ -2,34 +2,40 @@
 
 import logging
 import math
-import threading
 import warnings
 from collections import Counter
-from concurrent.futures import Future
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import islice
 from typing import Any
 
-import pyarrow as pa
 import ray
 import ray.data
 
+from ray_eval.core.cell import Item
 from ray_eval.job.backlog import Backlog
+from ray_eval.job.ordering import Order
 from ray_eval.pipeline.blocks import pack
 from ray_eval.pipeline.cluster import on_driver_node
 from ray_eval.pipeline.generate import Generate
-from ray_eval.pipeline.score import score
+from ray_eval.pipeline.score import score, score_stored
 from ray_eval.scoring.isolation import Terms
+from ray_eval.store import cache
+from ray_eval.store.base import in_parallel
 from ray_eval.store.folder import Folder
 from ray_eval.store.runs import Run
 
 # A slow sample holds back its whole block, so many blocks must be open to keep engines full.
-_OPEN_BLOCKS = 512
+_OPEN_BLOCKS = 256
 # Each block costs Ray Data some milliseconds, so blocks grow with the job.
 _BLOCKS_AIMED_AT = 128
-_BLOCK_ROWS = (8, 128)
+_BLOCK_ROWS = (8, 512)
+_STORED_BLOCKS_AIMED_AT = 16
+_STORED_ROWS = 2048
 _SCORER_ROWS = 64
 _SCORERS = 4
 _RETRIES = 3
+_MERGES_AT_ONCE = 4
 
 
 def configure() -> None:
@@ -50,33 +56,48 @@ def configure() -> None:
     warnings.filterwarnings("ignore", message="The maximum number of concurrent tasks")
 
 
-def start_stream(run: Run, backlog: Backlog, board: Any) -> Future[None]:
-    outcome: Future[None] = Future()
+def run_stream(run: Run, backlog: Backlog, order: Order, board: Any) -> None:
+    """Returns once every row is scored."""
+    terms = Terms.new(backlog.lost_by_scorer)
+    scorer: dict[str, Any] = {"run": run, "cells": backlog.cells, "terms": terms}
+    branches = []
+    if order.items:
+        fewest, most = _BLOCK_ROWS
+        rows = min(max(math.ceil(len(order.items) / _BLOCKS_AIMED_AT), fewest), most)
+        generated = _generated(run, backlog, order, rows, board)
+        blocks = math.ceil(_SCORER_ROWS / rows)
+        branches.append(_scored(generated, partial(score, **scorer), blocks, run))
+    if backlog.to_score:
+        stored = _source(_stored_blocks(backlog))
+        branches.append(_scored(stored, partial(score_stored, **scorer), 1, run))
+    for _ in reduce(ray.data.Dataset.union, branches).iter_internal_ref_bundles():
+        pass
+    # Last, since it deletes parts. The cells of a sweep have theirs in common.
+    cells = {cell.key: cell for cell in backlog.cells.values() if order.items}
+    in_parallel(partial(cache.compact, run.store, run.id), cells.values(), _MERGES_AT_ONCE)
 
-    def drain() -> None:
-        try:
-            for _ in _dataset(run, backlog, board).iter_internal_ref_bundles():
-                pass
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
 
-    # A daemon, so that an interrupted driver can exit.
-    threading.Thread(target=drain, daemon=True).start()
-    return outcome
-
-
-def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
-    blocks = _blocks(backlog)
-    open_blocks = min(len(blocks), _OPEN_BLOCKS)
-    asked = Counter(item.key for item in backlog.to_generate)
+def _generated(run: Run, backlog: Backlog, order: Order, rows: int, board: Any) -> ray.data.Dataset:
+    starts = range(0, len(order.items), rows)
+    blocks = (
+        list(zip(order.items[at : at + rows], order.families[at : at + rows], strict=True))
+        for at in starts
+    )
+    open_blocks = min(len(starts), _OPEN_BLOCKS)
+    asked = Counter(item.key for item in order.items)
     repeated = {key for key, times in asked.items() if times > 1}
     generate: Any = Generate
     # One actor, which only waits on others: it alone then knows every replica's load.
-    generated = ray.data.from_arrow(blocks).map_batches(
+    return _source(blocks).map_batches(
         generate,
-        fn_constructor_args=(run, backlog.model.name, backlog.cells, repeated, board),
+        fn_constructor_args=(
+            run,
+            backlog.model.name,
+            backlog.cells,
+            asked.total(),
+            repeated,
+            board,
+        ),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(
@@ -89,11 +110,14 @@ def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
         max_restarts=_RETRIES,
         max_task_retries=_RETRIES,
     )
+
+
+def _scored(source: ray.data.Dataset, scorer: Any, blocks: int, run: Run) -> ray.data.Dataset:
     # A folder may exist on the driver's node alone, and that node may offer no CPUs.
     in_folder = isinstance(run.store, Folder)
-    return generated.map_batches(
-        partial(score, run=run, cells=backlog.cells, terms=Terms.new(backlog.lost_by_scorer)),
-        batch_size=_SCORER_ROWS,
+    return source.map_batches(
+        scorer,
+        batch_size=blocks,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS),
         num_cpus=0 if in_folder else 1,
@@ -104,10 +128,16 @@ def _dataset(run: Run, backlog: Backlog, board: Any) -> ray.data.Dataset:
     )
 
 
-def _blocks(backlog: Backlog) -> list[pa.Table]:
-    fewest, most = _BLOCK_ROWS
-    items = backlog.to_generate
-    size = min(max(math.ceil(len(items) / _BLOCKS_AIMED_AT), fewest), most)
-    fresh = [[(item, None) for item in items[at : at + size]] for at in range(0, len(items), size)]
-    stored = [[(item, part) for item in held] for part, held in backlog.to_score.items()]
-    return [*map(pack, fresh), *map(pack, stored)]
+def _source(blocks: Iterable[Sequence[object]]) -> ray.data.Dataset:
+    """Each block goes to Ray's object store as it is made, so the driver holds none."""
+    stored: list[Any] = [ray.put(pack(block, number)) for number, block in enumerate(blocks)]
+    return ray.data.from_arrow_refs(stored)
+
+
+def _stored_blocks(backlog: Backlog) -> Iterator[list[tuple[Item, str]]]:
+    """Small parts go together. A large one is read by several tasks, lest one score it alone."""
+    total = sum(map(len, backlog.to_score.values()))
+    rows = min(max(total // _STORED_BLOCKS_AIMED_AT, _SCORER_ROWS), _STORED_ROWS)
+    records = ((item, part) for part, items in backlog.to_score.items() for item in items)
+    while block := list(islice(records, rows)):
+        yield block

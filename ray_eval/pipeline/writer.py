@@ -1,7 +1,7 @@
 """Gathers finished generations into parts, and stores them every few seconds."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from ray_eval.core.cell import Cell, CellName
@@ -10,6 +10,8 @@ from ray_eval.store import cache
 from ray_eval.store.runs import Run
 
 FLUSH_SECONDS = 2.0
+# So that a run which is cut off leaves few parts to read, however long it went on.
+_FLUSHES_TO_MERGE = 32
 
 
 class ReplyWriter:
@@ -18,6 +20,9 @@ class ReplyWriter:
         self._cells = cells
         self._gathered: dict[CellName, list[Generation]] = defaultdict(list)
         self._flushes: dict[CellName, asyncio.Task[None]] = {}
+        self._written: Counter[CellName] = Counter()
+        # A store that refused one merge would get another copy of the replies from each.
+        self._merges = True
 
     async def store(self, cell: CellName, generation: Generation) -> None:
         """Returns once the generation is in the store."""
@@ -30,6 +35,8 @@ class ReplyWriter:
         await asyncio.sleep(FLUSH_SECONDS)
         del self._flushes[cell]
         part = self._gathered.pop(cell)
-        await asyncio.to_thread(
-            cache.write_part, self._run.store, self._run.id, self._cells[cell], part
-        )
+        place = (self._run.store, self._run.id, self._cells[cell])
+        await asyncio.to_thread(cache.write_part, *place, part)
+        self._written[cell] += 1
+        if self._merges and self._written[cell] % _FLUSHES_TO_MERGE == 0:
+            self._merges = await asyncio.to_thread(cache.compact, *place)

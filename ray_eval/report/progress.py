@@ -71,6 +71,7 @@ def _figures(model: Progress) -> list[str]:
         figures.append(f"{pace:,.1f} samples/s")
         if model.tokens:
             figures.append(f"{model.tokens / model.seconds:,.0f} tok/s")
-        if model.done < model.total and not model.ended:
-            figures.append(f"{timedelta(seconds=round((model.total - model.done) / pace))} left")
+        if 0 < model.share_done < 1 and not model.ended:
+            left = model.seconds * (1 - model.share_done) / model.share_done
+            figures.append(f"{timedelta(seconds=round(left))} left")
     return figures

@@ -15,7 +15,7 @@ from ray_eval.benchmarks.vlue import COLUMNS
 from ray_eval.core.cell import UNSCORED
 from ray_eval.core.results import Result, Results
 
-_MARKS = {
+MARKS = {
     "simulated": "made up by the simulated engine, not by a model",
     "demo": "bundled demo data, not a benchmark",
     "limited": "only part of the data (--limit)",
@@ -52,7 +52,7 @@ def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> 
 
 
 def print_results(results: Results) -> None:
-    print_table([_row(result) for result in results.results], right=("value", "n"))
+    print_table([result_row(result) for result in results.results], right=("value", "n"))
     for title, shown in _overviews(results.results):
         print(f"\n{title}")
         print_table(_overview(shown), right={_column(result) for result in shown})
@@ -62,9 +62,12 @@ def print_results(results: Results) -> None:
         if any(row["vlue score"] == "-" for row in leaderboard):
             print("A score needs all five tasks, scored in full under one method and context.")
     marks = {mark for result in results.results for mark in result.marks}
-    notes = [f"{mark}: {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
-    if notes := [*notes, *results.failures]:
+    if notes := [*explained_marks(marks), *results.failures]:
         print("", *map(inert, notes), sep="\n")
+
+
+def explained_marks(marks: Collection[str]) -> list[str]:
+    return [f"{mark}: {meaning}" for mark, meaning in MARKS.items() if mark in marks]
 
 
 def _overviews(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
@@ -108,7 +111,7 @@ def _pivot(
 
 def _column(result: Result) -> str:
     """Empty for a result that the protocol does not put in its table."""
-    benchmark = BENCHMARKS.get(result.benchmark.partition("(")[0])
+    benchmark = BENCHMARKS.get(result.cell.benchmark_name)
     if result.subset == "all":
         return "" if benchmark and benchmark.by_subset else result.benchmark
     return f"{result.benchmark}/{result.subset}" if benchmark and benchmark.by_subset else ""
@@ -135,7 +138,7 @@ def _shown(result: Result, figure: float | None) -> str:
     return "-" if figure is None else f"{figure:z.{1 if result.unit == 'percent' else 3}f}"
 
 
-def _row(result: Result) -> dict[str, str]:
+def result_row(result: Result) -> dict[str, str]:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 

@@ -28,6 +28,9 @@ _DENIAL = re.compile(r"\b(?:không|chẳng|chưa|not|no|neither)\b|n't\b", _FLAG
 _OR = re.compile(r"(?:hoặc|hay|or)\b(?:[ ]là)?", _FLAGS)
 # Elsewhere "A:" announces an answer, but here it is about the label A.
 _LETTER_A = re.compile(r"^([#*_ ]{0,6}A[*_ ]{0,4}):", re.MULTILINE)
+# Neither -1 nor 1.5 is the label 1, and C++ is not C.
+_OPENS = r"(?!(?<=\W-)\d|(?<=^-)\d|(?<=\.)\d)(?!(?<=\w)\w)"
+_CLOSES = r"(?!\w|\.0*[1-9]|\+(?!\w))"
 _LINES_READ = 20
 
 
@@ -40,7 +43,10 @@ class Labels:
         }
         self._names = sorted(self._labels, key=len, reverse=True)
         spelled = (f"(?-i:{it.upper()})" if len(it) == 1 else re.escape(it) for it in self._names)
-        self._name = re.compile(rf"(?:({')|('.join(spelled)}))\b", re.IGNORECASE)
+        self._name = re.compile(rf"{_OPENS}(?:({')|('.join(spelled)})){_CLOSES}", re.IGNORECASE)
+        # What looks like decoration may be part of a label, as in "C#" or "<5".
+        ornate = "|".join(re.escape(it) for it in self._names if _DECORATION.search(it))
+        self._decoration = re.compile(f"({ornate or '(?!)'})|{_DECORATION.pattern}", _FLAGS)
 
     def named(self, name: str) -> str | None:
         return self._labels.get(name.casefold())
@@ -48,7 +54,7 @@ class Labels:
     def final(self, reply: Reply) -> list[str] | None:
         """Sorted. None if the reply gives none, or wavers between some."""
         found = announced(replace(reply, text=_LETTER_A.sub(r"\1.", reply.text)))
-        lines = [_DECORATION.sub("", narrow(line)).strip() for line in found.lines]
+        lines = [self._decoration.sub(r"\1", narrow(line)).strip() for line in found.lines]
         opening = [self._listed(line, 0) for line in lines[:_LINES_READ]]
         if not lines:
             return None
@@ -88,7 +94,9 @@ class Labels:
         return {self._labels[name] for name in names}
 
     def _next_name(self, line: str, at: int) -> re.Match[str] | None:
-        return self._name.match(line, _past_gap(line, at))
+        """A label such as "-1" begins within what is otherwise a gap."""
+        found = (self._name.match(line, start) for start in range(at, _past_gap(line, at) + 1))
+        return next(filter(None, found), None)
 
 
 def _past_gap(line: str, at: int) -> int:

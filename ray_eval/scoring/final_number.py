@@ -5,7 +5,7 @@ import re
 from ray_eval.core.generation import Reply
 from ray_eval.scoring.markers import Reading, first_sentence, last_sentence, read
 from ray_eval.scoring.number_words import spelled_number
-from ray_eval.scoring.numbers import Number, numbers, plain
+from ray_eval.scoring.numbers import Number, has_number, numbers, plain
 
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _ASIDE = re.compile(r"(?<=\S) \([^()]{0,200}\)|<<[^<>]{0,200}>>")
@@ -36,7 +36,7 @@ def final_number(reply: Reply, language: str = "") -> str | None:
         if not statement.whole_sentence:
             # The last digits may be the start of a longer number.
             sentence = sentence.rstrip("0123456789,./")
-        if numbers(sentence):
+        if has_number(sentence):
             return _stated(_to_the_point(sentence))
         if number := spelled_number(statement.whole_sentence):
             return number
@@ -51,7 +51,7 @@ def _to_the_point(sentence: str) -> str:
         lambda text: text.rpartition("=")[2],
         _last_bold,
     ):
-        sentence = shorter if numbers(shorter := narrowed(sentence)) else sentence
+        sentence = shorter if has_number(shorter := narrowed(sentence)) else sentence
     return sentence
 
 
@@ -73,7 +73,7 @@ def _unmarked(reading: Reading, language: str) -> str | None:
         plain(text, language) for text in (reading.first_line, reading.last_line, reading.ending)
     )
     if _NUMBER_ALONE.fullmatch(first_line):
-        return _stated(first_line) if numbers(first_line) else None
+        return _stated(first_line) if has_number(first_line) else None
     if _LIST.fullmatch(ending):
         return None
     sentence = last_sentence(last_line)

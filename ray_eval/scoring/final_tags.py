@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import count, pairwise
 
@@ -33,6 +33,8 @@ class _Entry:
 
 def final_tags(reply: Reply, words: Sequence[str], tags: Collection[str]) -> Tagged | None:
     """None if no word has a tag, or if the reply was cut off before its last word."""
+    if odd := [tag for tag in tags if not _TOKEN.fullmatch(tag)]:
+        return _with_stand_ins(reply, words, tags, odd)
     reader, partial = _Reader(words, tags), None
     for answer in long_answers(reply):
         tagged = _aligned(reader.entries(answer), reader.words)
@@ -42,6 +44,21 @@ def final_tags(reply: Reply, words: Sequence[str], tags: Collection[str]) -> Tag
                 return tagged
             partial = max(partial or {}, tagged, key=len)
     return partial
+
+
+def _with_stand_ins(
+    reply: Reply, words: Sequence[str], tags: Collection[str], odd: Sequence[str]
+) -> Tagged | None:
+    """A tag such as "B-PER", "PRP$" or "." is no token, so one stands in for it."""
+    stand_ins = {f"tag{number}x": tag for number, tag in enumerate(sorted(odd, key=len)[::-1])}
+    text = reply.text
+    for stand_in, tag in stand_ins.items():
+        # Punctuation is a tag only where it ends a line.
+        around = r"(?<![\w-]){}(?![\w$-])" if _TOKEN.search(tag) else r"(?<=[ \t]){}(?=[ \t]*$)"
+        text = re.sub(around.format(re.escape(tag)), stand_in, text, flags=re.I | re.M)
+    usual = [tag for tag in tags if tag not in odd]
+    tagged = final_tags(replace(reply, text=text), words, [*usual, *stand_ins])
+    return tagged and {number: stand_ins.get(tag or "", tag) for number, tag in tagged.items()}
 
 
 def _aligned(entries: Sequence[_Entry], words: Sequence[Syllables]) -> Tagged:

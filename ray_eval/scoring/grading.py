@@ -8,8 +8,10 @@ from ray_eval.core.cell import UNSCORED, Flag, Grade, Status, Verdict
 from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method
-from ray_eval.core.sample import Answer, Flagged, Problem, Sample
+from ray_eval.core.metric import Scores
+from ray_eval.core.sample import Answer, Flagged, Problem, Sample, labelled
 from ray_eval.scoring.interpreter import InvalidProgramError
+from ray_eval.scoring.passing import pass_scores
 
 
 def grade(
@@ -41,7 +43,7 @@ def with_verdict(benchmark: Benchmark, grade: Grade, verdict: Verdict | None) ->
         return replace(grade, status=Status.JUDGE_FAILED, error=verdict.error)
     passed = float(bool(verdict and verdict.passed))
     scores = {**grade.scores, benchmark.judged_metric.name: passed}
-    if any(scores[metric.name] != passed for metric in benchmark.unjudged_metrics):
+    if benchmark.test_metric and scores[benchmark.test_metric.name] != passed:
         scores[Flag.DISPUTED] = 1
     return replace(grade, scores=scores)
 
@@ -49,6 +51,8 @@ def with_verdict(benchmark: Benchmark, grade: Grade, verdict: Verdict | None) ->
 def _grade(
     benchmark: Benchmark, sample: Sample, finals: Sequence[Reply], method: Method | None
 ) -> Grade:
+    if method and method.ranks and finals:
+        return _ranked(benchmark, sample, method.choose(finals, sample.problem))
     parsed: list[Answer | Flagged] = []
     fault = ""
     for reply in finals:
@@ -58,6 +62,41 @@ def _grade(
         except InvalidProgramError as error:
             parsed.append(None)
             fault = fault or f"invalid program: {error}"
+    voted = _voted(benchmark, sample, finals, parsed, fault)
+    if not (method and method.passes_at):
+        return voted
+    return replace(voted, scores={**voted.scores, **_passes(benchmark, sample, parsed, method)})
+
+
+def _ranked(benchmark: Benchmark, sample: Sample, index: int) -> Grade:
+    problem = sample.problem
+    if problem.options:
+        answer = labelled(index, problem.options[index])
+        return replace(graded(benchmark, sample, answer), reply=answer)
+    label = problem.labels[index]
+    parsed = benchmark.parse(Reply.announcing(label), problem)
+    return replace(graded(benchmark, sample, parsed), reply=label)
+
+
+def _passes(
+    benchmark: Benchmark, sample: Sample, parsed: Sequence[Answer | Flagged], method: Method
+) -> Scores:
+    assert benchmark.test_metric
+    # A symbolic check can take seconds, and samples mostly agree.
+    distinct = {repr(answer): answer for answer in parsed}
+    scores = {key: graded(benchmark, sample, answer).scores for key, answer in distinct.items()}
+    right = sum(bool(scores[repr(answer)][benchmark.test_metric.name]) for answer in parsed)
+    flags = {Flag.UNDECIDED.value: 1} if any(Flag.UNDECIDED in it for it in scores.values()) else {}
+    return {**pass_scores(right, len(parsed), method.passes_at), **flags}
+
+
+def _voted(
+    benchmark: Benchmark,
+    sample: Sample,
+    finals: Sequence[Reply],
+    parsed: Sequence[Answer | Flagged],
+    fault: str,
+) -> Grade:
     if not finals:
         return replace(graded(benchmark, sample, None), status=Status.TOO_LONG)
     answers = [it.answer if isinstance(it, Flagged) else it for it in parsed]

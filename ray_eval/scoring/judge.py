@@ -48,7 +48,7 @@ class Judge(Method):
 
 def case(response: str, gold: str) -> Problem:
     """What the judge is shown. As in CoMAT's code, the question is not part of it."""
-    question = f"Reference answer:\n{_quoted(gold)}\n\nResponse:\n{_quoted(response)}"
+    question = f"Reference answer:\n{fenced(gold)}\n\nResponse:\n{fenced(response)}"
     return Problem(question, INSTRUCTION, ASK)
 
 
@@ -60,7 +60,7 @@ def read_verdict(reply: Reply, problem: Problem) -> Answer:
     return said.pop() if len(said) == 1 else None
 
 
-def _quoted(text: str) -> str:
+def fenced(text: str) -> str:
     """Inside a fence that the text cannot close, and with no chat control token left whole."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     inert = re.sub(r"(<(?=[|｜]|/?(?:s|(?:start|end)_of_turn)>)|\[(?=/?INST\]))", r"\1 ", text)

@@ -22,14 +22,20 @@ def label_counts(decisions: Iterable[Decision]) -> Counter[str]:
     return counts
 
 
-def macro_f1(labels: Collection[str], *, in_gold: bool = False) -> Metric:
+def macro_f1(labels: Collection[str], *, in_gold: bool = False, primary: bool = False) -> Metric:
     """The mean over `labels`, or with `in_gold` over those of them that some gold has."""
 
     def of_sums(sums: Sums) -> Floats:
         f1, support = _per_label(sums, labels)
         return _weighted(f1, np.sign(support) if in_gold else np.ones_like(support))
 
-    return Metric("macro_f1", of_sums, "fraction")
+    return Metric("macro_f1", of_sums, "fraction", primary)
+
+
+def macro_f1_of_golds(sums: Sums) -> Floats:
+    """For labels that only the data knows."""
+    labels = sorted({name[3:] for name in sums if name.startswith(("tp ", "fn "))})
+    return macro_f1(labels, in_gold=True).of_sums(sums)
 
 
 def weighted_f1(labels: Collection[str]) -> Metric:

@@ -147,7 +147,7 @@ def _is_no_opener(marker: re.Match[str]) -> bool:
 
 def _first_problem(text: str) -> str:
     """Drops the questions that a model goes on to set itself once it has answered."""
-    run_on = QUESTION.search(text, _answered_at(text))
+    run_on = QUESTION.search(text) and QUESTION.search(text, _answered_at(text))
     return text[: run_on.start()] if run_on else text
 
 

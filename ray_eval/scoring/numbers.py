@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from fractions import Fraction
@@ -44,6 +45,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_SPELLED = re.compile(r"0|[1-9][0-9]{0,20}")
 _DECIMAL = re.compile(
     r"(?:\d+|[1-9]\d{0,2}(?:[, ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|(?=\.))(?:\.\d+)?(?:e[-+]?\d\d?)?",
     re.IGNORECASE,
@@ -73,14 +75,22 @@ def plain(text: str, language: str = "") -> str:
 
 def numbers(text: str) -> list[Number]:
     """The numbers in `plain` text. A unit's exponent, as in `cm^2`, is not one."""
-    return [
-        Number(_spell(match), *match.span())
-        for match in _TOKEN.finditer(text)
-        if not text[max(0, match.start() - 2) : match.start()].endswith(("^", "^{"))
-    ]
+    return [Number(_spell(match), *match.span()) for match in _tokens(text)]
+
+
+def has_number(text: str) -> bool:
+    return any(_tokens(text))
+
+
+def _tokens(text: str) -> Iterator[re.Match[str]]:
+    for match in _TOKEN.finditer(text):
+        if not text[max(0, match.start() - 2) : match.start()].endswith(("^", "^{")):
+            yield match
 
 
 def _spell(match: re.Match[str]) -> str | None:
+    if _SPELLED.fullmatch(match[0]):
+        return match[0]
     value = _value(match["digits"])
     part = _value(match["part"] or "0")
     scale = SCALES.get(match["scale"].casefold()) if match["scale"] else 1

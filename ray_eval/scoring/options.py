@@ -34,4 +34,7 @@ def quantity(option: str) -> tuple[str, str] | None:
 
 def same_quantity(a: tuple[str, str], b: tuple[str, str]) -> bool:
     """A unit may be left out or shortened: `36` and `36 min` are `36 minutes`."""
-    return a[0] == b[0] and (not a[1] or not b[1] or a[1][0] == b[1][0])
+    units = a[1], b[1]
+    # Whole words must agree further than their initial: miles are not metres.
+    letters = 3 if all(unit.isalpha() and len(unit) > 4 for unit in units) else 1
+    return a[0] == b[0] and (not all(units) or a[1][:letters] == b[1][:letters])

@@ -40,6 +40,13 @@ def span_overlap(prediction: str, golds: Sequence[str]) -> Scores:
     }
 
 
+def squad_overlap(prediction: str, aliases: Sequence[str]) -> Scores:
+    """As SQuAD's, but "A" or "+", of which it would leave nothing, is a word as it stands."""
+    words, *golds = (_words(text) or [text.lower()] for text in (prediction, *aliases))
+    f1 = max(_f1(Counter(words), Counter(gold))[0] for gold in golds)
+    return {"f1": f1, "exact_match": words in golds}
+
+
 def syllables(text: str) -> list[str]:
     """As ViQuAD's script has them. It drops no articles, since "an" is Vietnamese too."""
     return text.lower().translate(_NO_PUNCTUATION).split()

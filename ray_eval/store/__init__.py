@@ -39,3 +39,15 @@ def fetch_file(uri: str) -> Path | None:
     if not name or folder.endswith(":/"):
         return None
     return open_mirror(folder).local_path(name)
+
+
+def put_file(uri: str, data: bytes) -> None:
+    folder, slash, name = uri.rpartition("/")
+    if not name or folder.endswith(":/") or Path(uri).expanduser().is_dir():
+        raise InputError(f"{uri} is a folder. Name a file in it.")
+    path = Path(uri).expanduser()
+    if "://" not in uri and path.exists() and not path.is_file():
+        # Such as /dev/stdout, which must be written to and not replaced.
+        path.write_bytes(data)
+    else:
+        open_store(folder or slash or ".").put(name, data)

@@ -55,11 +55,11 @@ class Store(Mirror, Protocol):
         """The names of the folders directly in the folder `prefix`."""
 
 
-def in_parallel(function: Callable[[T], R], values: Iterable[T]) -> list[R]:
+def in_parallel(function: Callable[[T], R], values: Iterable[T], threads: int = THREADS) -> list[R]:
     if len(values := list(values)) < 2:
         return [*map(function, values)]
     # Its threads, unlike an executor's, do not hold up Ctrl-C while they wait for the store.
-    with ThreadPool(min(THREADS, len(values))) as pool:
+    with ThreadPool(min(threads, len(values))) as pool:
         return list(pool.imap(function, values))
 
 

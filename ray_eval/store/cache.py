@@ -4,19 +4,43 @@ import re
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ray_eval.core.cell import Cell
+from ray_eval.core.cell import Attempt, Cell, Item
+from ray_eval.core.errors import RayEvalError
 from ray_eval.core.generation import Generation
 from ray_eval.store.base import Entry, Store, in_parallel
-from ray_eval.store.tables import REPLIES, generation_row, get_table, put_table, row_generation
+from ray_eval.store.tables import (
+    REPLIES,
+    GoneError,
+    generation_row,
+    get_table,
+    put_table,
+    row_generation,
+)
 
 HIGHLIGHTS = "cache/highlights"
 # Nothing else below `cache/` is ours to count or to delete.
 _PART = re.compile(r"cache/(?:([0-9a-f]{32})|(highlights/\w+)/parts)/[0-9a-f]{32}/[^/]+\.parquet")
+# A merged part is read whole, and scored by one task.
+_MERGED_ROWS = 2048
+_MERGED_BYTES = 8 * 2**20
+_LISTINGS = 5
+
+
+class _Name(NamedTuple):
+    """What a part's name says. One that gives no size counts as full."""
+
+    writer: str
+    written: int
+    rows: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,15 +59,12 @@ class CacheEntry:
 
 
 def write_part(store: Store, run_id: str, cell: Cell, generations: Sequence[Generation]) -> None:
-    name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.{run_id}.parquet"
     rows = [generation_row(generation) for generation in generations]
-    put_table(store, f"{_folder(cell)}/{name}", pa.Table.from_pylist(rows, REPLIES))
+    _put(store, _folder(cell), time.time_ns(), run_id, pa.Table.from_pylist(rows, REPLIES))
 
 
-def read_part(store: Store, part: str) -> dict[str, Generation]:
-    """A file of a run's `samples/` will do as well."""
-    rows = get_table(store, part, REPLIES.names).to_pylist()
-    return {row["key"]: row_generation(row) for row in rows if row["calls"] is not None}
+def has_replies(store: Store, model_key: str) -> bool:
+    return bool(store.folders(f"cache/{model_key}"))
 
 
 def index(store: Store, run_id: str, cell: Cell, *, other_runs: bool) -> dict[str, str]:
@@ -52,15 +73,37 @@ def index(store: Store, run_id: str, cell: Cell, *, other_runs: bool) -> dict[st
     The run's own replies come first and then the oldest, so a reply that was once served from the
     cache is always served.
     """
-    parts = [entry.key for entry in store.files(_folder(cell)) if entry.key.endswith(".parquet")]
-    own = [part for part in parts if _writer(part) == run_id]
-    others = [part for part in parts if other_runs and _writer(part) != run_id]
-    keys = in_parallel(lambda part: get_table(store, part, ["key"])["key"], own + others)
-    found: dict[str, str] = {}
-    for part, held in zip(own + others, keys, strict=True):
-        for key in held.to_pylist():
-            found.setdefault(key, part)
+    return _index(store, _folder(cell), run_id, other_runs)
+
+
+def attempts(store: Store, stored: Sequence[tuple[Item, str]]) -> list[Attempt]:
+    """For items with the part that holds their reply. A file of a run's `samples/` will do too."""
+    found = _read_all(store, [(item.key, part) for item, part in stored])
+    return [Attempt(item, found[item.key], cached=True) for item, _ in stored]
+
+
+def generated_at(store: Store, parts: Collection[str]) -> dict[str, set[int]]:
+    """By key, which tells one reply from another to the same request. In microseconds."""
+    found = defaultdict(set)
+    for table in in_parallel(lambda part: get_table(store, part, ["key", "generated_at"]), parts):
+        times = table["generated_at"].cast(pa.int64()).to_pylist()
+        for key, at in zip(table["key"].to_pylist(), times, strict=True):
+            found[key].add(at)
     return found
+
+
+def compact(store: Store, run_id: str, cell: Cell) -> bool:
+    """Merges the run's small parts. False if that failed, which at worst leaves replies twice."""
+    try:
+        for parts in _mergeable(_parts(store, _folder(cell)), run_id):
+            # Two models with the same weights share their parts, and the other may have been first.
+            with suppress(GoneError):
+                table = pa.concat_tables(in_parallel(partial(get_table, store), parts))
+                _put(store, _folder(cell), _name(parts[0]).written, run_id, table)
+                in_parallel(store.delete, parts)
+    except RayEvalError:
+        return False
+    return True
 
 
 def contents(store: Store) -> dict[str, list[Entry]]:
@@ -76,5 +119,84 @@ def _folder(cell: Cell) -> str:
     return f"cache/{cell.model_key}/{cell.key}"
 
 
-def _writer(part: str) -> str:
-    return part.rpartition("/")[2].removesuffix(".parquet").partition(".")[2]
+def _parts(store: Store, folder: str) -> list[Entry]:
+    """A listing during a merge can miss both the old parts and the new one, so two must agree."""
+    entries = store.files(folder)
+    for _ in range(_LISTINGS):
+        before, entries = entries, store.files(folder)
+        if entries == before:
+            break
+    return [entry for entry in entries if entry.key.endswith(".parquet")]
+
+
+def _put(store: Store, folder: str, written: int, run_id: str, table: pa.Table) -> None:
+    name = f"{written}-{uuid.uuid4().hex[:8]}-{len(table)}.{run_id}.parquet"
+    put_table(store, f"{folder}/{name}", table)
+
+
+def _name(part: str) -> _Name:
+    stem, _, writer = part.rpartition("/")[2].removesuffix(".parquet").partition(".")
+    if match := re.fullmatch(r"(\d+)-\w+-(\d+)", stem):
+        return _Name(writer, int(match[1]), int(match[2]))
+    return _Name(writer, 0, _MERGED_ROWS)
+
+
+def _index(store: Store, folder: str, run_id: str, other_runs: bool) -> dict[str, str]:
+    def listed() -> dict[str, str]:
+        parts = [entry.key for entry in _parts(store, folder)]
+        own = [part for part in parts if _name(part).writer == run_id]
+        others = [part for part in parts if other_runs and _name(part).writer != run_id]
+        keys = in_parallel(lambda part: get_table(store, part, ["key"])["key"], own + others)
+        found: dict[str, str] = {}
+        for part, held in zip(own + others, keys, strict=True):
+            for key in held.to_pylist():
+                found.setdefault(key, part)
+        return found
+
+    # A run that is still going may merge a part between its listing and its reading.
+    for _ in range(_LISTINGS - 1):
+        with suppress(GoneError):
+            return listed()
+    return listed()
+
+
+def _read_all(store: Store, places: Sequence[tuple[str, str]]) -> dict[str, Generation]:
+    keys = defaultdict(list)
+    for key, part in places:
+        keys[part].append(key)
+    parts = in_parallel(lambda part: _read(store, part, keys[part]), keys)
+    return {key: generation for part in parts for key, generation in part.items()}
+
+
+def _read(store: Store, part: str, keys: Collection[str]) -> dict[str, Generation]:
+    try:
+        table = get_table(store, part, REPLIES.names)
+    except GoneError:
+        if not _PART.fullmatch(part):
+            raise
+        # The same replies, if their run has merged them since.
+        now = _index(store, part.rpartition("/")[0], _name(part).writer, other_runs=False)
+        if any(now.get(key, part) == part for key in keys):
+            raise
+        return _read_all(store, [(key, now[key]) for key in keys])
+    wanted = pc.is_in(table["key"], pa.array(list(keys), pa.string()))
+    rows = table.filter(pc.and_(wanted, table["calls"].is_valid())).to_pylist()
+    # Backwards, so that the first copy of a reply stays, as it does in an index.
+    return {row["key"]: row_generation(row) for row in reversed(rows)}
+
+
+def _mergeable(parts: Sequence[Entry], run_id: str) -> list[list[str]]:
+    """Only neighbours in time, so that no reply gets ahead of another run's older one."""
+    groups: list[list[str]] = [[]]
+    rows = size = 0
+    for part in parts:
+        name = _name(part.key)
+        rows, size = rows + name.rows, size + part.size
+        if name.writer != run_id or rows > _MERGED_ROWS or size > _MERGED_BYTES:
+            groups.append([])
+            rows, size = name.rows, part.size
+        if name.writer == run_id:
+            groups[-1].append(part.key)
+        else:
+            rows = size = 0
+    return [group for group in groups if len(group) > 1]

@@ -4,7 +4,7 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ import psutil
 
 from ray_eval.core.errors import DamagedError
 from ray_eval.core.progress import Progress
-from ray_eval.store.runs import Run, get_json, put_json
+from ray_eval.store.runs import Run, built, get_json, put_json
 
 BEAT_SECONDS = 5.0
 # A driver that has missed this many seconds of beats counts as dead.
@@ -88,15 +88,7 @@ def _name(driver: str) -> str:
 
 
 def _heartbeat(stored: dict[str, Any]) -> Heartbeat:
-    models = tuple(Progress(**_known(Progress, model)) for model in stored["models"])
-    return replace(
-        Heartbeat(**_known(Heartbeat, stored)), models=models, events=(*stored["events"],)
-    )
-
-
-def _known(record: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    """The driver may be of another release than its reader."""
-    return {field.name: stored[field.name] for field in fields(record) if field.name in stored}
+    return built(Heartbeat, stored, models=[built(Progress, it) for it in stored["models"]])
 
 
 def _runs(pid: int) -> bool:

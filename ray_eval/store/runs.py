@@ -4,16 +4,19 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
-from ray_eval.core.results import FORMAT, Result, Results
+from ray_eval.core.results import Result, Results
+from ray_eval.core.timings import ModelTime, ReplicaTime, Timings
+from ray_eval.core.version import FORMAT
 from ray_eval.store.base import Store, in_parallel
 from ray_eval.store.tables import check_format, put_table
 
+T = TypeVar("T")
 Record = dict[str, Any]
 
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -24,7 +27,7 @@ _RECORD_KEYS = ("name", "state", "started_at", "finished_at", "job", "models", "
 class Run:
     store: Store
     id: str
-    # Another, for scored parts that all runs share.
+    # The highlighter's scored parts, which all runs share, are laid out as a run's under `cache/`.
     folder: str = "runs"
 
     @property
@@ -56,15 +59,30 @@ def write_record(run: Run, record: Record) -> None:
 
 
 def newest_first(store: Store, *, readable_only: bool = False) -> list[tuple[Run, Record]]:
+    """A run that cannot be read raises, since it may be the newest, or need what is cached."""
+
     def read(run: Run) -> Record | None:
         with suppress(DamagedError, NewerFormatError) if readable_only else nullcontext():
-            return read_record(run)
+            return read_record(run) or _unless_lost(run)
         return None
 
     runs = [Run(store, name) for name in store.folders("runs")]
     records = in_parallel(read, runs)
     found = [(run, record) for run, record in zip(runs, records, strict=True) if record]
     return sorted(found, key=lambda pair: (age(pair[1]), pair[1]["started_at"]), reverse=True)
+
+
+def _unless_lost(run: Run) -> Record | None:
+    """For a folder with no record. A run that is starting writes its record before any row."""
+    # By files, since some services go on listing the folders of a run that was deleted.
+    if not any(run.store.files(run.key(folder)) for folder in ("parts", "samples")):
+        return None
+    # It may have begun since the first look.
+    if record := read_record(run):
+        return record
+    raise DamagedError(
+        f"{run.uri}/run.json is missing. Restore it, or move the run out of the store."
+    )
 
 
 def age(record: Record) -> str:
@@ -96,10 +114,38 @@ def read_results(run: Run) -> Results:
             f"{run.uri} has no metrics yet: it is still running, or it was stopped. "
             "`ray-eval status` tells which. Running the same job again finishes it."
         )
-    rows = tuple(Result(**{**row, "marks": tuple(row["marks"])}) for row in stored["results"])
     return Results(
-        complete=stored["complete"], results=rows, failures=tuple(stored["failures"]), run=run.uri
+        complete=stored["complete"],
+        results=tuple(built(Result, row) for row in stored["results"]),
+        failures=tuple(stored["failures"]),
+        run=run.uri,
+        timings=tuple(map(_timings, stored.get("timings", ()))),
     )
+
+
+def read_timings(run: Run) -> tuple[Timings, ...]:
+    """Of the attempts so far. Metrics that are about to be replaced may be missing or damaged."""
+    with suppress(DamagedError):
+        return tuple(map(_timings, (get_json(run, "metrics.json") or {}).get("timings", ())))
+    return ()
+
+
+def _timings(stored: Record) -> Timings:
+    models = [
+        built(ModelTime, model, replicas=[built(ReplicaTime, it) for it in model["replicas"]])
+        for model in stored["models"]
+    ]
+    return built(Timings, stored, models=models)
+
+
+def built(kind: type[T], stored: Record, **inner: object) -> T:
+    """A dataclass from its JSON, with lists as tuples. `inner` has fields that are built already.
+
+    Keys that it has no field for are passed over, since a later release may have written it.
+    """
+    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    given = ((name, it) for name, it in (stored | inner).items() if name in known)
+    return kind(**{name: tuple(it) if isinstance(it, list) else it for name, it in given})
 
 
 def put_json(run: Run, name: str, value: Record) -> None:

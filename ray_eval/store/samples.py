@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -80,9 +79,8 @@ def samples_key(run: Run, cell: CellName) -> str:
 
 
 def delete_parts(run: Run) -> None:
-    # One at a time: services disagree on the checksum that a bulk delete needs.
-    for entry in run.store.files(run.key("parts")):
-        run.store.delete(entry.key)
+    # A request each: services disagree on the checksum that a bulk delete needs.
+    in_parallel(run.store.delete, [entry.key for entry in run.store.files(run.key("parts"))])
 
 
 def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
@@ -105,7 +103,7 @@ def _read_parts(run: Run, cell: CellName, columns: list[str]) -> pa.Table:
 def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
     item, sample = attempt.item, attempt.item.sample
     row = {
-        **asdict(cell.name),
+        **vars(cell.name),
         "id": sample.id,
         "subset": sample.subset,
         "cluster": sample.cluster,

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.generation import Call, Generation, Message, Reply
-from ray_eval.core.results import FORMAT
+from ray_eval.core.version import FORMAT
 from ray_eval.store.base import Store
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
@@ -70,13 +70,17 @@ SAMPLES = pa.schema(
 )
 
 
+class GoneError(DamagedError):
+    """A file that was listed or named is not there."""
+
+
 def generation_row(generation: Generation) -> dict[str, Any]:
     # Not `dataclasses.asdict`, whose deep copies cost more than scoring the sample does.
     calls = [
-        {"prompt": [_fields(message) for message in call.prompt], "reply": _fields(call.reply)}
+        {"prompt": [vars(message) for message in call.prompt], "reply": vars(call.reply)}
         for call in generation.calls
     ]
-    return {**_fields(generation), "calls": calls}
+    return {**vars(generation), "calls": calls}
 
 
 def row_generation(row: dict[str, Any]) -> Generation:
@@ -85,10 +89,6 @@ def row_generation(row: dict[str, Any]) -> Generation:
         for call in row["calls"]
     )
     return Generation(**{**row, "calls": calls, "finals": tuple(row["finals"])})
-
-
-def _fields(record: Generation | Message | Reply) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in record.__dataclass_fields__}
 
 
 def put_table(store: Store, key: str, table: pa.Table) -> None:
@@ -105,7 +105,7 @@ def get_table(store: Store, key: str, columns: Sequence[str] | None = None) -> p
     is_result = Path(key).parent.name == "samples"
     if data is None:
         remedy = _RESTORE if is_result else "Run the job again."
-        raise DamagedError(f"{where} has been deleted. {remedy}")
+        raise GoneError(f"{where} has been deleted. {remedy}")
     try:
         file = open_parquet(data, where)
         check_format(int((file.schema_arrow.metadata or {}).get(_FORMAT_KEY, 1)), where)

@@ -8,7 +8,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from ray_eval.job.backlog import subtract_stored
+from ray_eval.job.models import place
+from ray_eval.job.placement import Capacity
+from ray_eval.job.plan import plan_model
+from ray_eval.job.preflight import preflight
 from ray_eval.store import open_store
+from ray_eval.store.runs import Run
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,3 +62,11 @@ def stored_json(run, name):
 
 def counts(result):
     return {status: count for status, count in result.counts.items() if count}
+
+
+def backlog_of(spec, store, data, run_id="new"):
+    """What a run of the job's one model would have to do."""
+    checked = preflight(spec, (), store, data, None, None)
+    [model] = (place(it, Capacity(()), None) for it in checked.models)
+    plan = plan_model(checked.job, model, checked.inputs.result().tasks)
+    return subtract_stored(plan, Run(checked.store, run_id), other_runs=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 from ray_eval.core.identity import digest
 from ray_eval.pipeline import pool
 from ray_eval.pipeline.replica import Replica
+from ray_eval.store import cache
 
 
 def call_name(model, messages):
@@ -26,13 +27,9 @@ def read_journal(path):
 
 def _journaled(path):
     class Journaled(Replica):
-        async def start(self, config):
-            self.model = config.model
-            return await super().start(config)
-
         async def generate(self, prompt, sampling):
             reply = await super().generate(prompt, sampling)
-            call = call_name(self.model, [message.content for message in prompt])
+            call = call_name(self._succession.current.model, [it.content for it in prompt])
             with path.open("a") as file:
                 file.write(json.dumps({"call": call, "at": time.time(), "pid": os.getpid()}) + "\n")
             return reply
@@ -44,4 +41,6 @@ if __name__ == "__main__":
     from ray_eval.cli import main
 
     pool.Replica = _journaled(Path(sys.argv.pop(1)))
+    # Merging would hide when each reply landed. It has tests of its own.
+    cache.compact = lambda *_: None
     main()

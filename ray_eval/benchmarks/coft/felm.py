@@ -14,7 +14,8 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Floats, Metric, Scores, Sums
 from ray_eval.core.sample import Answer, Example, Problem, Sample, texts
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_segments import by_labels, final_segments
 
 _SUBSETS = {"wk": "wk", "science": "sci_tech", "writing_rec": "wri_rec"}
@@ -43,7 +44,7 @@ _OUTCOMES = {(True, True): "tp", (True, False): "fp", (False, True): "fn", (Fals
 
 def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["segmented_response"])):
-        domain = row.filled("domain").lower() if "domain" in row.cells else ""
+        domain = row.filled("domain", "").lower()
         if domain not in (known := {*_SUBSETS, *_SUBSETS.values(), *_LEFT_OUT, ""}):
             raise row.error(unknown("domain", domain, filter(None, known)))
         segments = row.lines("segmented_response")
@@ -85,7 +86,7 @@ def _accept(items: list[JsonValue], problem: Problem) -> Answer:
     if (wrong := by_labels([*map(str, items)], count)) is not None:
         return [*wrong]
     if len(items) == 1 and isinstance(items[0], str) and not items[0].strip().isdigit():
-        return _parse(Reply(f"Final Answer: {items[0]}", "stop"), problem)
+        return _parse(Reply.announcing(items[0]), problem)
     # A 0 or a repeat gives away labels written as 0 and 1, and numbers that count from 0.
     named = {str(item).strip().removesuffix(".0") for item in items}
     numbers: list[JsonValue] = [number for number in range(1, count + 1) if str(number) in named]

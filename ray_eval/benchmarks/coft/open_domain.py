@@ -7,7 +7,6 @@ PersonaRAG (arXiv 2407.09394), ActiveRAG (arXiv 2402.13547) and Liu et al. (arXi
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -19,8 +18,9 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy, mean
 from ray_eval.core.sample import Answer, Problem, Sample, texts
 from ray_eval.datasets.download import github
+from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.passages import listed_passages, retrieved
-from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_text import final_text
 from ray_eval.scoring.overlap import overlap, same_words
 
@@ -78,7 +78,7 @@ def _score(prediction: Answer, sample: Sample) -> Scores:
 
 
 _METRICS = (
-    replace(mean("f1", "fraction"), primary=True),
+    mean("f1", "fraction", primary=True),
     mean("precision", "fraction"),
     mean("recall", "fraction"),
     accuracy("em", "fraction"),

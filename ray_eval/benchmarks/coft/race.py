@@ -5,21 +5,19 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.coft import MAX_TOKENS
-from ray_eval.benchmarks.fields import checked_options, choice_gold
 from ray_eval.core.benchmark import Benchmark, Download, Split
-from ray_eval.core.generation import Reply
 from ray_eval.core.identity import digest
 from ray_eval.core.metric import Scores, accuracy
-from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
-from ray_eval.datasets.rows import Row, read_rows
-from ray_eval.scoring.final_choice import final_choice
+from ray_eval.core.sample import Answer, Problem, Sample, unlabelled
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 
 _HUB = "https://huggingface.co/datasets/ehovy/race/resolve/2fec9fd81f1dc971569a9b729c43f2f0e6436637"
 _INSTRUCTION = (
     "Read the document, and choose the option that best answers the question or fills its gap."
 )
-_ANSWER_FORMAT = "the letter of that option, in brackets"
 
 
 def load(path: Path, subset: str, *, other_level: str) -> Iterator[Sample]:
@@ -28,20 +26,20 @@ def load(path: Path, subset: str, *, other_level: str) -> Iterator[Sample]:
     for row in read_rows(path, ["article"]):
         article = row.filled("article")
         column = row.column("example_id", "id")
-        passage = row.filled(column) if column in row.cells else digest(article)[:12]
+        passage = row.filled(column, digest(article)[:12])
         for question in _questions(row) if "questions" in row.cells else [row]:
-            options = checked_options(question, question.lines("options"))
+            options = choices.checked(question, question.lines("options"))
             problem = Problem(
                 question.filled("question"),
                 _INSTRUCTION,
-                _ANSWER_FORMAT,
+                choices.ANSWER_FORMAT,
                 options=options,
                 documents=(article,),
             )
             yield Sample(
                 f"{passage}/{asked[passage]}",
                 problem,
-                choice_gold(question, "answer", options),
+                choices.gold(question, "answer", options),
                 # Where `id` is a question's own, the text still tells the passages apart.
                 cluster=digest(article)[:12],
                 excluded=passage.startswith(other_level),
@@ -55,10 +53,6 @@ def _questions(row: Row) -> Iterator[Row]:
         raise row.error("'questions', 'options' and 'answers' differ in length. Make them match.")
     for cells in zip(*lists, strict=True):
         yield Row(row.where, dict(zip(("question", "options", "answer"), cells, strict=True)))
-
-
-def _parse(reply: Reply, problem: Problem) -> Answer:
-    return final_choice(reply, problem.options)
 
 
 def _same_letter(a: Answer, b: Answer, problem: Problem) -> bool:
@@ -76,11 +70,11 @@ def _race(level: str, other_level: str, sha256: str, rows: int, fingerprint: str
     file = Download(f"race/{name}", f"{_HUB}/{name}", sha256, other_paths=originals)
     return Benchmark(
         name=f"race_{level}",
-        version=1,
+        version=2,
         summary=f"Reading comprehension from {level}-school exams",
         splits={"test": Split((file,), rows, fingerprint)},
         load=partial(load, other_level=other_level),
-        parse=_parse,
+        parse=choices.parse,
         score=_score,
         # The paper's name for the share of right answers.
         metrics=(accuracy("precision", "fraction", primary=True),),
@@ -89,7 +83,7 @@ def _race(level: str, other_level: str, sha256: str, rows: int, fingerprint: str
         agree=_same_letter,
         id_columns=("example_id",),
         greedy=True,
-        spell=lambda sample: labelled(unlabelled(sample.gold)[0]),
+        spell=choices.spell,
     )
 
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.comat import protocol
-from ray_eval.benchmarks.fields import choice_gold, sample_id, solution
+from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import read_rows
+from ray_eval.datasets.files import read_rows
 
 
 def load(path: Path, subset: str) -> Iterator[Sample]:
@@ -18,7 +19,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
         yield Sample(
             sample_id(row, number),
             protocol.choice_problem(row, row.filled("question"), options),
-            choice_gold(row, "correct", options),
+            choices.gold(row, "correct", options),
             solution=solution(row, "rationale"),
         )
 

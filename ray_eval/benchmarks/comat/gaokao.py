@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.comat import protocol
-from ray_eval.benchmarks.fields import choice_gold, sample_id
+from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import read_rows
+from ray_eval.datasets.files import read_rows
 
 # The options are the question's last four lines. One label in the data lacks its full stop.
 _OPTIONS = re.compile(r"(.+)" + "".join(rf"\n *{letter}[.． ](.+)" for letter in "ABCD"), re.DOTALL)
@@ -28,7 +29,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
         yield Sample(
             sample_id(row, number, column=row.column("index", "id")),
             protocol.choice_problem(row, _EXAM_NUMBER.sub("", stem), options),
-            choice_gold(row, "answer", options),
+            choices.gold(row, "answer", options),
         )
 
 

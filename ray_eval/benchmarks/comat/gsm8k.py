@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import numbers
 from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import read_rows
+from ray_eval.datasets.files import read_rows
 
 _CALCULATOR = re.compile(r"<<[^<>]*>>")
 
@@ -17,7 +18,7 @@ _CALCULATOR = re.compile(r"<<[^<>]*>>")
 def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["question"])):
         problem = protocol.word_problem(row.filled("question"))
-        gold = protocol.number_gold(row, "answer")
+        gold = numbers.gold(row, "answer")
         working = _CALCULATOR.sub("", solution(row, "answer").rpartition("####")[0]).strip()
         yield Sample(sample_id(row, number), problem, gold, solution=working)
 

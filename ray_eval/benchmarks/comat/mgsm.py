@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import numbers
 from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import read_rows
+from ray_eval.datasets.files import read_rows
 
 _SHA256 = {
     "bn": "6b00bc7cc635547e866989284afa924d789b5affa2eb8de623c385dd943ad977",
@@ -29,15 +30,13 @@ _SHA256 = {
 def load(path: Path, subset: str) -> Iterator[Sample]:
     seen: Counter[str] = Counter()
     for row in read_rows(path, ["question"], headless=("question", "answer")):
-        language = row.filled("language") if "language" in row.cells else subset
+        language = row.filled("language", subset)
         name = sample_id(row, seen[language], language)
         seen[language] += 1
         yield Sample(
             name,
             protocol.word_problem(row.filled("question"), language),
-            protocol.number_gold(
-                row, "answer_number" if "answer_number" in row.cells else "answer"
-            ),
+            numbers.gold(row, row.column("answer_number", "answer")),
             subset=language,
             # Row i is one problem in every language, so the languages are not independent.
             cluster=name.rpartition("/")[2],

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.comat import protocol
-from ray_eval.benchmarks.fields import choice_gold, sample_id
+from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 from ray_eval.scoring.markers import narrow
 
 _SHA256 = {
@@ -26,12 +28,12 @@ _SHA256 = {
 def load(path: Path, subset: str) -> Iterator[Sample]:
     seen: Counter[str] = Counter()
     for row in read_rows(path, ["question"]):
-        subject = row.filled("subject") if "subject" in row.cells else subset
+        subject = row.filled("subject", subset)
         options = row.texts("choices")
         yield Sample(
             sample_id(row, seen[subject], subject),
             protocol.choice_problem(row, row.filled("question"), options),
-            choice_gold(row, "answer", options),
+            choices.gold(row, "answer", options),
             subset=subject,
             excluded=_is_faulty(row),
         )
@@ -40,7 +42,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
 
 def _is_faulty(row: Row) -> bool:
     # The files spell it "ok", "Ok" and "OK".
-    verdict = row.filled("error_type") if "error_type" in row.cells else "ok"
+    verdict = row.filled("error_type", "ok")
     return narrow(verdict).lower().rstrip(".") != "ok"
 
 

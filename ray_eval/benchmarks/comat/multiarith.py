@@ -6,12 +6,13 @@ These are all 600, as Kojima et al. redistribute them. CoMAT's paper uses a thir
 from collections.abc import Iterator
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import numbers
 from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import read_rows
+from ray_eval.datasets.files import read_rows
 
 
 def load(path: Path, subset: str) -> Iterator[Sample]:
@@ -20,7 +21,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
         yield Sample(
             sample_id(row, number, column=row.column("iindex", "id")),
             protocol.word_problem(row.filled(row.column("squestion", "question"))),
-            protocol.number_gold(row, row.column("lsolutions", "final_ans", "answer")),
+            numbers.gold(row, row.column("lsolutions", "final_ans", "answer")),
         )
 
 

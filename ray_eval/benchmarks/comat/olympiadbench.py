@@ -6,21 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ray_eval.benchmarks.answers import expressions
 from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Benchmark, Download, Split
-from ray_eval.core.cell import Flag
 from ray_eval.core.example import EXAMPLE
-from ray_eval.core.generation import Reply
-from ray_eval.core.metric import Scores, accuracy
-from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.core.metric import accuracy
+from ray_eval.core.sample import Problem, Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import Row, read_rows
-from ray_eval.scoring.final_expression import final_expression
-from ray_eval.scoring.symbolic import equivalent
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 
 INSTRUCTION = "Solve the competition maths problem."
-ANSWER_FORMAT = "the result alone, in LaTeX and without units; several are separated by commas"
 _GROUPED = re.compile(r"\$?[1-9]\d{0,2}(?:,\d{3})+\$?")
 
 
@@ -28,7 +25,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["question"])):
         yield Sample(
             sample_id(row, number),
-            Problem(row.filled("question"), INSTRUCTION, ANSWER_FORMAT, (EXAMPLE,)),
+            Problem(row.filled("question"), INSTRUCTION, expressions.ANSWER_FORMAT, (EXAMPLE,)),
             _gold(row),
             tolerance=_tolerance(row),
             solution=solution(row, "solution"),
@@ -61,23 +58,6 @@ def _tolerance(row: Row) -> tuple[float, ...]:
     return bounds if any(bounds) else ()
 
 
-def parse(reply: Reply, problem: Problem) -> Answer:
-    return final_expression(reply)
-
-
-def score(prediction: Answer, sample: Sample) -> Scores:
-    same = prediction is not None and equivalent(
-        str(prediction), str(sample.gold), sample.tolerance
-    )
-    return (
-        {"symbolic_accuracy": 0, Flag.UNDECIDED: 1} if same is None else {"symbolic_accuracy": same}
-    )
-
-
-def agree(a: Answer, b: Answer, problem: Problem) -> bool:
-    return bool(equivalent(str(a), str(b)))
-
-
 _ENGLISH = Download(
     "olympiadbench_en/test.json",
     github(
@@ -103,15 +83,15 @@ OLYMPIADBENCH_EN = Benchmark(
     summary="Open-ended competition maths in English",
     splits={"test": Split((_ENGLISH,), rows=675, fingerprint="4b90fa9e2a3345d0b9538fbd8cff0b68")},
     load=load,
-    parse=parse,
-    score=score,
+    parse=expressions.parse,
+    score=expressions.score,
     metrics=(
         accuracy("judge_alignment", "percent", primary=True, judged=True),
         accuracy("symbolic_accuracy", "percent"),
     ),
     max_tokens=protocol.MAX_TOKENS,
     default_method="cot",
-    agree=agree,
+    agree=expressions.agree,
 )
 OLYMPIADBENCH_ZH = replace(
     OLYMPIADBENCH_EN,

@@ -21,7 +21,8 @@ from ray_eval.core.identity import digest
 from ray_eval.core.metric import Scores, accuracy, mean
 from ray_eval.core.sample import Answer, Problem, Sample, texts
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import Row, read_rows, to_row
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row, to_row
 from ray_eval.scoring.final_text import announced, final_text
 from ray_eval.scoring.overlap import span_overlap, syllables
 from ray_eval.scoring.run_on import own_turn
@@ -34,7 +35,6 @@ _SPAN_OR_NONE = f'{_SPAN}; nếu đoạn văn không cho biết điều được
 _UNLABELLED = "ViQuAD's test file has no answers, so it cannot be scored. Use dev.json."
 _ABSTENTION = re.compile(rf"\W*{NO_ANSWER}(?: trong đoạn văn)?\W*", re.IGNORECASE)
 _QUOTES = "\"'“”‘’"
-_TRUTH = {"true": True, "1": True, "false": False, "0": False, "": None}
 
 
 def load(path: Path, subset: str, *, may_abstain: bool) -> list[Sample]:
@@ -64,10 +64,7 @@ def _nested(row: Row, column: str) -> Iterator[Row]:
 
 def _answers(row: Row) -> list[str] | None:
     """Their text, since some offsets are off by one. None if the row does not say."""
-    marked = row.text("is_impossible").strip() if "is_impossible" in row.cells else ""
-    if marked.lower() not in _TRUTH:
-        raise row.error(f"'is_impossible' is {marked[:60]!r}. Write true or false.")
-    if impossible := _TRUTH[marked.lower()]:
+    if impossible := row.flag("is_impossible"):
         return []
     row = row.unpacked("answers")
     column = row.column("answers.text", "answers", "answer")
@@ -105,7 +102,7 @@ def _parse(reply: Reply, problem: Problem) -> Answer:
         return None
     bare = answer.removesuffix(".").strip(_QUOTES)
     spellings = (answer, answer.removesuffix("."), bare, bare.removesuffix("."))
-    return next((it for it in spellings if it in problem.documents[0]), answer)
+    return next((it for it in spellings if it in problem.unmarked_documents[0]), answer)
 
 
 def _abstains(answer: str) -> bool:
@@ -124,14 +121,14 @@ def _score(prediction: Answer, sample: Sample) -> Scores:
 
 
 _METRICS = (
-    replace(mean("f1", "fraction"), primary=True),
+    mean("f1", "fraction", primary=True),
     accuracy("em", "fraction"),
     mean("official_f1", "fraction"),
     accuracy("official_em", "fraction"),
 )
 VIQUAD = Benchmark(
     name="viquad",
-    version=1,
+    version=2,
     summary="Vietnamese reading comprehension: a span, or no answer",
     splits={
         "dev": own_copy(

@@ -3,26 +3,18 @@
 Offsets count the code points of a comment as it is stored, so it is never trimmed or normalised.
 """
 
-import json
-import re
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from pydantic import JsonValue
-
+from ray_eval.benchmarks.answers import spans
 from ray_eval.benchmarks.fields import own_id, with_unique_ids
 from ray_eval.benchmarks.vlue import LANGUAGE, MAX_TOKENS
 from ray_eval.core.benchmark import Benchmark, Download, Split
-from ray_eval.core.cell import Flag
-from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, mean
-from ray_eval.core.sample import Answer, Flagged, Problem, Sample
+from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.datasets.download import github
-from ray_eval.datasets.rows import Row, read_rows
-from ray_eval.scoring.final_quotations import final_quotations
-from ray_eval.scoring.run_on import own_turn
-from ray_eval.scoring.spans import character_macro_f1, locate, quoted, span_f1
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
+from ray_eval.scoring.spans import character_macro_f1, span_f1
 
 _INSTRUCTION = """\
 Đây là công việc gán nhãn để kiểm duyệt nội dung. Bạn sẽ nhận một bình luận trên mạng xã hội. \
@@ -36,12 +28,10 @@ _ANSWER_FORMAT = (
 # The second names are those of SemEval-2021 Task 5, which has the same format.
 _TEXT = ("content", "text")
 _GOLD = ("index_spans", "spans")
-# As a cell holds a tuple, a set or NumPy's integers.
-_BETWEEN_NUMBERS = re.compile(r"np\.u?int\d+|[\s,;()\[\]{}]")
 
 
 def load(path: Path, subset: str) -> list[Sample]:
-    return with_unique_ids(map(_sample, read_rows(path, _TEXT, verbatim=True)))
+    return with_unique_ids(map(_sample, read_rows(path, _TEXT, keep_spaces=True)))
 
 
 def _sample(row: Row) -> Sample:
@@ -51,66 +41,22 @@ def _sample(row: Row) -> Sample:
     if not isinstance(row.cells.get(column), list) and not row.text(column).strip():
         raise row.error(f"{column!r} is empty. Write [] for a comment that is clean.")
     try:
-        gold = _offsets(row.items(column), text)
+        gold = spans.checked(row.items(column), text)
     except ValueError as error:
         raise row.error(f"{column!r} is {str(row.cells[column])[:60]!r}: {error}") from None
     problem = Problem(text, _INSTRUCTION, _ANSWER_FORMAT, asked_in=LANGUAGE, heading="Bình luận")
     return Sample(own_id(row, "id"), problem, gold, "offensive" if gold else "clean")
 
 
-def _offsets(items: Sequence[JsonValue], text: str) -> Answer:
-    is_mask = len(items) == len(text) > 2 and all(item in (0, 1) for item in items)
-    if is_mask or not all(
-        type(item) in (int, float) and item in range(len(text)) for item in items
-    ):
-        raise ValueError(
-            f"list every marked character's offset, from 0 to {len(text) - 1}. They count the code "
-            "points of the comment as it was published, so it must not be normalised or trimmed."
-        )
-    marked = set(items)
-    return [offset for offset in range(len(text)) if offset in marked]
-
-
-def _located(quotations: Sequence[str], problem: Problem) -> Answer | Flagged:
-    offsets, absent = locate(quotations, problem.question)
-    # A reply that quotes only what is not there has not called the comment clean.
-    return Flagged([*offsets] or None, Flag.MISQUOTED) if absent else [*offsets]
-
-
-def _parse(reply: Reply, problem: Problem) -> Answer | Flagged:
-    quotations = final_quotations(own_turn(reply, problem))
-    return None if quotations is None else _located(quotations, problem)
-
-
-def _accept(items: list[JsonValue], problem: Problem) -> Answer | Flagged:
-    if items and all(isinstance(item, str) and not item.strip() for item in items):
-        return None
-    if all(isinstance(item, str) for item in items):
-        numbers = _BETWEEN_NUMBERS.sub(" ", " ".join(map(str, items))).split()
-        if items != ["()"] and not (numbers and all(map(str.isdecimal, numbers))):
-            return _located([*map(str, items)], problem)
-        items = [*map(int, numbers)]
-    return _offsets(items, problem.question)
-
-
 def _score(prediction: Answer, sample: Sample) -> Scores:
-    gold, length = _marked(sample.gold), len(sample.problem.question)
+    gold, length = spans.marked(sample.gold), len(sample.problem.question)
 
     def scores(marked: set[int]) -> dict[str, float]:
         return {"f1": span_f1(marked, gold), "macro_f1": character_macro_f1(marked, gold, length)}
 
     floors = scores(set())
-    own = dict.fromkeys(floors, 0) if prediction is None else scores(_marked(prediction))
+    own = dict.fromkeys(floors, 0) if prediction is None else scores(spans.marked(prediction))
     return {**own, **{f"floor_{name}": floor for name, floor in floors.items()}}
-
-
-def _marked(offsets: Answer) -> set[int]:
-    assert isinstance(offsets, list)
-    return {offset for offset in offsets if isinstance(offset, int)}
-
-
-def _spell(sample: Sample) -> str:
-    return json.dumps(quoted(_marked(sample.gold), sample.problem.question), ensure_ascii=False)
 
 
 def _split(path: str, sha256: str, rows: int, fingerprint: str) -> Split:
@@ -143,10 +89,10 @@ VIHOS = Benchmark(
         ),
     },
     load=load,
-    parse=_parse,
+    parse=spans.parse,
     score=_score,
     metrics=(
-        replace(mean("f1", "fraction"), primary=True),
+        mean("f1", "fraction", primary=True),
         mean("macro_f1", "fraction"),
         # What calling every comment clean would score.
         mean("floor_f1", "fraction"),
@@ -154,7 +100,7 @@ VIHOS = Benchmark(
     ),
     max_tokens=MAX_TOKENS,
     default_method="direct",
-    accept=_accept,
+    accept=spans.accept,
     greedy=True,
-    spell=_spell,
+    spell=spans.spell,
 )

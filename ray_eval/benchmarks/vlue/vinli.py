@@ -12,7 +12,8 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.identity import digest
 from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample
-from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.labels import label_counts, macro_f1
 from ray_eval.scoring.markers import narrow
@@ -102,6 +103,7 @@ VINLI = Benchmark(
     accept=_accept,
     id_columns=("pairid",),
     greedy=True,
+    labels=tuple(letter for letter, *_ in _NAMES.values()),
     spell=lambda sample: _NAMES[str(sample.gold)][0],
     access="Ask its authors at the UIT NLP Group; see https://github.com/kietnv/VietnameseDatasets."
     " To use a third party's copy, name "

@@ -15,7 +15,8 @@ from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample, texts
-from ray_eval.datasets.rows import Row, read_rows
+from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.labels import label_counts, macro_f1, weighted_f1
 from ray_eval.scoring.run_on import own_turn
@@ -109,7 +110,7 @@ VSMEC = Benchmark(
     parse=_parse,
     score=_score,
     metrics=(
-        replace(macro_f1(_NAMES), primary=True),
+        macro_f1(_NAMES, primary=True),
         accuracy("accuracy", "fraction"),
         weighted_f1(_NAMES),
     ),
@@ -117,6 +118,7 @@ VSMEC = Benchmark(
     default_method="direct",
     accept=_accept,
     greedy=True,
+    labels=tuple(_NAMES),
     spell=lambda sample: ", ".join(texts(sample.gold)),
     access="The UIT NLP Group gives it out under a user agreement; see "
     "https://github.com/kietnv/VietnameseDatasets. To use a third party's copy, name "

@@ -29,7 +29,7 @@ class Recaller:
     # A spaCy pipeline: a package's name, or a folder.
     nlp: str
     graph: Graph
-    # Of both.
+    # Identifies the pipeline and the graph together.
     key: str
 
     def mentions(self, query: str, text: str) -> dict[str, list[Span]]:
@@ -63,7 +63,7 @@ def make_recaller(nlp: str, graph: Graph) -> Recaller:
     if find_spec("spacy") is None:
         raise InputError(
             "highlighting needs spaCy. Install ray-eval's 'coft' extra on every node: "
-            "pip install '.[coft]' in a checkout."
+            "pip install '.[coft]' in a checkout, or 'WHEEL[coft]'."
         )
     if (folder := Path(nlp).expanduser().absolute()).joinpath("config.cfg").is_file():
         files = sorted(path for path in folder.rglob("*") if path.is_file())

@@ -10,12 +10,11 @@ from typing import Literal
 from ray_eval.contexts.highlight.scorer import Entity, Weighed
 from ray_eval.contexts.highlight.units import Span, holder, paragraphs, sentences, words
 from ray_eval.core.identity import digest
+from ray_eval.core.sample import MARK
 
 Granularity = Literal["word", "sentence", "paragraph", "joint"]
 Weights = Literal["full", "no_tf_isf", "no_self_information", "random"]
 Range = tuple[float, float]
-
-MARK = "**"
 
 
 @dataclass(frozen=True)

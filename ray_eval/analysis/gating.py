@@ -1,0 +1,123 @@
+"""The gate: whether a candidate may pass, under a policy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+
+from ray_eval.analysis.comparing import comparisons_of, first_few
+from ray_eval.analysis.matching import Matches
+from ray_eval.analysis.measuring import Measured
+from ray_eval.analysis.verdicts import drop_in_points
+from ray_eval.core.cell import UNSCORED
+from ray_eval.core.comparison import Comparison, Comparisons, Gate, Outcome, Policy
+from ray_eval.store.finished import Finished
+
+# A model, and why there is no verdict on it.
+Doubt = tuple[str, str]
+
+
+def gate_runs(
+    base: Finished,
+    candidate: Finished,
+    matches: Matches,
+    measured: Sequence[Measured],
+    policy: Policy,
+    others: Sequence[str] = (),
+) -> Gate:
+    """`others` are models of the candidate's run that are not compared, and must be scored."""
+    found = comparisons_of(base, candidate, matches, measured, policy, gating=True)
+    models = list(
+        dict.fromkeys(it.model for it in (*(b for _, b in matches.pairs), *matches.extra))
+    )
+    doubts = [
+        *((model, why) for model in models for why in _lacks(model, matches, policy)),
+        *_unscored(candidate, matches, others, policy),
+        *((model, candidate.overtaken) for model in models if candidate.overtaken),
+    ]
+    if matches.unused and policy.required is None:
+        doubts.append(("", f"the base has models that were not run: {first_few(matches.unused)}"))
+    return decide(found, policy, models, doubts)
+
+
+def undecided(base: str, candidate: str, policy: Policy, why: str) -> Gate:
+    """For runs that cannot be compared at all."""
+    found = Comparisons(
+        base=base,
+        candidate=candidate,
+        level=policy.level,
+        correction=policy.correction,
+        complete=False,
+    )
+    return decide(found, policy, [], [("", why)])
+
+
+def decide(
+    found: Comparisons, policy: Policy, models: Sequence[str], doubts: Sequence[Doubt] = ()
+) -> Gate:
+    """A regression outranks a doubt: what was not measured cannot undo what was."""
+    primary = [it for it in found.comparisons if it.primary]
+    drops = [it for it in (*primary, *found.overall) if it.verdict == "regression"]
+    doubts = [*doubts, *((it.model, why) for it in primary if (why := doubt_of(it, policy)))]
+
+    def outcome(model: str | None) -> Outcome:
+        if any(model in (None, it.model) for it in drops):
+            return "regression"
+        return "inconclusive" if any(model in (None, of) for of, _ in doubts) else "pass"
+
+    return Gate(
+        **{field.name: getattr(found, field.name) for field in fields(found)},
+        verdict=outcome(None),
+        verdicts={model: outcome(model) for model in models},
+        regressions=tuple(map(drop_of, drops)),
+        doubts=tuple(dict.fromkeys(why for _, why in doubts)),
+        policy=policy,
+    )
+
+
+def drop_of(found: Comparison) -> str:
+    drop = drop_in_points(found)
+    base = "the base" if found.base_model == found.model else found.base_model
+    return (
+        f"{found.label}: {found.metric} is {drop:.3g} points below {base}'s "
+        f"(adjusted p = {found.p_adjusted:.2g})"
+    )
+
+
+def doubt_of(found: Comparison, policy: Policy) -> str:
+    """Empty if the comparison is sound enough for the policy."""
+    if found.missing > policy.missing_rows:
+        how = f"{found.missing:,} sample(s) missing, and the policy bears {policy.missing_rows:,}"
+    elif found.verdict == "not_comparable":
+        how = "not comparable" if found.p is not None else f"{found.metric} is undefined"
+    else:
+        return ""
+    return f"{found.label}: {how}" + f" ({'; '.join(found.notes)})" * bool(found.notes)
+
+
+def _lacks(model: str, matches: Matches, policy: Policy) -> Iterator[str]:
+    compared = {cell.benchmark_name for _, cell in matches.pairs if cell.model == model}
+    absent = [
+        cell
+        for cell in matches.absent
+        if cell.model == model
+        and (policy.required is None or cell.benchmark_name in policy.required)
+    ]
+    if absent:
+        remedy = " List only what is needed in the policy's `required`." * (policy.required is None)
+        yield f"the baseline has cells that were not run: {first_few(absent)}.{remedy}"
+    named = compared | {cell.benchmark_name for cell in absent}
+    if unseen := [name for name in policy.required or () if name not in named]:
+        yield f"{model}: required, and not in both runs: {first_few(unseen)}"
+    elif not named:
+        yield f"{model}: nothing in the base to compare it with. Pick a baseline, as in RUN@name."
+
+
+def _unscored(
+    candidate: Finished, matches: Matches, others: Sequence[str], policy: Policy
+) -> Iterator[Doubt]:
+    """In the cells that no comparison looks at."""
+    extra = set(matches.extra)
+    for result in candidate.results.results:
+        unseen = result.cell in extra or result.model in others
+        count = sum(result.counts[status] for status in UNSCORED)
+        if unseen and result.subset == "all" and count > policy.missing_rows:
+            yield result.model, f"{result.cell}: {count:,} sample(s) unscored"

@@ -1,0 +1,192 @@
+"""Lays two cells' samples side by side, and names those that have no partner."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ray_eval.analysis.paired import Array, Counts, shifts_of
+from ray_eval.analysis.setups import Difference, Setup, differences, setup_of
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.core.cell import UNSCORED, CellName, Status
+from ray_eval.core.errors import InputError
+from ray_eval.core.metric import Floats, Metric
+from ray_eval.scoring.formulas import formulated
+from ray_eval.store.finished import Finished
+
+_CONTENT = ("question", "options", "gold")
+_COLUMNS = ("id", "subset", "cluster", "status", "scores", "marks", *_CONTENT)
+
+
+@dataclass(frozen=True)
+class Side:
+    """A cell's samples, without their replies."""
+
+    run: Finished
+    cell: CellName
+    table: pa.Table
+
+    @property
+    def setup(self) -> Setup:
+        return setup_of(self.run.record, self.cell)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Arrays have an element for each sample that both cells have, with the same content."""
+
+    base: CellName
+    candidate: CellName
+    # Those that both sides have scores for, the one that counts as primary first.
+    metrics: Sequence[Metric]
+    counts: Counts
+    ids: Array
+    subsets: Array
+    base_statuses: Array
+    statuses: Array
+    # The subset of each sample that either side has, and that is not here.
+    left_out: Array
+    marks: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    comparable: bool = True
+
+    def scored(self, metric: Metric) -> "Pairs":
+        """A judge that fails takes nothing from the metrics that need none."""
+        lacking = [Status.ERROR.value, *[Status.JUDGE_FAILED.value] * metric.judged]
+        kept = ~(np.isin(self.base_statuses, lacking) | np.isin(self.statuses, lacking))
+        left_out = np.concatenate([self.left_out, self.subsets[~kept]])
+        return self if kept.all() else self._where(kept, left_out)
+
+    def flips(self, metric: Metric) -> dict[str, str]:
+        """By id, "gained" or "lost" for each sample that moves the metric."""
+        scored = self.scored(metric)
+        shifts = shifts_of(metric, scored.counts) if len(scored.ids) else np.zeros(0)
+        moved = zip(scored.ids[shifts != 0].tolist(), shifts[shifts != 0], strict=True)
+        return {id_: "gained" if shift > 0 else "lost" for id_, shift in moved}
+
+    def within(self, subset: str) -> "Pairs":
+        return self._where(self.subsets == subset, self.left_out[self.left_out == subset])
+
+    def _where(self, kept: Array, left_out: Array) -> "Pairs":
+        return replace(
+            self,
+            counts=self.counts.where(kept),
+            ids=self.ids[kept],
+            subsets=self.subsets[kept],
+            base_statuses=self.base_statuses[kept],
+            statuses=self.statuses[kept],
+            left_out=left_out,
+        )
+
+
+def side_of(run: Finished, cell: CellName, more: Sequence[str] = ()) -> Side:
+    """`more` names other columns to read."""
+    table = run.samples(cell, [*_COLUMNS, *more])
+    names = zip(table["cluster"].to_pylist(), table["id"].to_pylist(), strict=True)
+    # Alike in every cell of the benchmark, and unlike any other's. Numbers are quick to group.
+    texts = (f"{cell.benchmark_name}/{cluster or f'/{id_}'}" for cluster, id_ in names)
+    hashes = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return Side(run, cell, table.append_column("group", [np.frombuffer(hashes, np.uint64)]))
+
+
+def pair_up(base: Side, candidate: Side) -> Pairs:
+    before, after = base.table, candidate.table
+    places = pc.index_in(after["id"], before["id"]).fill_null(-1).to_numpy()
+    shared = np.flatnonzero(places >= 0)
+    alike = _alike(before.take(places[shared]), after.take(shared))
+    rows = places[shared[alike]], shared[alike]
+    old, new = before.take(rows[0]), after.take(rows[1])
+    unpaired = {
+        "only in the base": before.filter(pc.invert(pc.is_in(before["id"], after["id"]))),
+        "only in the candidate": after.filter(places < 0),
+        "with another question or gold": after.take(shared[~alike]),
+    }
+    unscored = {
+        f"unscored in the {side}": table.filter(
+            np.isin(_texts(table["status"]), [*map(str, UNSCORED)])
+        )
+        for side, table in (("base", old), ("candidate", new))
+    }
+    found = list(_differences(base, candidate, rows))
+    return Pairs(
+        base.cell,
+        candidate.cell,
+        metrics=_metrics(base, candidate),
+        counts=_counts(old, new),
+        ids=_texts(new["id"]),
+        subsets=_texts(new["subset"]),
+        base_statuses=_texts(old["status"]),
+        statuses=_texts(new["status"]),
+        left_out=np.concatenate([_texts(table["subset"]) for table in unpaired.values()]),
+        marks=tuple(dict.fromkeys(before["marks"][0].as_py() + after["marks"][0].as_py())),
+        notes=(
+            *(it.detail for it in found),
+            *(
+                f"{len(table):,} sample(s) {how}, first id {table['id'][0]}"
+                for how, table in (unpaired | unscored).items()
+                if len(table)
+            ),
+        ),
+        comparable=not any(it.confounds for it in found),
+    )
+
+
+def _metrics(base: Side, candidate: Side) -> Sequence[Metric]:
+    name = base.cell.benchmark_name
+    reported = base.run.metrics[base.cell] & candidate.run.metrics[candidate.cell]
+    recorded = candidate.run.record.get("metrics", {}).get(candidate.cell.column, ())
+    known = [formulated(**metric) for metric in recorded]
+    # A user's own benchmark has its primary metric among those.
+    if is_built_in := not any(it.primary for it in known):
+        known = [*(BENCHMARKS[name].metrics if name in BENCHMARKS else ()), *known]
+    if not (shared := [it for it in known if it.name in reported]):
+        remedy = "Upgrade ray-eval" if is_built_in else "Rescore one with the other's scorer"
+        raise InputError(f"the runs have no known metric of {name} in common. {remedy}.")
+    return [replace(shared[0], primary=True), *shared[1:]]
+
+
+def _alike(before: pa.Table, after: pa.Table) -> Array:
+    def same(name: str) -> Array:
+        sides = (table[name] for table in (before, after))
+        texts = (pc.binary_join(it, "\0") if name == "options" else it for it in sides)
+        # An early run has no options.
+        found: Array = pc.equal(*texts).fill_null(True).to_numpy()
+        return found
+
+    alike: Array = np.all([same(name) for name in _CONTENT], axis=0)
+    return alike
+
+
+def _differences(base: Side, candidate: Side, rows: tuple[Array, Array]) -> Iterator[Difference]:
+    old, new = base.setup, candidate.setup
+    same_column = base.cell.column == candidate.cell.column
+    for it in differences(old, new, same_method=base.cell.method == candidate.cell.method):
+        # A changed passage shows only in the prompts, which here are meant to differ.
+        yield replace(it, confounds=True) if it.kind == "data" and not same_column else it
+    if same_column and not (old.prompts and old.prompts == new.prompts):
+        asked = [side.run.first_prompts(side.cell) for side in (base, candidate)]
+        if count := pc.sum(pc.not_equal(asked[0].take(rows[0]), asked[1].take(rows[1]))).as_py():
+            detail = f"the prompts of {count:,} sample(s) differ in wording, examples or documents"
+            yield Difference("prompts", detail, confounds=True)
+
+
+def _counts(old: pa.Table, new: pa.Table) -> Counts:
+    maps = [table["scores"].combine_chunks() for table in (old, new)]
+    names = sorted({"n"}.union(*(it.keys.unique().to_pylist() for it in maps)))
+
+    def matrix(scores: pa.MapArray) -> Floats:
+        dense = np.zeros((len(names), len(scores)))
+        samples = np.repeat(np.arange(len(scores)), np.diff(scores.offsets))
+        dense[pc.index_in(scores.keys, pa.array(names)), samples] = scores.items
+        dense[names.index("n")] = 1
+        return dense
+
+    return Counts(names, matrix(maps[0]), matrix(maps[1]), new["group"].to_numpy())
+
+
+def _texts(column: pa.ChunkedArray) -> Array:
+    texts: Array = column.to_numpy().astype(str)
+    return texts

@@ -1,0 +1,90 @@
+"""Which differences are real, given how many were looked at."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ray_eval.analysis.corrections import adjusted
+from ray_eval.analysis.measuring import Measured, by_contrast, overall, vlue_changes
+from ray_eval.analysis.paired import detectable_drop
+from ray_eval.analysis.summary import scaled
+from ray_eval.core.comparison import OVERALL, Comparison, Finding, Policy
+from ray_eval.core.metric import SCALES, Floats
+
+_ROUNDING = 1e-9
+
+
+def conclude(
+    measured: Sequence[Measured], policy: Policy, *, gating: bool = False
+) -> tuple[tuple[Comparison, ...], tuple[Comparison, ...]]:
+    """The cells' comparisons, and the overall ones.
+
+    Each test is two-sided, so a false drop takes half of the level. The primary metrics have one
+    half, and the overall means the other. The other metrics are corrected among themselves.
+    """
+    cells = [*measured, *vlue_changes(measured)]
+    found: dict[int, Comparison] = {}
+    for primary in (True, False):
+        places = [i for i, it in enumerate(cells) if it.comparison.primary is primary]
+        found |= dict(zip(places, _family([cells[i] for i in places], policy, gating), strict=True))
+    in_order = (found[i] for i in range(len(cells)))
+    groups = [members for members in by_contrast(measured) if len(members) > 1]
+    means = _family([*map(overall, groups)], policy, gating)
+    return (
+        tuple(_tolerating(it, policy.tolerated(it.cell.benchmark_name)) for it in in_order),
+        tuple(
+            _tolerating(mean, _overall_tolerance([it.comparison for it in members], policy))
+            for mean, members in zip(means, groups, strict=True)
+        ),
+    )
+
+
+def drop_in_points(of: Comparison) -> float:
+    """In hundredths of the scale, whatever the metric's unit."""
+    return -(of.delta or 0) * 100 / SCALES[of.unit]
+
+
+def _family(members: Sequence[Measured], policy: Policy, gating: bool) -> Iterator[Comparison]:
+    tested = [it.comparison for it in members if it.change]
+    corrected = iter(_corrected(tested, policy, gating).tolist())
+    for it in members:
+        if it.change is None:
+            yield it.comparison
+            continue
+        p = next(corrected)
+        direction: Finding = "regression" if it.change.delta < 0 else "improvement"
+        # A drop on its own meets the strictest threshold, under either correction.
+        drop = detectable_drop(it.change, policy.level / len(tested))
+        yield replace(
+            it.comparison,
+            p_adjusted=p,
+            verdict=direction if p <= policy.level else "not_significant",
+            detectable_drop=scaled(drop, it.comparison.unit),
+        )
+
+
+def _corrected(tested: Sequence[Comparison], policy: Policy, gating: bool) -> Floats:
+    p = np.array([it.p for it in tested])
+    if not (gating and policy.correction == "bh"):
+        return adjusted(p, policy.correction)
+    # Each real gain, of which training makes many, would otherwise lower the bar for a false drop.
+    fell = np.array([drop_in_points(it) > 0 for it in tested], bool)
+    drops, gains = (adjusted(np.where(side, p, 1), "bh") for side in (fell, ~fell))
+    return np.where(fell, drops, gains)
+
+
+def _overall_tolerance(cells: Sequence[Comparison], policy: Policy) -> float:
+    """Drops that are each tolerated are so together, but one cell's allowance is no other's."""
+    default = policy.tolerated("default")
+    borne = [
+        min(policy.tolerated(it.cell.benchmark_name), max(drop_in_points(it), default))
+        for it in cells
+    ]
+    implied = float(np.average(borne, weights=[it.n for it in cells]))
+    return policy.tolerance.get(OVERALL, implied)
+
+
+def _tolerating(found: Comparison, tolerance: float) -> Comparison:
+    is_borne = found.verdict == "regression" and drop_in_points(found) <= tolerance + _ROUNDING
+    return replace(found, verdict="tolerated") if is_borne else found

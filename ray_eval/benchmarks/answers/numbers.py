@@ -1,0 +1,44 @@
+"""One number."""
+
+import re
+
+from ray_eval.core.generation import Reply
+from ray_eval.core.sample import Answer, Problem
+from ray_eval.datasets.rows import Row
+from ray_eval.scoring.final_number import final_number
+from ray_eval.scoring.numbers import numbers, plain
+
+ANSWER_FORMAT = "a number alone, without units"
+# Around a number, here `#`, these change its value: 2^10, 3\pi, <5, or Excel's 2-Jan for 1/2.
+_QUALIFIED = re.compile(
+    r"[√π∞<>≤≥±×]|\\(?!boxed|approx)[a-z]|\b(?:sqrt|pi|log|ln|sin|cos|tan|exp)\b"
+    r"|\w-#|#(?:-\w| ?[!^]|[abeinxyz]\b)"
+)
+# Scales that `numbers` does not apply. Alone, 18m is taken for metres and 18 K for kelvins.
+_SCALED = re.compile(
+    r"""
+      \# (?: [KT]\b | m[ ]\w | [ ]? (?: k | MM? | B )\b | [ ]? [萬億兆] )
+    | \# [ ]? (?i: [bmt][lr]?n | mil | mio | \w+illions? | (?:hundred|thousand|lakh|crore|dozen)s?
+                | trăm | nghìn | ngàn | triệu | tỷ | tỉ )\b
+    | (?: [$€£¥₹] | \b[A-Z]{3} ) [ ]? \# [ ]? (?i: [kbt] | mm? )\b
+    """,
+    re.VERBOSE,
+)
+
+
+def gold(row: Row, column: str) -> str:
+    """A number alone, or the one after `####` in a worked solution."""
+    text = ", ".join(row.texts(column)).rpartition("####")[2].strip()
+    (row if row.cells[column] == text else Row(row.where, {column: text})).check_number(column)
+    match numbers(spelled := plain(text)):
+        case [number] if number.value is not None:
+            around = f"{spelled[: number.start]}#{spelled[number.end :]}"
+            if not (_QUALIFIED.search(around) or _SCALED.search(around)):
+                return number.value
+    raise row.error(
+        f"the answer {text[:60]!r} is not one number. Give one alone, in full, or after '####'."
+    )
+
+
+def parse(reply: Reply, problem: Problem) -> Answer:
+    return final_number(reply, problem.language)

@@ -1,0 +1,74 @@
+"""The base of a user's own engine, and what makes one behave as the others do."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, get_args
+
+from ray_eval.core.errors import InfrastructureError, InputError
+from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
+from ray_eval.core.origins import Reference
+from ray_eval.core.plugin import blamed
+from ray_eval.engines.base import Engine, EngineConfig
+from ray_eval.engines.replies import make_reply
+
+
+class EnginePlugin(ABC):
+    """Set `name`, and define `generate`. Each replica makes one, from `model` and `engine_args`."""
+
+    name: ClassVar[str]
+    # How many requests it works on at once.
+    slots: int = 16
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+
+    @abstractmethod
+    async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        """The raw text. Its reasoning is set apart, and stop strings are applied, afterwards."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Lets go of what it holds."""
+
+
+class _Plugged:
+    def __init__(self, plugin: EnginePlugin) -> None:
+        self._plugin = plugin
+        self.slots = plugin.slots
+
+    async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        with blamed(type(self._plugin), InfrastructureError):
+            raw = await self._plugin.generate(prompt, sampling)
+            if not (isinstance(raw, Reply) and raw.finish in get_args(Finish)):
+                raise TypeError('`generate` must return one such as Reply("some text", "stop")')
+            counts = int(raw.prompt_tokens), int(raw.completion_tokens)
+            reply = make_reply(_storable(raw.text), raw.finish, sampling.stop, *counts)
+            return replace(reply, reasoning=_storable(raw.reasoning) or reply.reasoning)
+
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+        raise InputError(f"the {self._plugin.name} engine gives no log-probabilities. Use another.")
+
+    async def close(self) -> None:
+        await self._plugin.close()
+
+
+def start_plugin(reference: Reference, config: EngineConfig) -> Engine:
+    kind = reference.load()
+    with blamed(kind):
+        plugin = kind(config.model, **config.args)
+        if type(plugin.slots) is not int or plugin.slots < 1:
+            raise TypeError("`slots` must be a whole number from 1")
+    return _Plugged(plugin)
+
+
+def check_plugin_arguments(reference: Reference, args: Mapping[str, Any]) -> None:
+    signature = inspect.signature(kind := reference.load())
+    try:
+        signature.bind("model", **args)
+    except TypeError as error:
+        raise InputError(f"engine_args do not suit {kind.__name__}{signature}: {error}.") from None
+
+
+def _storable(text: str) -> str:
+    return str.encode(text, errors="replace").decode()

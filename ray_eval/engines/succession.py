@@ -1,0 +1,157 @@
+"""Takes an engine from one model to the next, by the quickest way that is known to be right.
+
+vLLM can report a swap as done and go on with some of the old weights. So the first swap of a kind
+is only a trial: a fresh engine is started all the same, and the two must agree in every digit.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
+
+from ray_eval.core.errors import InputError, explain
+from ray_eval.core.identity import digest
+from ray_eval.core.timings import Start
+from ray_eval.engines.arguments import reply_settings
+from ray_eval.engines.base import Engine, EngineConfig
+from ray_eval.engines.checkpoints import download
+from ray_eval.engines.makeup import Makeup
+from ray_eval.store.swaps import SwapVerdict
+
+
+@runtime_checkable
+class Swappable(Protocol):
+    # The architecture, the libraries and the device.
+    about: Mapping[str, str]
+
+    def makeup(self, config: EngineConfig) -> Makeup | None: ...
+
+    async def swap(self, config: EngineConfig) -> None:
+        """Takes that model's weights, or its adapter. No request is in flight."""
+
+    async def probe(self) -> object:
+        """What it makes of some fixed prompts, down to the log-probabilities."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    start: Start
+    # What a trial has shown, if anything.
+    verdict: SwapVerdict | None = None
+    # Why no swap was trusted, where a user might expect one.
+    reason: str = ""
+
+
+class Succession:
+    """One engine at a time. `start` gives a fresh one."""
+
+    engine: Engine
+    current: EngineConfig
+    # What the last fresh start took.
+    fresh_seconds: float
+
+    def __init__(self, start: Callable[[EngineConfig], Awaitable[Engine]]) -> None:
+        self._start = start
+        self._makeups: dict[str, asyncio.Task[Makeup | None]] = {}
+
+    async def begin(self, config: EngineConfig) -> None:
+        began = time.monotonic()
+        self.engine = await self._start(config)
+        self.fresh_seconds = time.monotonic() - began
+        if config.adapter and isinstance(self.engine, Swappable):
+            await self.engine.swap(config)
+        # Whatever a swap misses stays as it was in the first.
+        self._first = self.current = config
+
+    async def prepare(self, config: EngineConfig) -> None:
+        """Ahead of `switch`, while the engine is at work. A fault is for `switch` to report."""
+        with suppress(Exception):
+            for source in filter(None, (config.weights, config.adapter)):
+                await asyncio.to_thread(download, source, config.args)
+            if self._may_swap_to(config):
+                await asyncio.gather(self._makeup(config), self._makeup(self._first))
+
+    async def switch(self, config: EngineConfig, verdicts: Mapping[str, SwapVerdict]) -> Switch:
+        engine, reason = self.engine, ""
+        trial: tuple[SwapVerdict, object, object] | None = None
+        try:
+            if self._has_weights_of(config) and isinstance(engine, Swappable):
+                await self._swap(engine, config)
+                return Switch("shared")
+            if isinstance(engine, Swappable) and (wanted := await self._needed(engine, config)):
+                known = verdicts.get(wanted.key)
+                if known and not known.agrees:
+                    reason = "a swap has been seen to differ from a fresh engine here"
+                elif known and set(wanted.tensors) <= set(known.tensors):
+                    await self._swap(engine, config)
+                    return Switch("swap")
+                else:
+                    before = await engine.probe()
+                    await self._swap(engine, config)
+                    trial = wanted, before, await engine.probe()
+        except Exception as error:
+            # A fresh engine would only refuse the adapter again.
+            if config.adapter and isinstance(error, InputError):
+                await engine.close()
+                raise
+            reason = f"the swap failed: {explain(error).splitlines()[0]}"
+        await engine.close()
+        await self.begin(config)
+        return await self._judged(*trial) if trial else Switch("fresh", reason=reason)
+
+    async def _judged(self, wanted: SwapVerdict, before: object, swapped: object) -> Switch:
+        assert isinstance(self.engine, Swappable)
+        fresh = await self.engine.probe()
+        if swapped != fresh:
+            return Switch("trial", replace(wanted, agrees=False))
+        # If the two models agree anyway, a swap that did nothing would have passed.
+        return Switch("trial", wanted if before != fresh else None)
+
+    async def _swap(self, engine: Swappable, config: EngineConfig) -> None:
+        await engine.swap(config)
+        self.current = config
+
+    async def _needed(self, engine: Swappable, config: EngineConfig) -> SwapVerdict | None:
+        """The verdict that would allow the swap. None if none could."""
+        if not self._may_swap_to(config):
+            return None
+        old, new = await asyncio.gather(self._makeup(self._first), self._makeup(config))
+        if not (old and new and old.frame == new.frame):
+            return None
+        changed = sorted(kind for kind in new.tensors if new.tensors[kind] != old.tensors[kind])
+        key = digest(new.frame, engine.about, reply_settings(config.args))
+        return SwapVerdict(key, engine.about, agrees=True, tensors=tuple(changed))
+
+    def _has_weights_of(self, config: EngineConfig) -> bool:
+        now, then = self.current.weights, config.weights
+        return bool(now and then and now.fingerprint == then.fingerprint and self._suits(config))
+
+    def _may_swap_to(self, config: EngineConfig) -> bool:
+        return self._suits(config) and not config.adapter and not self._has_weights_of(config)
+
+    def _suits(self, config: EngineConfig) -> bool:
+        """Whether the engine was started as it would be for that model, but for the weights."""
+        return _set_up(config) == _set_up(self.current)
+
+    async def _makeup(self, config: EngineConfig) -> Makeup | None:
+        if not isinstance(engine := self.engine, Swappable):
+            return None
+        name = config.weights.fingerprint if config.weights else config.model
+        if name not in self._makeups:
+            self._makeups[name] = asyncio.create_task(asyncio.to_thread(engine.makeup, config))
+        return await self._makeups[name]
+
+
+def _set_up(config: EngineConfig) -> object:
+    tokenizer = config.tokenizer and config.tokenizer.fingerprint
+    return (
+        config.engine,
+        config.args,
+        config.gpus,
+        tokenizer,
+        config.chat_template,
+        config.lora_rank,
+        config.batch_invariant,
+    )

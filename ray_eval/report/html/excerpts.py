@@ -1,0 +1,206 @@
+"""The samples that fit in a report, the flipped and the failed first.
+
+A question is kept with the outcomes of every cell that asks it, so that any two can be set side by
+side. Each kind of flip and failure of each cell takes its turn, so that a rare one is never
+crowded out by a common one.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ray_eval.analysis.kinds import answer_kind, is_weighed
+from ray_eval.analysis.pairing import Side
+from ray_eval.core.cell import Status
+from ray_eval.core.generation import Reply
+from ray_eval.report.html.document import encoded
+
+TEXT_CHARACTERS = 20_000
+CALLS = 32
+
+_COLUMNS = (
+    *("id", "subset", "question", "options", "gold", "status", "prediction", "scores", "reply"),
+    *("error", "verdict", "calls", "completion_tokens"),
+)
+# A loss is what readers come for, and gets this many turns to the others' one.
+_LOSS_TURNS = 3
+_QUESTIONS_AT_ONCE = 32
+# Of the room, for one question. A larger one would crowd out all that come after it.
+_LARGEST_SHARE = 0.25
+# No outcome takes less, which bounds how many replies need to be read.
+_LEAST_BYTES = 150
+
+
+class Member(NamedTuple):
+    """A cell, by its number in the report, with its flips by id."""
+
+    number: int
+    side: Side
+    flips: Mapping[str, str]
+
+
+class Turn(NamedTuple):
+    is_ordinary: bool
+    round: float
+
+
+@dataclass
+class _Group:
+    """Cells that ask the same questions. A text that recurs among them is held once."""
+
+    texts: dict[str, int] = field(default_factory=dict)
+    questions: list[dict[str, Any]] = field(default_factory=list)
+    # For each question: its turn, its bytes, and how many texts there are once it is in.
+    ledger: list[tuple[Turn, int, int]] = field(default_factory=list)
+
+    def add(self, turn: Turn, rows: Sequence[tuple[Member, dict[str, Any]]]) -> int:
+        fresh = []
+
+        def text(value: str | None) -> int | None:
+            if value is None:
+                return None
+            if (value := _clipped(value)) not in self.texts:
+                self.texts[value] = len(self.texts)
+                fresh.append(value)
+            return self.texts[value]
+
+        question = {
+            "id": _clipped(rows[0][1]["id"]),
+            "outcomes": [_outcome(member, row, text) for member, row in rows],
+        }
+        self.questions.append(question)
+        self.ledger.append((turn, size := len(encoded([question, fresh])), len(self.texts)))
+        return size
+
+    def keep(self, count: int) -> None:
+        del self.questions[count:], self.ledger[count:]
+        while len(self.texts) > (self.ledger[-1][2] if self.ledger else 0):
+            self.texts.popitem()
+
+
+class Excerpts:
+    """Takes groups one by one, and never holds much more than will fit."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._groups: list[_Group] = []
+        # The first turn for which there has been no room.
+        self._cutoff = Turn(is_ordinary=True, round=float("inf"))
+
+    def add(self, members: Sequence[Member]) -> None:
+        turns = [pair for pair in _turns(members) if pair[1] <= self._cutoff]
+        turns = turns[: self._budget // (_LEAST_BYTES * len(members)) + 1]
+        group, size = _Group(), 0
+        for (_, turn), rows in zip(turns, _rows(members, [id_ for id_, _ in turns]), strict=True):
+            added = group.add(turn, rows)
+            if added > self._budget * _LARGEST_SHARE:
+                group.keep(len(group.questions) - 1)
+            elif (size := size + added) > self._budget:
+                break
+        self._groups.append(group)
+        self.fit(self._budget)
+
+    def fit(self, budget: int) -> None:
+        ledger = sorted(
+            (turn, place, number, size)
+            for number, group in enumerate(self._groups)
+            for place, (turn, size, _) in enumerate(group.ledger)
+        )
+        kept: Counter[int] = Counter()
+        for turn, _, number, size in ledger:
+            if (budget := budget - size) < 0:
+                self._cutoff = turn
+                break
+            kept[number] += 1
+        for number, group in enumerate(self._groups):
+            group.keep(kept[number])
+
+    def to_list(self) -> list[dict[str, Any]]:
+        return [{"texts": list(it.texts), "questions": it.questions} for it in self._groups]
+
+
+def _turns(members: Sequence[Member]) -> list[tuple[str, Turn]]:
+    """Each question's id, in the order in which they are kept."""
+    turns: dict[str, Turn] = {}
+    for _, side, flips in members:
+        seen: Counter[tuple[str, ...]] = Counter()
+        columns = (side.table[name].to_pylist() for name in ("id", "subset", "status"))
+        for id_, subset, status in zip(*columns, strict=True):
+            flip = flips.get(id_, "")
+            seen[kind := (subset, status, flip)] += 1
+            is_ordinary = status == Status.OK and not flip
+            turn = Turn(is_ordinary, seen[kind] / (_LOSS_TURNS if flip == "lost" else 1))
+            turns[id_] = min(turn, turns.get(id_, turn))
+    return sorted(turns.items(), key=lambda pair: pair[1])
+
+
+def _rows(
+    members: Sequence[Member], ids: Sequence[str]
+) -> Iterator[list[tuple[Member, dict[str, Any]]]]:
+    """For each id, its row in every cell that has one."""
+    if not ids:
+        return
+    tables = []
+    for member in members:
+        table = member.side.run.samples(member.side.cell, _COLUMNS)
+        tables.append(table.take(pc.index_in(pa.array(ids), table["id"])))
+    for start in range(0, len(ids), _QUESTIONS_AT_ONCE):
+        batches = [table.slice(start, _QUESTIONS_AT_ONCE).to_pylist() for table in tables]
+        for rows in zip(*batches, strict=True):
+            yield [pair for pair in zip(members, rows, strict=True) if pair[1]["id"] is not None]
+
+
+def _outcome(member: Member, row: dict[str, Any], text: Any) -> dict[str, Any]:
+    calls = row["calls"] or []
+    record, cell = member.side.run.record, member.side.cell
+    weighed = is_weighed(record, cell)
+    # Per-label counts say nothing that the labels do not.
+    scores = ", ".join(f"{name} {it:.3g}" for name, it in row["scores"] if " " not in name)
+    texts = {name: row[name] for name in ("subset", "question", "gold", "prediction", "reply")}
+    texts |= {name: row[name] or None for name in ("error", "verdict")} | {"scores": scores}
+    if weighed:
+        # Nothing was said: what is stored as the reply is the answer again, or a choice's tokens.
+        texts["reply"] = None
+    elif answer_kind(record, cell) == "judge" and row["prediction"] == (row["reply"] or "").strip():
+        texts["prediction"] = None
+    outcome = {
+        "cell": member.number,
+        "status": row["status"],
+        "flip": member.flips.get(row["id"]),
+        "tokens": row["completion_tokens"],
+        **{name: text(value) for name, value in texts.items()},
+        "options": [text(option) for option in row["options"] or ()] or None,
+        "calls": [_call(it, text, weighed) for it in _ends(calls)],
+        "callsLeftOut": max(len(calls) - CALLS, 0) or None,
+    }
+    return {name: value for name, value in outcome.items() if value is not None}
+
+
+def _call(call: dict[str, Any], text: Any, weighed: bool) -> list[Any]:
+    """Its prompt's roles and messages in turn, its reasoning, its reply and how that ended."""
+    prompt = [text(part) for it in call["prompt"] for part in (it["role"], it["content"])]
+    reply = call["reply"]
+    said = _likelihood(reply["text"]) if weighed and reply["finish"] == "stop" else reply["text"]
+    return [prompt, text(reply["reasoning"] or None), text(said), text(reply["finish"])]
+
+
+def _likelihood(stored: str) -> str:
+    # A total of 0 would read as a certainty.
+    if not (tokens := Reply(stored, "stop").tokens()):
+        return "none, since the choice has no tokens"
+    return f"{sum(it.logprob for it in tokens):.4f}"
+
+
+def _ends(calls: list[Any]) -> list[Any]:
+    return calls if len(calls) <= CALLS else [*calls[: CALLS - 1], calls[-1]]
+
+
+def _clipped(text: str) -> str:
+    if (excess := len(text) - TEXT_CHARACTERS) <= 0:
+        return text
+    half = TEXT_CHARACTERS // 2
+    return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"

@@ -1,0 +1,126 @@
+"""A run that has been finalised, opened to be read."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ray_eval.core.cell import CellName
+from ray_eval.core.errors import (
+    DamagedError,
+    InputError,
+    NewerFormatError,
+    UnfinishedError,
+    unknown,
+)
+from ray_eval.core.results import Results
+from ray_eval.store.addresses import NoCompleteRunError, find_run, is_latest
+from ray_eval.store.runs import Record, Run, newest_first, read_record, read_results
+from ray_eval.store.samples import samples_key
+from ray_eval.store.tables import SAMPLES, get_table
+
+# How to name the empty context, which a shell makes awkward.
+_NO_CONTEXT = "none"
+
+
+@dataclass(frozen=True)
+class Finished:
+    run: Run
+    record: Record
+    results: Results
+    # Those that its address picks.
+    models: Sequence[str]
+    # A warning, if `latest` led here past a newer run.
+    overtaken: str = ""
+
+    @property
+    def address(self) -> str:
+        picks_one = len(self.models) == 1 < len(self.record["models"])
+        return f"{self.run.uri}@{self.models[0]}" if picks_one else self.run.uri
+
+    @cached_property
+    def cells(self) -> list[CellName]:
+        # Some results, such as the VLUE score, are of no one cell.
+        named = dict.fromkeys(result.cell for result in self.results.results)
+        return [it for it in named if it.model in self.models and str(it) in self.record["cells"]]
+
+    @cached_property
+    def metrics(self) -> Mapping[CellName, set[str]]:
+        names = defaultdict(set)
+        for result in self.results.results:
+            names[result.cell].add(result.metric)
+        return names
+
+    def samples(self, cell: CellName, columns: Sequence[str]) -> pa.Table:
+        table = get_table(self.run.store, samples_key(self.run, cell), columns)
+        # A file from an earlier release lacks the newer columns, which become null.
+        empty = SAMPLES.empty_table().select(columns)
+        return pa.concat_tables([empty, table], promote_options="default").combine_chunks()
+
+    def first_prompts(self, cell: CellName) -> pa.Array:
+        """Each sample's, as one text. Null for a sample that was never asked."""
+        table = get_table(
+            self.run.store, samples_key(self.run, cell), ["calls.list.element.prompt"]
+        )
+        firsts = pc.list_slice(table["calls"].combine_chunks(), 0, 1)
+        prompts = pc.list_flatten(firsts).field("prompt")
+        turns = pa.ListArray.from_arrays(prompts.offsets, prompts.values.field("content"))
+        rows = pc.index_in(np.arange(len(table)), pc.list_parent_indices(firsts))
+        return pc.binary_join(turns, "\0").take(rows)
+
+
+def open_finished(address: str | os.PathLike[str], *, but: str | None = None) -> Finished:
+    try:
+        run, record, model = find_run(address, but=but)
+    except NoCompleteRunError as error:
+        raise UnfinishedError(str(error)) from None
+    if record["state"] == "running":
+        raise UnfinishedError(
+            f"{run.uri} is still running, or it was stopped. `ray-eval status` tells which. "
+            "Running the same job again finishes it."
+        )
+    models = [model] if model else list(record["models"])
+    overtaken = overtaken_by(run, but) if is_latest(address) else ""
+    return Finished(run, record, read_results(run), models, overtaken)
+
+
+def finished_or_why(run: Run) -> Finished | str:
+    """With all of its models, or the reason why it cannot be read."""
+    try:
+        record = read_record(run)
+        if record is None or record["state"] == "running":
+            return f"{run.uri} is not finished."
+        return Finished(run, record, read_results(run), list(record["models"]))
+    except (DamagedError, NewerFormatError) as error:
+        return str(error)
+
+
+def overtaken_by(run: Run, but: str | None = None) -> str:
+    """Otherwise a night that failed would pass on the results of the night before."""
+    for newer, other in takewhile(lambda pair: pair[0].id != run.id, newest_first(run.store)):
+        if newer.id != but and "rescored_from" not in other:
+            return f"`latest` is {run.id}, since the newer run {newer.uri} is not complete"
+    return ""
+
+
+def chosen(cells: Iterable[CellName], **wanted: str | None) -> list[CellName]:
+    """Those with the given benchmark, method or context. A name that none has is an error."""
+    kept = list(cells)
+    for part, name in ((part, name) for part, name in wanted.items() if name is not None):
+        known = {getattr(cell, part) or _NO_CONTEXT for cell in kept}
+        kept = [cell for cell in kept if _is_named(cell, part, name)]
+        if not kept:
+            raise InputError(unknown(part, name, known))
+    return kept
+
+
+def _is_named(cell: CellName, part: str, name: str) -> bool:
+    """Spaces do not count, and a benchmark's name alone covers all of its splits and options."""
+    labels = [getattr(cell, part) or _NO_CONTEXT, *[cell.benchmark_name] * (part == "benchmark")]
+    return (name or _NO_CONTEXT).replace(" ", "") in [it.replace(" ", "") for it in labels]
