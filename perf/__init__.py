@@ -1,0 +1,1 @@
+"""Measurements and simulations, each run as `python -m perf.<name>`."""
