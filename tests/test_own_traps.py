@@ -33,7 +33,7 @@ def answered(*answers):
     [
         *("2^10", "5²", "5!", r"\sqrt{2}", "√2", r"3\pi", "2x", "3a", "<5", "2-Jan"),
         *("2.5M", "2.5 M", "1.5k", "1.2b", "$1.2bn", "$1.2 Bn", "$2 tn", "$1.2T", "$3MM", "2億"),
-        *("2.5m people", "USD 2.5m", "3 trillion", "2 millions", "5 lakh", "2 triệu", "2 tỷ"),
+        *("2.5m people", "USD 2.5m", "3 zillion", "2 millions", "5 lakh", "2 triệu", "2 tỷ"),
     ],
 )
 def test_a_number_is_not_read_in_part(own, gold):
@@ -45,6 +45,42 @@ def test_a_number_may_have_a_unit(own):
     written = ["$18", "18 dollars", "18%", "18 cm^2", "18个", r"\boxed{18}", "x = 18", "18."]
     written += ["18g", "18m/s^2", "18 K", r"\approx 18", "18m", "18 mm", "18 miles", "18千克"]
     assert golds(own(answered(*written), scorer="number")) == ["18"] * len(written)
+
+
+@pytest.mark.parametrize("scorer", ["number", "maths"])
+@pytest.mark.parametrize(
+    ("scale", "zeros"), [("thousand", 3), ("million", 6), ("billion", 9), ("trillion", 12)]
+)
+def test_a_scale_multiplies(own, scorer, scale, zeros):
+    task = own(answered("3" + "0" * zeros, "3"), scorer=scorer)
+    scores = [graded(task, f"Final Answer: 3 {scale}", row=row).scores for row in (0, 1)]
+    assert [[*it.values()] for it in scores] == [[1], [0]]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        *((it, it) for it in ("2**3", "2 ** 3", "x**2 + y**2", "(a+b)**-1", "a[0]**(n)")),
+        ("Final Answer: **2**3**", "2**3"),
+        ("**Final Answer:** 2**3", "2**3"),
+        ("**Final Answer: 10**6**", "10**6"),
+        ("An odd ** here.\nFinal Answer: `2**3`", "2**3"),
+        ("Final Answer: **2**nd", "2nd"),
+        ("Final Answer: **2** or **3**", "2 or 3"),
+        ("** Final Answer: 2 **", "2"),
+        ("Final Answer: 在**北京**市", "在北京市"),
+    ],
+)
+def test_a_power_is_no_emphasis(own, reply, answer):
+    assert graded(own(answered("x")), reply).prediction == answer
+
+
+@pytest.mark.parametrize("scorer", ["exact", "labels"])
+def test_a_power_is_not_its_digits(own, scorer):
+    task = own(answered("2**3", "23"), scorer=scorer)
+    primary = task.benchmark.metrics[0].name
+    right = [graded(task, it, row=row).scores[primary] for row in (0, 1) for it in ("2**3", "23")]
+    assert right == [1, 0, 0, 1]
 
 
 def test_a_lone_comma_between_semicolons_may_be_a_decimal_one(own):

@@ -6,7 +6,7 @@ markers that maths is read by, and so do names such as "St. Paul", which look li
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, takewhile
 
 from ray_eval.core.generation import Reply
@@ -39,6 +39,9 @@ _FENCE = re.compile(r"\\[\[\]]|\$\$|```\w*")
 _BULLET = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
 # A model that was shown highlighted text copies the marks, and must not lose by that.
 _MARKUP = re.compile(r"\*\*(?![a-z])|(?<![A-Za-z])\*\*|</?(?:answer|nội dung)>")
+_POWER = re.compile(r"(?<=[\w)\]])\*\*(?=[\w(]|-\w)|(?<=[\w)\]] )\*\*(?= -?[\w(])", re.ASCII)
+# A noncharacter, which Unicode keeps for a program's own use.
+_HIDDEN = "\uffff"
 _WRAPPED = re.compile(r"(?:\*([^*]+)\*|_([^_]+)_|`([^`]+)`|<([^<>]+)>)\.?")
 # Not that of an abbreviation such as "D.C.".
 _FULL_STOP = re.compile(r"(?<!\.\w)\.$")
@@ -71,6 +74,13 @@ def final_text(reply: Reply) -> str | None:
     return ", ".join(items) or next(iter(found.lines), None)
 
 
+def final_literal(reply: Reply) -> str | None:
+    """`final_text` for answers that may be code, where `2**3` is not `23`."""
+    text = "\n".join(map(_hide_powers, reply.text.split("\n")))
+    answer = final_text(replace(reply, text=text))
+    return answer and answer.replace(_HIDDEN, "**")
+
+
 def announced(reply: Reply) -> Announced:
     text, finished = _first_turn(reply)
     markers = _last_markers(text)
@@ -90,6 +100,12 @@ def long_answers(reply: Reply) -> list[LongAnswer]:
     text, finished = _first_turn(reply)
     marked = [LongAnswer(text[marker.end() :], finished, True) for marker in _last_markers(text)]
     return [*marked, LongAnswer(text, finished, False)]
+
+
+def _hide_powers(line: str) -> str:
+    hidden = _POWER.sub(_HIDDEN, line)
+    # Emphasis comes in pairs, so with one left over it was no power: `**2**nd`.
+    return line if hidden.count("**") % 2 else hidden
 
 
 def _last_markers(text: str) -> list[re.Match[str]]:

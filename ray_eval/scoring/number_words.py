@@ -2,6 +2,8 @@
 
 import re
 
+from ray_eval.scoring.numbers import SCALE_WORD
+
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen"
@@ -17,7 +19,7 @@ _IN_ENGLISH = re.compile(
     rf"""
     ( (?:{"|".join(_TENS.split())}) (?:[- ](?:{"|".join(_SMALL.split()[1:10])}))?
     | {"|".join(_SMALL.split())} )
-    (?: [ ] (?!hundred|thousand|million|billion|dozen|half|third|quarter|\w+ths) [a-z]+s )?
+    (?: [ ] (?!hundred|{SCALE_WORD}|dozen|half|third|quarter|\w+ths) [a-z]+s )?
     """,
     re.VERBOSE,
 )

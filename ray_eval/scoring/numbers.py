@@ -12,7 +12,9 @@ from ray_eval.scoring.rewriting import rewrites, rewritten
 
 # Longer numbers are no answers, and converting them takes quadratic time.
 _MAX_DIGITS = 100
-SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "万": 10**4, "亿": 10**8}
+_ENGLISH_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SCALES = _ENGLISH_SCALES | {"万": 10**4, "亿": 10**8}
+SCALE_WORD = "|".join(_ENGLISH_SCALES)
 # Languages that write 1.234,5. The prompt is in English, so `1,234` still counts as English.
 _DECIMAL_COMMA = ("de", "es", "fr", "ru")
 
@@ -37,11 +39,11 @@ _COMMA_DIVIDES = re.compile(r"(?<=\d),(?=\d\d?(?![\d,]))")
 
 # A run of digits with all that is glued to it, so that `3:30` or `1.2.3` is not read in part.
 _TOKEN = re.compile(
-    r"""
+    rf"""
     (?P<minus> (?<![\w)]) - [$€£¥₹]? )?
-    (?P<digits> (?:(?<![\w.])\.)? \d+ (?: [.,:/]\d+ | e[-+]?\d+ | [ ]\d{3}(?![\d/]) )* )
-    (?: [ ]{1,2} (?P<part> \d{1,9}/\d{1,9} ) )?
-    (?: [ ]? (?P<scale> (?:thousand|million|billion)\b | [万亿] (?:\d+[千百]?)? ) )?
+    (?P<digits> (?:(?<![\w.])\.)? \d+ (?: [.,:/]\d+ | e[-+]?\d+ | [ ]\d{{3}}(?![\d/]) )* )
+    (?: [ ]{{1,2}} (?P<part> \d{{1,9}}/\d{{1,9}} ) )?
+    (?: [ ]? (?P<scale> (?:{SCALE_WORD})\b | [万亿] (?:\d+[千百]?)? ) )?
     """,
     re.VERBOSE | re.IGNORECASE,
 )

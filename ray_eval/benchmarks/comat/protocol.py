@@ -20,7 +20,7 @@ _EXACT_MATCH = accuracy("exact_match", "percent", primary=True)
 def word_problems(name: str, summary: str, load: Loader, splits: Mapping[str, Split]) -> Benchmark:
     return Benchmark(
         name=name,
-        version=2,
+        version=3,
         summary=summary,
         splits=splits,
         load=load,

@@ -13,7 +13,7 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Problem, Sample, texts
 from ray_eval.scoring.final_labels import Labels
-from ray_eval.scoring.final_text import final_text
+from ray_eval.scoring.final_text import final_literal
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.labels import label_counts
 
@@ -47,7 +47,7 @@ class Labelling(Scorer):
     def parse(self, reply: Reply, problem: Problem) -> Answer:
         reader = _reader(problem.labels)
         # As they stand first, since a label such as "C++" or "a, b" is no word.
-        said = final_text(reply) or ""
+        said = final_literal(reply) or ""
         for names in ([said], [said.removesuffix(".")], _BETWEEN.split(said)):
             if all(found := [reader.named(name.strip()) for name in names]):
                 return self._answer([*filter(None, found)])

@@ -13,7 +13,7 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.plugin import Plugin, blamed
 from ray_eval.core.sample import Answer, Problem, Sample
-from ray_eval.scoring.final_text import final_text
+from ray_eval.scoring.final_text import final_literal
 from ray_eval.scoring.formulas import formulated
 
 
@@ -26,7 +26,7 @@ class ScorerPlugin(Plugin):
 
     def parse(self, reply: Reply) -> Any:
         """The answer as a JSON value. None if there is none, which scores 0."""
-        return final_text(reply)
+        return final_literal(reply)
 
     @abstractmethod
     def score(self, prediction: Any, gold: Any) -> Mapping[str, float]:

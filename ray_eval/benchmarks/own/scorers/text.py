@@ -6,7 +6,7 @@ from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Problem, Sample, texts
-from ray_eval.scoring.final_text import final_text
+from ray_eval.scoring.final_text import final_literal
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.overlap import same_words, squad_overlap
 
@@ -28,7 +28,7 @@ class _Text(Scorer):
             yield entry.completed([*aliases] if aliases[1:] else aliases[0])
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
-        return final_text(reply)
+        return final_literal(reply)
 
 
 class Exact(_Text):
@@ -44,7 +44,7 @@ class Exact(_Text):
     def score(self, prediction: Answer, sample: Sample) -> Scores:
         golds = texts(sample.gold)
         # The parser takes the marks off `*x*` or `<b>`, even where they are the gold's own.
-        golds += [final_text(Reply.announcing(gold)) or gold for gold in golds]
+        golds += [final_literal(Reply.announcing(gold)) or gold for gold in golds]
         right = prediction is not None and self._folded(prediction) in map(self._folded, golds)
         return {"exact_match": right}
 
