@@ -49,11 +49,16 @@ def test_a_number_may_have_a_unit(own):
 
 @pytest.mark.parametrize("scorer", ["number", "maths"])
 @pytest.mark.parametrize(
-    ("scale", "zeros"), [("thousand", 3), ("million", 6), ("billion", 9), ("trillion", 12)]
+    ("said", "zeros"),
+    [
+        *(("3 thousand", 3), ("3 Million", 6), ("3 billion", 9), ("3 trillion", 12), ("3万亿", 12)),
+        *((it, 6) for it in ("**3** million", "$3$ million", r"\(3\) million", "**3 million**")),
+        *((it, 6) for it in (r"\boxed{3 \text{ million}}", r"\boxed{3\text{ million}}")),
+    ],
 )
-def test_a_scale_multiplies(own, scorer, scale, zeros):
+def test_a_scale_multiplies(own, scorer, said, zeros):
     task = own(answered("3" + "0" * zeros, "3"), scorer=scorer)
-    scores = [graded(task, f"Final Answer: 3 {scale}", row=row).scores for row in (0, 1)]
+    scores = [graded(task, f"Final Answer: {said}", row=row).scores for row in (0, 1)]
     assert [[*it.values()] for it in scores] == [[1], [0]]
 
 
@@ -67,6 +72,8 @@ def test_a_scale_multiplies(own, scorer, scale, zeros):
         ("An odd ** here.\nFinal Answer: `2**3`", "2**3"),
         ("Final Answer: **2**nd", "2nd"),
         ("Final Answer: **2** or **3**", "2 or 3"),
+        ("Final Answer: **9**am to **5**pm", "9am to 5pm"),
+        ("After the **1**st round, the answer is **2**nd.", "2nd"),
         ("** Final Answer: 2 **", "2"),
         ("Final Answer: 在**北京**市", "在北京市"),
     ],
@@ -81,6 +88,12 @@ def test_a_power_is_not_its_digits(own, scorer):
     primary = task.benchmark.metrics[0].name
     right = [graded(task, it, row=row).scores[primary] for row in (0, 1) for it in ("2**3", "23")]
     assert right == [1, 0, 0, 1]
+
+
+def test_a_power_in_a_sentence_or_for_a_number(own):
+    task = own(answered("O(n**2)", "O(n)"), scorer="labels")
+    assert graded(task, "The complexity is O(n**2).").prediction == "O(n**2)"
+    assert graded(own(answered("2"), scorer="number"), "Final Answer: 2**3").prediction is None
 
 
 def test_a_lone_comma_between_semicolons_may_be_a_decimal_one(own):

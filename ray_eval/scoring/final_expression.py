@@ -13,7 +13,7 @@ from ray_eval.scoring.numbers import SCALE_WORD
 _MATHS = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]")
 _COMMAND = re.compile(r"\\(?:text\w*|mbox|mathrm|operatorname) ?\{[^{}]*\}|\\[a-zA-Z]+")
 _WORD = re.compile(
-    rf"\b(?!(?:and|all|sqrt|sin|cos|tan|log|exp|floor|ceil|infty|{SCALE_WORD})\b)"
+    rf"\b(?!(?:and|all|sqrt|sin|cos|tan|log|exp|floor|ceil|infty|(?i:{SCALE_WORD}))\b)"
     r"(?:[A-Za-z](?=[a-z]*[aeiou])[a-z]{2,}|is|[Ii]t|[Ss]o)\b|(?![或和负万亿])[\u4e00-\u9fff]"
 )
 # What precedes it names the quantity: "the least value of $x+y$ is $20$".

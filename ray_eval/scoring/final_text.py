@@ -40,6 +40,8 @@ _BULLET = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
 # A model that was shown highlighted text copies the marks, and must not lose by that.
 _MARKUP = re.compile(r"\*\*(?![a-z])|(?<![A-Za-z])\*\*|</?(?:answer|nội dung)>")
 _POWER = re.compile(r"(?<=[\w)\]])\*\*(?=[\w(]|-\w)|(?<=[\w)\]] )\*\*(?= -?[\w(])", re.ASCII)
+# A new line, or the start of emphasis.
+_NEW_SPAN = re.compile(r"(?<=\n)|(?<=\s)(?=\*\*\S)")
 # A noncharacter, which Unicode keeps for a program's own use.
 _HIDDEN = "\uffff"
 _WRAPPED = re.compile(r"(?:\*([^*]+)\*|_([^_]+)_|`([^`]+)`|<([^<>]+)>)\.?")
@@ -76,9 +78,17 @@ def final_text(reply: Reply) -> str | None:
 
 def final_literal(reply: Reply) -> str | None:
     """`final_text` for answers that may be code, where `2**3` is not `23`."""
-    text = "\n".join(map(_hide_powers, reply.text.split("\n")))
-    answer = final_text(replace(reply, text=text))
-    return answer and answer.replace(_HIDDEN, "**")
+    answer = final_text(replace(reply, text=hide_powers(reply.text)))
+    return answer and show_powers(answer)
+
+
+def hide_powers(text: str) -> str:
+    """Respells each `**` that raises to a power, so that it is not removed as emphasis."""
+    return "".join(map(_with_powers_hidden, _NEW_SPAN.split(text)))
+
+
+def show_powers(text: str) -> str:
+    return text.replace(_HIDDEN, "**")
 
 
 def announced(reply: Reply) -> Announced:
@@ -102,10 +112,10 @@ def long_answers(reply: Reply) -> list[LongAnswer]:
     return [*marked, LongAnswer(text, finished, False)]
 
 
-def _hide_powers(line: str) -> str:
-    hidden = _POWER.sub(_HIDDEN, line)
+def _with_powers_hidden(span: str) -> str:
+    hidden = _POWER.sub(_HIDDEN, span)
     # Emphasis comes in pairs, so with one left over it was no power: `**2**nd`.
-    return line if hidden.count("**") % 2 else hidden
+    return span if hidden.count("**") % 2 else hidden
 
 
 def _last_markers(text: str) -> list[re.Match[str]]:

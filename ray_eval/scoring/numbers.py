@@ -13,7 +13,7 @@ from ray_eval.scoring.rewriting import rewrites, rewritten
 # Longer numbers are no answers, and converting them takes quadratic time.
 _MAX_DIGITS = 100
 _ENGLISH_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-SCALES = _ENGLISH_SCALES | {"万": 10**4, "亿": 10**8}
+SCALES = _ENGLISH_SCALES | {"万": 10**4, "亿": 10**8, "万亿": 10**12}
 SCALE_WORD = "|".join(_ENGLISH_SCALES)
 # Languages that write 1.234,5. The prompt is in English, so `1,234` still counts as English.
 _DECIMAL_COMMA = ("de", "es", "fr", "ru")
@@ -29,6 +29,9 @@ _REWRITES = rewrites(
     (r"\^\{?\\circ\}?", "°"),
     (r"\\(?:text|textbf|mathbf|mathrm|mbox)\b|\\[,;! ]", " "),
     (r"\\(?=[$%])", ""),
+    (r"(?<=\d)\*\*(?=\d)", "^"),
+    # Markup may stand between a number and its scale.
+    (rf"(?<=\d)(\*\*)?(?:[ ${{}}]|\\\)){{1,6}}((?i:{SCALE_WORD}))\b", r" \2\1"),
 )
 _RAISED = re.compile(r"[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _VULGAR = re.compile(r"[¼-¾⅐-⅞]")
@@ -43,7 +46,7 @@ _TOKEN = re.compile(
     (?P<minus> (?<![\w)]) - [$€£¥₹]? )?
     (?P<digits> (?:(?<![\w.])\.)? \d+ (?: [.,:/]\d+ | e[-+]?\d+ | [ ]\d{{3}}(?![\d/]) )* )
     (?: [ ]{{1,2}} (?P<part> \d{{1,9}}/\d{{1,9}} ) )?
-    (?: [ ]? (?P<scale> (?:{SCALE_WORD})\b | [万亿] (?:\d+[千百]?)? ) )?
+    (?: [ ]? (?P<scale> (?:{SCALE_WORD})\b | 万亿 | [万亿] (?:\d+[千百]?)? ) )?
     """,
     re.VERBOSE | re.IGNORECASE,
 )

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from pydantic import JsonValue
@@ -13,7 +14,7 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Problem, Sample, texts
 from ray_eval.scoring.final_labels import Labels
-from ray_eval.scoring.final_text import final_literal
+from ray_eval.scoring.final_text import final_text, hide_powers, show_powers
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.labels import label_counts
 
@@ -45,13 +46,13 @@ class Labelling(Scorer):
             yield entry.completed(self._answer(gold), answer_format=asked, labels=labels)
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
-        reader = _reader(problem.labels)
+        reader, reply = _reader(problem.labels), replace(reply, text=hide_powers(reply.text))
         # As they stand first, since a label such as "C++" or "a, b" is no word.
-        said = final_literal(reply) or ""
+        said = final_text(reply) or ""
         for names in ([said], [said.removesuffix(".")], _BETWEEN.split(said)):
             if all(found := [reader.named(name.strip()) for name in names]):
-                return self._answer([*filter(None, found)])
-        return self._answer(reader.final(reply) or [])
+                return self._answer([show_powers(it) for it in found if it])
+        return self._answer([*map(show_powers, reader.final(reply) or [])])
 
     def accept(self, items: list[JsonValue], problem: Problem) -> Answer:
         return self.parse(Reply.announcing(", ".join(map(str, items))), problem)
@@ -109,6 +110,7 @@ def known_labels(
 
 @lru_cache(maxsize=16)
 def _reader(labels: tuple[str, ...]) -> Labels:
+    labels = tuple(map(hide_powers, labels))
     taken = {label.casefold() for label in labels}
     return Labels(
         {
