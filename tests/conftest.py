@@ -13,6 +13,7 @@ from hypothesis import settings
 import ray_eval
 from tests.support import servers
 from tests.support.jobs import job, sums
+from tests.support.own import definition, task_of
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAVY = (
@@ -164,3 +165,11 @@ def run(tmp_path):
         return ray_eval.run(spec, store=tmp_path / "store", data=data, **options)
 
     return run
+
+
+@pytest.fixture
+def own(tmp_path):
+    def own(data, method=(), task=None, **keys):
+        return task_of(definition(tmp_path, data, **keys), method, task)
+
+    return own

@@ -25,14 +25,6 @@ CLEAN = 'id,question,gold answer\n007,Which agent?,007\n1.10,"Which, Việt?",1.
 ROWS = [("007", "Which agent?", "007"), ("1.10", "Which, Việt?", "1.10"), ("x", "Where?", "NA")]
 
 
-@pytest.fixture
-def own(tmp_path):
-    def own(data, method=(), task=None, **keys):
-        return task_of(definition(tmp_path, data, **keys), method, task)
-
-    return own
-
-
 def rows_in(task):
     return [(it.id, it.problem.question, it.gold) for it in task.view.samples]
 

@@ -15,11 +15,6 @@ from tests.support.jobs import job
 from tests.support.own import definition, golds, graded, prompts, task_of, values
 
 
-@pytest.fixture
-def own(tmp_path):
-    return lambda data, **keys: task_of(definition(tmp_path, data, **keys))
-
-
 def questions(task):
     return [sample.problem.question for sample in task.view.samples]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ray_eval.analysis.setups import Setup, differences, setup_of
 from ray_eval.core.history import HistoryPoint
 from ray_eval.store.finished import Finished
-from ray_eval.store.runs import age
+from ray_eval.store.runs import age, model_entries
 
 
 def points_of(runs: Sequence[Finished]) -> Iterator[HistoryPoint]:
@@ -21,7 +21,7 @@ def points_of(runs: Sequence[Finished]) -> Iterator[HistoryPoint]:
         before |= {cell.column: {} for cell in setups}
         for cell, setup in setups.items():
             before[cell.column][cell.model] = setup
-        specs = dict(zip(it.record["models"], it.record["job"]["models"], strict=True))
+        specs = model_entries(it.record)
         for result in it.results.results:
             yield HistoryPoint(
                 **vars(result),

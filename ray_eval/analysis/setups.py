@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ray_eval.core.cell import CellName
+from ray_eval.core.cell import CellName, benchmark_in
 from ray_eval.store.runs import Record
 
 
@@ -39,7 +39,7 @@ def setup_of(record: Record, cell: CellName) -> Setup:
     described, model = record["cells"][str(cell)], record["models"][cell.model]
     # A context may have chosen the split, and then the cell's label does not show it.
     data = [it for label, it in record["data"].items() if label == cell.benchmark] or [
-        it for label, it in record["data"].items() if label.partition("(")[0] == cell.benchmark_name
+        it for label, it in record["data"].items() if benchmark_in(label) == cell.benchmark_name
     ]
     prompts = (record.get("prompts") or {}).get(cell.column, {})
     judge = described.get("judge")

@@ -9,6 +9,7 @@ from typing import Any
 from ray_eval.analysis.comparing import first_few, measure_runs
 from ray_eval.analysis.gating import gate_runs, undecided
 from ray_eval.analysis.matching import Choice, match
+from ray_eval.core.cell import benchmark_in
 from ray_eval.core.comparison import Gate, Policy
 from ray_eval.core.errors import InputError, RayEvalError, UnfinishedError, explain
 from ray_eval.job.baseline import Gating, candidates_of
@@ -70,7 +71,7 @@ def _benchmarks(address: str | os.PathLike[str]) -> list[str]:
     for is_complete in (True, False):
         with suppress(InputError):
             _, record, _ = find_run(address, latest_is_complete=is_complete)
-            return [label.partition("(")[0] for label in record["data"]]
+            return [benchmark_in(label) for label in record["data"]]
     return []
 
 

@@ -55,8 +55,12 @@ class CellName:
 
     @property
     def benchmark_name(self) -> str:
-        """Without the split and the options that its label may have."""
-        return self.benchmark.partition("(")[0]
+        return benchmark_in(self.benchmark)
+
+
+def benchmark_in(label: str) -> str:
+    """Its name, without the split and the options that the label may have."""
+    return label.partition("(")[0]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ray_eval.report.differences import (
     primary_of,
     rows_of,
 )
+from ray_eval.report.shortening import first_lines
 from ray_eval.report.tables import inert
 
 # GitHub refuses a comment of over 65,536 characters.
@@ -56,10 +57,9 @@ def _table(comparisons: Sequence[Comparison]) -> str:
 
 
 def _list(lines: Sequence[str]) -> str:
-    cut = [it[:_LINE_CHARACTERS] + "…" * (len(it) > _LINE_CHARACTERS) for it in lines]
-    more = [f"and {len(lines) - _LINES_SHOWN:,} more"] * (len(lines) > _LINES_SHOWN)
+    shown = first_lines(lines, _LINES_SHOWN, _LINE_CHARACTERS)
     # At the start of an item, a number or a dash would begin a list of its own.
-    texts = (re.sub(r"^(\d*)([-+.)])", r"\1\\\2", _text(it)) for it in cut[:_LINES_SHOWN] + more)
+    texts = (re.sub(r"^(\d*)([-+.)])", r"\1\\\2", _text(it)) for it in shown)
     return "\n".join(f"- {it}" for it in texts)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ray_eval.core.cell import CellName
 from ray_eval.core.sample import labelled
+from ray_eval.report.shortening import without_middle
 from ray_eval.report.tables import inert
 
 Row = dict[str, Any]
@@ -88,8 +89,5 @@ def _cell(value: object) -> object:
         value = json.dumps(value, ensure_ascii=False) if value else ""
     if not isinstance(value, str):
         return value
-    if (excess := len(value) - _CELL_CHARACTERS) > 0:
-        # From the middle, since the answer is at the end.
-        half = _CELL_CHARACTERS // 2
-        value = f"{value[:half]}[{excess:,} characters left out]{value[-half:]}"
+    value = without_middle(value, _CELL_CHARACTERS)
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value

@@ -62,7 +62,7 @@ def _stated(sentence: str, *, marked: bool = True) -> str | None:
         return opening
     if runs := _runs(sentence):
         return without_markup(", ".join(runs[0 if marked else -1])) or None
-    return final_number(Reply(f"Final Answer: {sentence}" if marked else sentence, "stop"))
+    return final_number(Reply.announcing(sentence) if marked else Reply(sentence, "stop"))
 
 
 def _masked(text: str) -> str:

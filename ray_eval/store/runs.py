@@ -85,6 +85,11 @@ def _unless_lost(run: Run) -> Record | None:
     )
 
 
+def model_entries(record: Record) -> dict[str, Record]:
+    """By each model's name, its entry in the job."""
+    return dict(zip(record["models"], record["job"]["models"], strict=True))
+
+
 def age(record: Record) -> str:
     """When the run began that its replies are from: rescoring an old run does not make it new."""
     started_at: str = record.get("rescored_from", record)["started_at"]

@@ -80,4 +80,4 @@ def _plain(row: Row, column: str, value: Any) -> Any:
         return [_plain(row, column, item) for item in value]
     if isinstance(value, dict):
         return {slug(str(name)): _plain(row, column, item) for name, item in value.items()}
-    return unicodedata.normalize("NFC", Row(row.where, {column: value}).text(column).strip())
+    return Row(row.where, {column: value}).optional(column)

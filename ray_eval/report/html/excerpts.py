@@ -18,6 +18,7 @@ from ray_eval.analysis.pairing import Side
 from ray_eval.core.cell import Status
 from ray_eval.core.generation import Reply
 from ray_eval.report.html.document import encoded
+from ray_eval.report.shortening import without_middle
 
 TEXT_CHARACTERS = 20_000
 CALLS = 32
@@ -200,7 +201,4 @@ def _ends(calls: list[Any]) -> list[Any]:
 
 
 def _clipped(text: str) -> str:
-    if (excess := len(text) - TEXT_CHARACTERS) <= 0:
-        return text
-    half = TEXT_CHARACTERS // 2
-    return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
+    return without_middle(text, TEXT_CHARACTERS, gap="\n")

@@ -4,14 +4,16 @@ from typing import Any
 
 import yaml
 
+from ray_eval.core.cell import benchmark_in
 from ray_eval.store.finished import Finished
+from ray_eval.store.runs import model_entries
 
 _JOB_CHARACTERS = 100_000
 
 
 def provenance_of(run: Finished) -> dict[str, Any]:
     record, benchmarks = run.record, {cell.benchmark_name for cell in run.cells}
-    specs = dict(zip(record["models"], record["job"]["models"], strict=True))
+    specs = model_entries(record)
     job = yaml.safe_dump(record["job"], sort_keys=False, allow_unicode=True)
     return {
         "job": job[:_JOB_CHARACTERS]
@@ -24,7 +26,7 @@ def provenance_of(run: Finished) -> dict[str, Any]:
         "data": [
             {"name": label, **it}
             for label, it in record["data"].items()
-            if label.partition("(")[0] in benchmarks
+            if benchmark_in(label) in benchmarks
         ],
         # An early run has none of these.
         **{name: record.get(name) for name in ("judge", "limit", "rescored_from")},

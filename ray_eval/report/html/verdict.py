@@ -8,6 +8,7 @@ from ray_eval.analysis.verdicts import drop_in_points
 from ray_eval.core.cell import Status
 from ray_eval.core.comparison import OVERALL, Comparison, Gate
 from ray_eval.report.html.findings import Findings
+from ray_eval.report.shortening import first_lines
 from ray_eval.store.finished import Finished
 
 _LINES = 40
@@ -57,8 +58,7 @@ def _unanswered(run: Finished) -> int:
 
 
 def clipped(lines: Sequence[str]) -> list[str]:
-    shown = [it[:_LINE_CHARACTERS] + "…" * (len(it) > _LINE_CHARACTERS) for it in lines[:_LINES]]
-    return shown + [f"and {len(lines) - _LINES:,} more"] * (len(lines) > _LINES)
+    return first_lines(lines, _LINES, _LINE_CHARACTERS)
 
 
 def _baseline(gate: Gate) -> str:
