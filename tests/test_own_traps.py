@@ -91,11 +91,30 @@ def test_a_power_in_a_sentence_or_for_a_number(own):
     assert graded(own(answered("2"), scorer="number"), "Final Answer: 2**3").prediction is None
 
 
-def test_a_lone_comma_between_semicolons_may_be_a_decimal_one(own):
-    assert golds(own('question,answer\nQ,"3,142"\n', scorer="number")) == ["3142"]
-    assert golds(own("question;answer\nQ;3,142\n")) == ["3,142"]
-    with pytest.raises(InputError, match="line 2: 'answer' is '3,142', which is ambiguous"):
-        own("question;answer\nQ;3,142\n", scorer="number")
+@pytest.mark.parametrize("scorer", ["number", "maths"])
+@pytest.mark.parametrize(
+    "gold", ["3,142", "1.200", "-1.200", "3,142 ", "1.200 €", "$3,142", "15.000đ"]
+)
+def test_a_lone_separator_between_semicolons_may_be_either_kind(own, scorer, gold):
+    with pytest.raises(InputError, match=r"line 3: 'answer' is .* ambiguous between semicolons"):
+        own(f"id;question;answer\n1.1;Q;7\n1.2;R;{gold}\n", scorer=scorer)
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ('question,answer\nQ,"3,142"\nR,1.200\n', ["3142", "1.2"]),
+        ("question;answer\nQ;3.142\nR;0.125\n", ["3.142", "0.125"]),
+        ("question;answer\nQ;3.142 m\nR;2.5 m\n", ["3.142", "2.5"]),
+        ("question;answer\nQ;3.1420\nR;1200\n", ["3.142", "1200"]),
+    ],
+)
+def test_a_separator_that_its_file_explains(own, data, expected):
+    assert golds(own(data, scorer="number")) == expected
+
+
+def test_a_separator_in_text_is_kept(own):
+    assert golds(own("question;answer\nQ;3,142\nR;1.200\n")) == ["3,142", "1.200"]
 
 
 def test_a_float32_is_what_was_written(own, tmp_path):

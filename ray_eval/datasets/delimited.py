@@ -9,15 +9,11 @@ from typing import Any
 
 from ray_eval.core.errors import InputError
 from ray_eval.datasets.header import HEADER_LINES, column_name, is_header, refuse_twins
+from ray_eval.datasets.regional import with_regional_marked
 from ray_eval.datasets.text import with_line_feeds
 
 _DELIMITERS = ",;\t|"
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
-_ONE_COMMA = re.compile(r" *-?\d{1,3},\d{3} *")
-
-
-class Regional(str):
-    """A cell such as 3,142 between semicolons, which are used where that means 3.142."""
 
 
 def delimited(
@@ -28,7 +24,8 @@ def delimited(
         above, delimiter, _ = found
         # Spaces after a delimiter are a file's own style only if its header has them too.
         padded = not keep_spaces or f"{delimiter} " in lines[above - 1]
-        return _records(lines, path, *found, padded)
+        records = _records(lines, path, *found, padded)
+        return with_regional_marked(records) if delimiter == ";" else records
     if headless and "\t" in text:
         return _records(list(map(_requoted, lines)), path, 0, "\t", list(headless), padded=True)
     raise InputError(
@@ -64,10 +61,7 @@ def _records(
                 if not len(_trimmed(cells)) <= len(header) <= len(cells):
                     raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
                 pairs = zip(header, cells, strict=False)
-                yield (
-                    f"line {start + 1}",
-                    {name: _cell(it, delimiter) for name, it in pairs if name},
-                )
+                yield f"line {start + 1}", {name: with_line_feeds(it) for name, it in pairs if name}
             start = end
     except csv.Error as error:
         raise InputError(
@@ -81,11 +75,6 @@ def _are_rows(lines: list[str], header: list[str]) -> bool:
     """Whether each of one record's lines has the tabs of a row, and is no indented code."""
     whole = (it.count("\t") == len(header) - 1 and it[0] != "\t" for it in lines)
     return bool(lines[1:] and header[1:]) and all(whole)
-
-
-def _cell(text: str, delimiter: str) -> str:
-    is_regional = delimiter == ";" and _ONE_COMMA.fullmatch(text)
-    return Regional(text) if is_regional else with_line_feeds(text)
 
 
 def _header(lines: list[str], any_of: Collection[str]) -> tuple[int, str, list[str]] | None:

@@ -13,8 +13,8 @@ from typing import Any
 
 from ray_eval.core import limits
 from ray_eval.core.errors import InputError
-from ray_eval.datasets.delimited import Regional
 from ray_eval.datasets.header import column_name, refuse_twins
+from ray_eval.datasets.regional import Regional
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": None}
 # How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
@@ -120,10 +120,18 @@ class Row:
 
     def check_number(self, column: str) -> None:
         """For a cell that may hold a number alone."""
-        text = self.text(column).strip()
-        if _SPREADSHEET_SPELLING.fullmatch(text) or isinstance(self.cells[column], Regional):
+        self.check_separator(column)
+        if _SPREADSHEET_SPELLING.fullmatch(text := self.text(column).strip()):
             raise self.error(
                 f"{column!r} is {text!r}, which is ambiguous. Write numbers as -1234.5."
+            )
+
+    def check_separator(self, column: str) -> None:
+        """For a cell that holds a number or a formula."""
+        if isinstance(cell := self.cells.get(column), Regional):
+            raise self.error(
+                f"{column!r} is {cell.strip()[:60]!r}, which is ambiguous between semicolons. "
+                "Write thousands as 1200, and three decimals with a fourth, as 1.2000."
             )
 
     def error(self, problem: str) -> InputError:

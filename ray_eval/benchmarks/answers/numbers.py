@@ -29,7 +29,8 @@ _SCALED = re.compile(
 def gold(row: Row, column: str) -> str:
     """A number alone, or the one after `####` in a worked solution."""
     text = ", ".join(row.texts(column)).rpartition("####")[2].strip()
-    (row if row.cells[column] == text else Row(row.where, {column: text})).check_number(column)
+    row.check_separator(column)
+    Row(row.where, {column: text}).check_number(column)
     match numbers(spelled := plain(text)):
         case [number] if number.value is not None:
             around = f"{spelled[: number.start]}#{spelled[number.end :]}"

@@ -82,6 +82,7 @@ class Maths(_Derived):
 
 def _expression(row: Row, column: str) -> str:
     """An answer alone, or what a worked solution boxes or puts after `####`."""
+    row.check_separator(column)
     written, *more = row.texts(column)
     boxed = r"\boxed" in written and final_expression(Reply(written, "stop"))
     text = boxed or written.rpartition("####")[2].strip()
