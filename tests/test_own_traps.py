@@ -49,6 +49,7 @@ def test_a_number_may_have_a_unit(own):
         *(("3 thousand", 3), ("3 Million", 6), ("3 billion", 9), ("3 trillion", 12), ("3万亿", 12)),
         *((it, 6) for it in ("**3** million", "$3$ million", r"\(3\) million", "**3 million**")),
         *((it, 6) for it in (r"\boxed{3 \text{ million}}", r"\boxed{3\text{ million}}")),
+        *((it, 6) for it in (r"\boxed{3~\text{million}}", r"\boxed{3 \text{ million dollars}}")),
     ],
 )
 def test_a_scale_multiplies(own, scorer, said, zeros):
@@ -70,6 +71,9 @@ def test_a_scale_multiplies(own, scorer, said, zeros):
         ("Final Answer: **9**am to **5**pm", "9am to 5pm"),
         ("After the **1**st round, the answer is **2**nd.", "2nd"),
         ("** Final Answer: 2 **", "2"),
+        ("The answer is ** Paris **.", "Paris"),
+        ("The answer is ** St. Paul **.", "St. Paul"),
+        *((it, it) for it in ("2 ** 3 ** 2", "width ** 2 + height ** 2")),
         ("Final Answer: 在**北京**市", "在北京市"),
     ],
 )
@@ -85,15 +89,41 @@ def test_a_power_is_not_its_digits(own, scorer):
     assert right == [1, 0, 0, 1]
 
 
-def test_a_power_in_a_sentence_or_for_a_number(own):
-    task = own(answered("O(n**2)", "O(n)"), scorer="labels")
-    assert graded(task, "The complexity is O(n**2).").prediction == "O(n**2)"
-    assert graded(own(answered("2"), scorer="number"), "Final Answer: 2**3").prediction is None
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ("The complexity is O(n**2).", "O(n**2)"),
+        ("The complexity is ** linear **.", "linear"),
+        ("The complexity is ** linear ** because it loops once.", "linear"),
+    ],
+)
+def test_a_label_in_a_sentence(own, reply, label):
+    assert graded(own(answered("O(n**2)", "linear"), scorer="labels"), reply).prediction == label
+
+
+@pytest.mark.parametrize("lead", ["Final Answer: ", "That makes "])
+@pytest.mark.parametrize(
+    ("said", "number"),
+    [("2**3", None), ("2 ** 3", None), ("**2**(1+1)", "2"), ("** 2 **", "2")],
+)
+def test_a_power_is_no_number(own, lead, said, number):
+    assert graded(own(answered("2"), scorer="number"), lead + said).prediction == number
+
+
+@pytest.mark.parametrize("scorer", ["number", "maths"])
+@pytest.mark.parametrize("gold", [r"\boxed{3} million", r"So it is $\boxed{3}$ Million."])
+def test_a_gold_with_its_scale_outside_the_box(own, scorer, gold):
+    with pytest.raises(InputError, match=r"line 1: .* the scale is outside the box"):
+        own(answered(gold), scorer=scorer)
 
 
 @pytest.mark.parametrize("scorer", ["number", "maths"])
 @pytest.mark.parametrize(
-    "gold", ["3,142", "1.200", "-1.200", "3,142 ", "1.200 €", "$3,142", "15.000đ"]
+    "gold",
+    [
+        *("3,142", "1.200", "-1.200", "3,142 ", "1.200 €", "$3,142", "15.000đ", r"\(3,142\)"),
+        *('"400 * 3 = 1.200\n#### 1.200"', r"400 * 3 = \boxed{1.200}"),
+    ],
 )
 def test_a_lone_separator_between_semicolons_may_be_either_kind(own, scorer, gold):
     with pytest.raises(InputError, match=r"line 3: 'answer' is .* ambiguous between semicolons"):
@@ -107,10 +137,26 @@ def test_a_lone_separator_between_semicolons_may_be_either_kind(own, scorer, gol
         ("question;answer\nQ;3.142\nR;0.125\n", ["3.142", "0.125"]),
         ("question;answer\nQ;3.142 m\nR;2.5 m\n", ["3.142", "2.5"]),
         ("question;answer\nQ;3.1420\nR;1200\n", ["3.142", "1200"]),
+        ("question;answer\nQ;1.125\nR;$1,200.50\n", ["1.125", "1200.5"]),
+        ("question;answer\nQ;3.142\nR;.5\n", ["3.142", "0.5"]),
+        ("question;answer\nQ;3.142\nR;1.5e3\n", ["3.142", "1500"]),
     ],
 )
 def test_a_separator_that_its_file_explains(own, data, expected):
     assert golds(own(data, scorer="number")) == expected
+
+
+def test_one_mended_row_does_not_explain_the_others(own):
+    with pytest.raises(InputError, match=r"line 3: 'answer' is '1\.200'"):
+        own("question;answer\nQ;3.1420\nR;1.200\n", scorer="number")
+
+
+@pytest.mark.parametrize("gold", ["[0,100]", "(45,135)", r"\{1,100\}", "[-1,999)"])
+def test_a_comma_in_brackets_parts_two_numbers(own, gold):
+    task = own(f"question;answer\nQ;{gold}\n", scorer="maths")
+    assert graded(task, rf"\boxed{{{gold.replace(',', ', ')}}}").scores["symbolic_accuracy"] == 1
+    with pytest.raises(InputError, match="line 2"):
+        own(f"question;answer\nQ;{gold}\n", scorer="number")
 
 
 def test_a_separator_in_text_is_kept(own):

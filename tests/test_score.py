@@ -81,6 +81,7 @@ FORMS = {
     "csv": delimited(),
     "semicolons": delimited(";"),
     "ids with a point": delimited(rows=[(float(row["id"]), row["output"]) for row in ROWS]),
+    "a sentence between semicolons": "id;prediction\n0;1\n1;2\n2;\n3;It is 1,200 dollars\n",
     "tabs": delimited("\t"),
     "other header": delimited(header=(" ID", "Output ")),
     "title and padding": f"Night 3, model b\r\n\r\n{delimited()},\r\n,\r\n",

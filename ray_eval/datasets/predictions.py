@@ -111,7 +111,8 @@ def _text(row: Row, columns: Sequence[str], *, numeric: bool) -> str:
         if text := row.text(column):
             if column != "prediction":
                 return text
-            if numeric:
+            # No spreadsheet respells a number inside a sentence.
+            if numeric and len(text.split()) <= 2:
                 row.check_number(column)
             return f"Final Answer: {text}"
     return ""

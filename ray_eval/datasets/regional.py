@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator
 # Each with any sign, currency or unit.
 _ONE_COMMA = re.compile(r"\D*\d{1,3},\d{3}\D*")
 _ONE_POINT = re.compile(r"\D*[1-9]\d{0,2}\.\d{3}\D*")
-_DECIMAL_POINT = re.compile(r"\D*\d+\.\d+\D*")
+# Not 3.1420, which is what the error asks for: one mended row must not settle the others.
+_DECIMAL_POINT = re.compile(r"\D*(?:\d[\d,]*|(?<!\w))\.(?!\d{3}0\b)\d+(?:[eE][-+]?\d+)?\D*")
+# An interval, a point or a set.
+_PAIR = re.compile(r"(?:(?<!\\)[(\[]|\\\{) ?-?\d+,\d")
 
 
 class Regional(str):
@@ -22,12 +25,19 @@ def with_regional_marked(
         name
         for _, cells in records
         for name, it in cells.items()
-        if _DECIMAL_POINT.fullmatch(it) and not _ONE_POINT.fullmatch(it)
+        if _DECIMAL_POINT.fullmatch(result := _result(it)) and not _ONE_POINT.fullmatch(result)
     }
 
     def marked(name: str, text: str) -> str:
-        may_group = name not in settled and _ONE_POINT.fullmatch(text)
-        return Regional(text) if may_group or _ONE_COMMA.fullmatch(text) else text
+        result = _result(text)
+        by_point = name not in settled and _ONE_POINT.fullmatch(result)
+        by_comma = _ONE_COMMA.fullmatch(result) and not _PAIR.search(result)
+        return Regional(text) if by_point or by_comma else text
 
     for place, cells in records:
         yield place, {name: marked(name, it) for name, it in cells.items()}
+
+
+def _result(text: str) -> str:
+    """The cell without its working, if it is a worked solution."""
+    return text.rpartition("####")[2].rpartition(r"\boxed")[2]

@@ -130,7 +130,7 @@ class Row:
         """For a cell that holds a number or a formula."""
         if isinstance(cell := self.cells.get(column), Regional):
             raise self.error(
-                f"{column!r} is {cell.strip()[:60]!r}, which is ambiguous between semicolons. "
+                f"{column!r} is {cell.strip()[-60:]!r}, which is ambiguous between semicolons. "
                 "Write thousands as 1200, and three decimals with a fourth, as 1.2000."
             )
 

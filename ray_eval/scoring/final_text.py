@@ -41,7 +41,9 @@ _BULLET = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
 _MARKUP = re.compile(r"\*\*(?![a-z])|(?<![A-Za-z])\*\*|</?(?:answer|nội dung)>")
 _POWER = re.compile(r"(?<=[\w)\]])\*\*(?=[\w(]|-\w)|(?<=[\w)\]] )\*\*(?= -?[\w(])", re.ASCII)
 # A new line, or the start of emphasis.
-_NEW_SPAN = re.compile(r"(?<=\n)|(?<=\s)(?=\*\*\S)")
+_NEW_SPAN = re.compile(r"(?<=\n)|(?<=\s)(?=\*\*(?![.,;:!?)]{0,3}(?:\s|$)))")
+# Words on both sides tell "is ** Paris ** because" from `a ** b ** c`.
+_PADDED_EMPHASIS = re.compile(r"(?<=[A-Za-z]{2} )\*\* ([\w ]+) \*\*")
 # A noncharacter, which Unicode keeps for a program's own use.
 _HIDDEN = "\uffff"
 _WRAPPED = re.compile(r"(?:\*([^*]+)\*|_([^_]+)_|`([^`]+)`|<([^<>]+)>)\.?")
@@ -84,7 +86,8 @@ def final_literal(reply: Reply) -> str | None:
 
 def hide_powers(text: str) -> str:
     """Respells each `**` that raises to a power, so that it is not removed as emphasis."""
-    return "".join(map(_with_powers_hidden, _NEW_SPAN.split(text)))
+    spans = _NEW_SPAN.split(_PADDED_EMPHASIS.sub(r"**\1**", text))
+    return "".join(map(_with_powers_hidden, spans))
 
 
 def show_powers(text: str) -> str:

@@ -29,9 +29,9 @@ _REWRITES = rewrites(
     (r"\^\{?\\circ\}?", "°"),
     (r"\\(?:text|textbf|mathbf|mathrm|mbox)\b|\\[,;! ]", " "),
     (r"\\(?=[$%])", ""),
-    (r"(?<=\d)\*\*(?=\d)", "^"),
+    (r"(?<=\d)(?:\*\*| \*\* )(?=\d)", "^"),
     # Markup may stand between a number and its scale.
-    (rf"(?<=\d)(\*\*)?(?:[ ${{}}]|\\\)){{1,6}}((?i:{SCALE_WORD}))\b", r" \2\1"),
+    (rf"(?<=\d)(\*\*)?(?:[ ~${{}}]|\\\)){{1,6}}((?i:{SCALE_WORD}))\b", r" \2\1"),
 )
 _RAISED = re.compile(r"[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _VULGAR = re.compile(r"[¼-¾⅐-⅞]")

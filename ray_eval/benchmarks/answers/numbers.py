@@ -6,13 +6,15 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Answer, Problem
 from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_number import final_number
-from ray_eval.scoring.numbers import numbers, plain
+from ray_eval.scoring.numbers import SCALE_WORD, numbers, plain
 
 ANSWER_FORMAT = "a number alone, without units"
 # Around a number, here `#`, these change its value: 2^10, 3\pi, <5, or Excel's 2-Jan for 1/2.
 _QUALIFIED = re.compile(
     r"[√π∞<>≤≥±×]|\\(?!boxed|approx)[a-z]|\b(?:sqrt|pi|log|ln|sin|cos|tan|exp)\b"
     r"|\w-#|#(?:-\w| ?[!^]|[abeinxyz]\b)"
+    # An interval or a set, whose comma groups no thousands: [1,999).
+    r"|\[#\)|\(#\]|\\\{#"
 )
 # Scales that `numbers` does not apply. Alone, 18m is taken for metres and 18 K for kelvins.
 _SCALED = re.compile(
@@ -24,12 +26,13 @@ _SCALED = re.compile(
     """,
     re.VERBOSE,
 )
+_SCALED_BOX = re.compile(rf"\\boxed ?\{{[^{{}}]*\}}(?:[ $]|\\\))*(?i:{SCALE_WORD})\b")
 
 
 def gold(row: Row, column: str) -> str:
     """A number alone, or the one after `####` in a worked solution."""
     text = ", ".join(row.texts(column)).rpartition("####")[2].strip()
-    row.check_separator(column)
+    check_gold(row, column, text)
     Row(row.where, {column: text}).check_number(column)
     match numbers(spelled := plain(text)):
         case [number] if number.value is not None:
@@ -39,6 +42,13 @@ def gold(row: Row, column: str) -> str:
     raise row.error(
         f"the answer {text[:60]!r} is not one number. Give one alone, in full, or after '####'."
     )
+
+
+def check_gold(row: Row, column: str, text: str) -> None:
+    """Refuses a number or a formula that could be read as two values."""
+    row.check_separator(column)
+    if scaled := _SCALED_BOX.search(text):
+        raise row.error(f"in {scaled[0]}, the scale is outside the box. Box the number in full.")
 
 
 def parse(reply: Reply, problem: Problem) -> Answer:

@@ -32,7 +32,7 @@ _REWRITES = rewrites(
     (r"负", "-"),
     (r"\\equiv", "="),
     *(
-        (rf"(?<=\d) ?(?i:\\text\w* ?\{{ ?{word} ?\}}|{word})", rf"\\cdot {scale}")
+        (rf"(?<=\d) ?(?i:\\text\w* ?\{{ ?{word}(?: [a-z ]*)?\}}|{word})", rf"\\cdot {scale}")
         for word, scale in SCALES.items()
     ),
     (rf"(?:(?<=[\d}}])|(?<=\\pi)){_UNIT} ?(?=,|$)", ""),

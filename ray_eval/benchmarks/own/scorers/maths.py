@@ -82,8 +82,8 @@ class Maths(_Derived):
 
 def _expression(row: Row, column: str) -> str:
     """An answer alone, or what a worked solution boxes or puts after `####`."""
-    row.check_separator(column)
     written, *more = row.texts(column)
+    numbers.check_gold(row, column, written)
     boxed = r"\boxed" in written and final_expression(Reply(written, "stop"))
     text = boxed or written.rpartition("####")[2].strip()
     if more or (not boxed and re.fullmatch(r"-?\d+,\d\d?", text)):
