@@ -8,6 +8,7 @@ import pytest
 import ray_eval
 from ray_eval import InfrastructureError, InputError
 from ray_eval.benchmarks import BENCHMARKS, DEMO, GSM8K
+from ray_eval.benchmarks.comat import mgsm
 from ray_eval.contexts.highlight.graph import WIKI27K
 from ray_eval.core.benchmark import Download
 from ray_eval.core.sample import Problem, Sample
@@ -114,6 +115,14 @@ def test_the_same_data_saved_otherwise_is_still_the_reference(real_data, tmp_pat
     table[:-1].to_parquet(tmp_path / "short.parquet")
     names = ("copy.parquet", "copy.csv", "short.parquet")
     assert [states(data=tmp_path / name)[0] for name in names] == ["reference"] * 2 + ["custom"]
+
+
+def test_mgsm_between_semicolons_keeps_its_thousands(tmp_path):
+    (path := tmp_path / "mgsm.csv").write_text("question;answer;language\nQ;2,125;de\n")
+    assert [sample.gold for sample in mgsm.load(path, "")] == ["2125"]
+    path.write_text("question;answer;language\nQ;2.125;de\n")
+    with pytest.raises(InputError, match="ambiguous between semicolons"):
+        list(mgsm.load(path, ""))
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,7 @@ def test_a_lone_separator_between_semicolons_may_be_either_kind(own, scorer, gol
         ("question;answer\nQ;3.142 m\nR;2.5 m\n", ["3.142", "2.5"]),
         ("question;answer\nQ;3.1420\nR;1200\n", ["3.142", "1200"]),
         ("question;answer\nQ;1.125\nR;$1,200.50\n", ["1.125", "1200.5"]),
+        ("question;answer\nQ;Add them. #### 2,125\nR;\\boxed{5,600}\n", ["2125", "5600"]),
         ("question;answer\nQ;3.142\nR;.5\n", ["3.142", "0.5"]),
         ("question;answer\nQ;3.142\nR;1.5e3\n", ["3.142", "1500"]),
     ],

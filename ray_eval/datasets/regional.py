@@ -31,7 +31,8 @@ def with_regional_marked(
     def marked(name: str, text: str) -> str:
         result = _result(text)
         by_point = name not in settled and _ONE_POINT.fullmatch(result)
-        by_comma = _ONE_COMMA.fullmatch(result) and not _PAIR.search(result)
+        # Worked solutions group thousands with a comma, as GSM8K's and MATH's do, in any file.
+        by_comma = result == text and _ONE_COMMA.fullmatch(text) and not _PAIR.search(text)
         return Regional(text) if by_point or by_comma else text
 
     for place, cells in records:
