@@ -8,7 +8,6 @@ import pytest
 import ray_eval
 from ray_eval import InfrastructureError, InputError
 from ray_eval.benchmarks import BENCHMARKS, DEMO, GSM8K
-from ray_eval.benchmarks.comat import mgsm
 from ray_eval.contexts.highlight.graph import WIKI27K
 from ray_eval.core.benchmark import Download
 from ray_eval.core.sample import Problem, Sample
@@ -117,12 +116,17 @@ def test_the_same_data_saved_otherwise_is_still_the_reference(real_data, tmp_pat
     assert [states(data=tmp_path / name)[0] for name in names] == ["reference"] * 2 + ["custom"]
 
 
-def test_mgsm_between_semicolons_keeps_its_thousands(tmp_path):
-    (path := tmp_path / "mgsm.csv").write_text("question;answer;language\nQ;2,125;de\n")
-    assert [sample.gold for sample in mgsm.load(path, "")] == ["2125"]
-    path.write_text("question;answer;language\nQ;2.125;de\n")
+@pytest.mark.parametrize("name", ["gsm8k", "mgsm", "multiarith"])
+def test_whole_answers_between_semicolons_keep_their_thousands(tmp_path, name):
+    def golds(text):
+        (path := tmp_path / "copy.csv").write_text(text)
+        return [sample.gold for sample in BENCHMARKS[name].load(path, "de")]
+
+    assert golds("question;answer\nQ;2,125\n") == ["2125"]
     with pytest.raises(InputError, match="ambiguous between semicolons"):
-        list(mgsm.load(path, ""))
+        golds("question;answer\nQ;2.125\n")
+    with pytest.raises(InputError, match="line 2: there is no"):
+        golds("question;result\nQ;3\n")
 
 
 @pytest.mark.parametrize(

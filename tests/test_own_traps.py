@@ -74,6 +74,7 @@ def test_a_scale_multiplies(own, scorer, said, zeros):
         ("The answer is ** Paris **.", "Paris"),
         ("The answer is ** St. Paul **.", "St. Paul"),
         *((it, it) for it in ("2 ** 3 ** 2", "width ** 2 + height ** 2")),
+        *((it, it) for it in ("base ** exp ** 2", "num ** 2 if flag else num ** 3")),
         ("Final Answer: 在**北京**市", "在北京市"),
     ],
 )
@@ -111,7 +112,13 @@ def test_a_power_is_no_number(own, lead, said, number):
 
 
 @pytest.mark.parametrize("scorer", ["number", "maths"])
-@pytest.mark.parametrize("gold", [r"\boxed{3} million", r"So it is $\boxed{3}$ Million."])
+@pytest.mark.parametrize(
+    "gold",
+    [
+        *(r"\boxed{3} million", r"So it is $\boxed{3}$ Million.", r"\boxed{\frac{1}{2}} million"),
+        *(r"\boxed{3}\,million", r"\boxed{3}~million", r"$\boxed{3}$ \text{ million}"),
+    ],
+)
 def test_a_gold_with_its_scale_outside_the_box(own, scorer, gold):
     with pytest.raises(InputError, match=r"line 1: .* the scale is outside the box"):
         own(answered(gold), scorer=scorer)
@@ -139,6 +146,7 @@ def test_a_lone_separator_between_semicolons_may_be_either_kind(own, scorer, gol
         ("question;answer\nQ;3.1420\nR;1200\n", ["3.142", "1200"]),
         ("question;answer\nQ;1.125\nR;$1,200.50\n", ["1.125", "1200.5"]),
         ("question;answer\nQ;Add them. #### 2,125\nR;\\boxed{5,600}\n", ["2125", "5600"]),
+        ("question;answer\nQ;1.414\nR;0.7070\n", ["1.414", "0.707"]),
         ("question;answer\nQ;3.142\nR;.5\n", ["3.142", "0.5"]),
         ("question;answer\nQ;3.142\nR;1.5e3\n", ["3.142", "1500"]),
     ],

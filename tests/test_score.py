@@ -117,6 +117,8 @@ def test_every_form_of_a_file_scores_the_same(score, form):
         ('id,output\n0,"1\n1,2\n', "line 2: unexpected end of data"),
         ("id;prediction\n0;3,5\n", "line 2: 'prediction' is '3,5', which is ambiguous"),
         ("id;prediction\n0;1.200\n", "line 2: 'prediction' is '1.200', which is ambiguous"),
+        ("id;prediction\n0;1.200 US dollars\n", "ambiguous between semicolons"),
+        ("id;prediction\n0;x = 1.200\n", "ambiguous between semicolons"),
         ("id,prediction\n0,(7)\n", "which is ambiguous"),
         ("id,output,Output\n0,1,2\n", "two columns are named 'output'"),
         ("id,output\n0,caf\xe9\n".encode("cp1252"), "line 2: this is not UTF-8"),

@@ -27,6 +27,8 @@ _QUESTION_COLUMNS = (
     "content",
 )
 _ENOUGH_TO_TELL = 20
+# It starts with two words. No spreadsheet respells a number inside one.
+_SENTENCE = re.compile(r"\s*[^\W\d]+ +[^\W\d]")
 _ROW_AND_OFFSETS = re.compile(rb"\W*\d+\t\[")
 
 
@@ -111,8 +113,7 @@ def _text(row: Row, columns: Sequence[str], *, numeric: bool) -> str:
         if text := row.text(column):
             if column != "prediction":
                 return text
-            # No spreadsheet respells a number inside a sentence.
-            if numeric and len(text.split()) <= 2:
+            if numeric and not _SENTENCE.match(text):
                 row.check_number(column)
             return f"Final Answer: {text}"
     return ""

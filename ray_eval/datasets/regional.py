@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 # Each with any sign, currency or unit.
 _ONE_COMMA = re.compile(r"\D*\d{1,3},\d{3}\D*")
 _ONE_POINT = re.compile(r"\D*[1-9]\d{0,2}\.\d{3}\D*")
-# Not 3.1420, which is what the error asks for: one mended row must not settle the others.
-_DECIMAL_POINT = re.compile(r"\D*(?:\d[\d,]*|(?<!\w))\.(?!\d{3}0\b)\d+(?:[eE][-+]?\d+)?\D*")
+_DECIMAL_POINT = re.compile(r"\D*(?:\d[\d,]*|(?<!\w))\.\d+(?:[eE][-+]?\d+)?\D*")
+# 3.142, and the 3.1420 that the error asks for: one mended row must not settle the others.
+_NO_EVIDENCE = re.compile(r"\D*[1-9]\d{0,2}\.\d{3}0?\D*")
 # An interval, a point or a set.
 _PAIR = re.compile(r"(?:(?<!\\)[(\[]|\\\{) ?-?\d+,\d")
 
@@ -25,7 +26,7 @@ def with_regional_marked(
         name
         for _, cells in records
         for name, it in cells.items()
-        if _DECIMAL_POINT.fullmatch(result := _result(it)) and not _ONE_POINT.fullmatch(result)
+        if _DECIMAL_POINT.fullmatch(result := _result(it)) and not _NO_EVIDENCE.fullmatch(result)
     }
 
     def marked(name: str, text: str) -> str:

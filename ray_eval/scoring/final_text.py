@@ -43,7 +43,7 @@ _POWER = re.compile(r"(?<=[\w)\]])\*\*(?=[\w(]|-\w)|(?<=[\w)\]] )\*\*(?= -?[\w(]
 # A new line, or the start of emphasis.
 _NEW_SPAN = re.compile(r"(?<=\n)|(?<=\s)(?=\*\*(?![.,;:!?)]{0,3}(?:\s|$)))")
 # Words on both sides tell "is ** Paris ** because" from `a ** b ** c`.
-_PADDED_EMPHASIS = re.compile(r"(?<=[A-Za-z]{2} )\*\* ([\w ]+) \*\*")
+_PADDED_EMPHASIS = re.compile(r"(?<=[A-Za-z]{2} )\*\* ([\w ]+) \*\*(?! -?[\d(])")
 # A noncharacter, which Unicode keeps for a program's own use.
 _HIDDEN = "\uffff"
 _WRAPPED = re.compile(r"(?:\*([^*]+)\*|_([^_]+)_|`([^`]+)`|<([^<>]+)>)\.?")

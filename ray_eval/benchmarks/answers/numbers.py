@@ -4,6 +4,7 @@ import re
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Answer, Problem
+from ray_eval.datasets.regional import Regional
 from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_number import final_number
 from ray_eval.scoring.numbers import SCALE_WORD, numbers, plain
@@ -26,7 +27,10 @@ _SCALED = re.compile(
     """,
     re.VERBOSE,
 )
-_SCALED_BOX = re.compile(rf"\\boxed ?\{{[^{{}}]*\}}(?:[ $]|\\\))*(?i:{SCALE_WORD})\b")
+_SCALED_BOX = re.compile(
+    r"\\boxed ?\{(?:[^{}]|\{[^{}]*\})*\}"
+    rf"(?:[ ~$]|\\[),; ]|\\text\w*\{{)*(?i:{SCALE_WORD})\b"
+)
 
 
 def gold(row: Row, column: str) -> str:
@@ -42,6 +46,13 @@ def gold(row: Row, column: str) -> str:
     raise row.error(
         f"the answer {text[:60]!r} is not one number. Give one alone, in full, or after '####'."
     )
+
+
+def whole_gold(row: Row, column: str) -> str:
+    """For a benchmark whose answers are whole, so that 2,125 is 2125 even between semicolons."""
+    if isinstance(cell := row.cells.get(column), Regional) and "," in cell:
+        row = Row(row.where, {column: str(cell)})
+    return gold(row, column)
 
 
 def check_gold(row: Row, column: str, text: str) -> None:

@@ -18,7 +18,7 @@ _CALCULATOR = re.compile(r"<<[^<>]*>>")
 def load(path: Path, subset: str) -> Iterator[Sample]:
     for number, row in enumerate(read_rows(path, ["question"])):
         problem = protocol.word_problem(row.filled("question"))
-        gold = numbers.gold(row, "answer")
+        gold = numbers.whole_gold(row, "answer")
         working = _CALCULATOR.sub("", solution(row, "answer").rpartition("####")[0]).strip()
         yield Sample(sample_id(row, number), problem, gold, solution=working)
 

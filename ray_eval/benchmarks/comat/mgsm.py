@@ -11,8 +11,6 @@ from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.regional import Regional
-from ray_eval.datasets.rows import Row
 
 _SHA256 = {
     "bn": "6b00bc7cc635547e866989284afa924d789b5affa2eb8de623c385dd943ad977",
@@ -38,19 +36,11 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
         yield Sample(
             name,
             protocol.word_problem(row.filled("question"), language),
-            _gold(row),
+            numbers.whole_gold(row, row.column("answer_number", "answer")),
             subset=language,
             # Row i is one problem in every language, so the languages are not independent.
             cluster=name.rpartition("/")[2],
         )
-
-
-def _gold(row: Row) -> str:
-    column = row.column("answer_number", "answer")
-    # MGSM's answers are whole, so its 2,125 is 2125 even between semicolons.
-    if isinstance(cell := row.cells[column], Regional) and "," in cell:
-        row = Row(row.where, {column: str(cell)})
-    return numbers.gold(row, column)
 
 
 def _file(language: str, sha256: str) -> Download:

@@ -21,7 +21,7 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
         yield Sample(
             sample_id(row, number, column=row.column("iindex", "id")),
             protocol.word_problem(row.filled(row.column("squestion", "question"))),
-            numbers.gold(row, row.column("lsolutions", "final_ans", "answer")),
+            numbers.whole_gold(row, row.column("lsolutions", "final_ans", "answer")),
         )
 
 
