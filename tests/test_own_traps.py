@@ -99,7 +99,8 @@ def test_a_power_is_not_its_digits(own, scorer):
     ],
 )
 def test_a_label_in_a_sentence(own, reply, label):
-    assert graded(own(answered("O(n**2)", "linear"), scorer="labels"), reply).prediction == label
+    task = own(answered("O(n**2)", "O(n)", "linear"), scorer="labels")
+    assert graded(task, reply).prediction == label
 
 
 @pytest.mark.parametrize("lead", ["Final Answer: ", "That makes "])
