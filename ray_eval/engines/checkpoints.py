@@ -1,15 +1,15 @@
 """Finds a model on the hub, in a folder or on S3, and identifies it by content."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from ray_eval.core.errors import InfrastructureError, InputError, explain
 from ray_eval.core.identity import digest
+from ray_eval.engines import disk
 from ray_eval.store import open_store
 from ray_eval.store.base import Entry, Store, file_sha256, in_parallel, local_cache, published
 from ray_eval.store.folder import Folder
@@ -19,6 +19,8 @@ ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapter_mo
 
 _WEIGHTS = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf")
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
+# A repository often has its weights in several forms, and vLLM reads the first of these.
+_FORMS = ("consolidated*.safetensors", "*.safetensors", "*.bin")
 _LOADED = (*_WEIGHTS, *_SETTINGS)
 _TRAINER_STATE = ("*/*", "train*", "optimizer*", "scheduler*", "rng_state*", "*_results.json")
 
@@ -29,17 +31,24 @@ class Checkpoint:
     # A hub model's commit, or a hash over the files of a folder or an S3 prefix.
     fingerprint: str
     on_hub: bool
+    # For the hub, where the job gives one in place of HF_TOKEN.
+    token: str | bool | None = field(default=None, repr=False, compare=False)
 
     @property
     def revision(self) -> str | None:
         return self.fingerprint if self.on_hub else None
 
 
-def find(address: str, revision: str | None = None, needs: str = "config.json") -> Checkpoint:
+def find(
+    address: str,
+    revision: str | None = None,
+    needs: str = "config.json",
+    token: str | bool | None = None,
+) -> Checkpoint:
     """`needs` is a file without which this is no checkpoint."""
     store = open_store(address)
     if isinstance(store, Folder) and not store.root.is_dir():
-        return Checkpoint(address, _hub_commit(address, revision, needs), on_hub=True)
+        return Checkpoint(address, _hub_commit(address, revision, needs, token), True, token)
     if revision:
         raise InputError(f"{address} is not on the hub, so it has no revisions. Remove `revision`.")
     store.check()
@@ -57,7 +66,6 @@ def fetch(checkpoint: Checkpoint, *, weights: bool = True) -> str:
     if checkpoint.on_hub:
         return checkpoint.address
     store = open_store(checkpoint.address)
-    folder = store.root if isinstance(store, Folder) else _copy_here(store, checkpoint, weights)
     if not (files := _files(store)):
         raise InputError(f"{store.uri} is not on this node. Use a shared folder, or S3.")
     # Otherwise the new weights' replies would be stored under the old weights' key.
@@ -65,7 +73,10 @@ def fetch(checkpoint: Checkpoint, *, weights: bool = True) -> str:
         raise InfrastructureError(
             f"{store.uri} has changed since the run began. Run the job again."
         )
-    return str(folder)
+    if isinstance(store, Folder):
+        return str(store.root)
+    wanted = [file for file in files if weights or not _matches(file, _WEIGHTS)]
+    return str(disk.copy_here(store.uri, checkpoint.fingerprint, wanted))
 
 
 def download(checkpoint: Checkpoint, args: Mapping[str, Any]) -> Path:
@@ -74,29 +85,42 @@ def download(checkpoint: Checkpoint, args: Mapping[str, Any]) -> Path:
         return Path(fetch(checkpoint))
     from huggingface_hub import snapshot_download  # slow to import
 
-    folder = snapshot_download(
-        checkpoint.address,
-        revision=checkpoint.revision,
-        cache_dir=args.get("download_dir"),
-        token=args.get("hf_token"),
-        # A repository often has its weights in several forms, and this is the one that is read.
-        allow_patterns=["*.safetensors", *ADAPTER_WEIGHTS, *_SETTINGS],
-        ignore_patterns=list(_TRAINER_STATE),
-    )
+    for form in _FORMS if args.get("load_format", "auto") in ("auto", "mistral") else _FORMS[1:]:
+        folder = snapshot_download(
+            checkpoint.address,
+            revision=checkpoint.revision,
+            cache_dir=args.get("download_dir"),
+            token=checkpoint.token,
+            allow_patterns=[form, *ADAPTER_WEIGHTS, *_SETTINGS],
+            ignore_patterns=list(_TRAINER_STATE),
+        )
+        if any(Path(folder).glob(form)):
+            break
     return Path(folder)
 
 
+@contextmanager
+def kept(*checkpoints: Checkpoint | None) -> Iterator[None]:
+    """While an engine reads them, their copies on this node are not evicted."""
+    with ExitStack() as held:
+        for checkpoint in checkpoints:
+            if checkpoint and checkpoint.address.startswith("s3://"):
+                held.enter_context(disk.in_use(checkpoint.fingerprint))
+        yield
+
+
 def _files(store: Store) -> list[Entry]:
-    """By name and content alone, as they go into a fingerprint."""
-    return [
-        Entry(entry.key, entry.stamp)
-        for entry in store.files("")
-        if any(fnmatch(entry.key, pattern) for pattern in _LOADED)
-        and not any(fnmatch(entry.key, pattern) for pattern in _TRAINER_STATE)
-    ]
+    found = store.files("")
+    return [it for it in found if _matches(it, _LOADED) and not _matches(it, _TRAINER_STATE)]
+
+
+def _matches(file: Entry, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch(file.key, pattern) for pattern in patterns)
 
 
 def _fingerprint(store: Store, files: list[Entry]) -> str:
+    """A hash of the files' names and content alone."""
+    files = [Entry(file.key, file.stamp) for file in files]
     # On S3 the stamp holds the ETag, which the service derives from the content.
     if isinstance(store, Folder):
         files = in_parallel(lambda entry: Entry(entry.key, _sha256(store, entry)), files)
@@ -112,28 +136,12 @@ def _sha256(folder: Folder, entry: Entry) -> str:
     return note.read_text()
 
 
-def _copy_here(store: Store, checkpoint: Checkpoint, weights: bool) -> Path:
-    folder = local_cache() / "models" / checkpoint.fingerprint
-    folder.mkdir(parents=True, exist_ok=True)
-
-    def link(entry: Entry) -> None:
-        wanted = weights or not any(fnmatch(entry.key, pattern) for pattern in _WEIGHTS)
-        if wanted and (path := store.local_path(entry.key)):
-            with published(folder / entry.key) as draft:
-                draft.symlink_to(path.absolute())
-
-    # Replicas on one node share one download.
-    with FileLock(folder.with_suffix(".lock")):
-        in_parallel(link, _files(store))
-    return folder
-
-
-def _hub_commit(repository: str, revision: str | None, needs: str) -> str:
+def _hub_commit(repository: str, revision: str | None, needs: str, token: str | bool | None) -> str:
     from huggingface_hub import errors, hf_hub_download  # slow to import
 
     try:
         # Into `snapshots/<commit>/`. Offline, this finds what was downloaded before.
-        return Path(hf_hub_download(repository, needs, revision=revision)).parent.name
+        return Path(hf_hub_download(repository, needs, revision=revision, token=token)).parent.name
     except errors.HFValidationError:
         raise InputError(f"there is no folder {repository}. Check the model's path.") from None
     except errors.RevisionNotFoundError:

@@ -16,7 +16,7 @@ from ray_eval.core.identity import digest
 from ray_eval.core.timings import Start
 from ray_eval.engines.arguments import reply_settings
 from ray_eval.engines.base import Engine, EngineConfig
-from ray_eval.engines.checkpoints import download
+from ray_eval.engines.checkpoints import download, kept
 from ray_eval.engines.makeup import Makeup
 from ray_eval.store.swaps import SwapVerdict
 
@@ -58,16 +58,17 @@ class Succession:
 
     async def begin(self, config: EngineConfig) -> None:
         began = time.monotonic()
-        self.engine = await self._start(config)
-        self.fresh_seconds = time.monotonic() - began
-        if config.adapter and isinstance(self.engine, Swappable):
-            await self.engine.swap(config)
+        with kept(config.weights, config.tokenizer, config.adapter):
+            self.engine = await self._start(config)
+            self.fresh_seconds = time.monotonic() - began
+            if config.adapter and isinstance(self.engine, Swappable):
+                await self.engine.swap(config)
         # Whatever a swap misses stays as it was in the first.
         self._first = self.current = config
 
     async def prepare(self, config: EngineConfig) -> None:
         """Ahead of `switch`, while the engine is at work. A fault is for `switch` to report."""
-        with suppress(Exception):
+        with suppress(Exception), kept(config.weights, config.adapter):
             for source in filter(None, (config.weights, config.adapter)):
                 await asyncio.to_thread(download, source, config.args)
             if self._may_swap_to(config):
@@ -110,7 +111,8 @@ class Succession:
         return Switch("trial", wanted if before != fresh else None)
 
     async def _swap(self, engine: Swappable, config: EngineConfig) -> None:
-        await engine.swap(config)
+        with kept(config.weights, config.adapter):
+            await engine.swap(config)
         self.current = config
 
     async def _needed(self, engine: Swappable, config: EngineConfig) -> SwapVerdict | None:

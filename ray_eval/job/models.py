@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ray_eval.core.errors import InputError, RayEvalError
 from ray_eval.core.identity import model_key
@@ -64,14 +65,15 @@ def locate(spec: ModelSpec) -> Located:
             return Located(spec)
         if spec.engine == "openai":
             return Located(spec, endpoint=_endpoint(spec))
+        find = partial(checkpoints.find, token=spec.engine_args.get("hf_token"))
         tokenizer = spec.engine_args.get("tokenizer")
         if tokenizer:
             revision = spec.engine_args.get("tokenizer_revision")
-            tokenizer = checkpoints.find(str(tokenizer), revision, needs="tokenizer_config.json")
-        found = Located(spec, checkpoints.find(spec.model, spec.revision), tokenizer)
+            tokenizer = find(str(tokenizer), revision, needs="tokenizer_config.json")
+        found = Located(spec, find(spec.model, spec.revision), tokenizer)
         if not spec.adapter:
             return found
-        adapter = checkpoints.find(spec.adapter, needs=checkpoints.ADAPTER_CONFIG)
+        adapter = find(spec.adapter, needs=checkpoints.ADAPTER_CONFIG)
         return replace(found, adapter=adapter, lora_rank=lora_rank(adapter))
 
 

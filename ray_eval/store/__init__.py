@@ -1,10 +1,14 @@
 """Storage: a folder or S3 behind one interface, and the layout of what is kept there."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ray_eval.core.errors import InputError
 from ray_eval.store.base import Mirror, Store
 from ray_eval.store.folder import Folder
+
+if TYPE_CHECKING:
+    from ray_eval.store.s3 import S3
 
 
 def open_store(uri: str) -> Store:
@@ -13,9 +17,13 @@ def open_store(uri: str) -> Store:
         return Folder(Path(rest or uri).expanduser().absolute())
     if scheme != "s3":
         raise InputError(f"cannot open {uri}. Name a folder or s3://bucket/prefix.")
+    return open_s3(uri)
+
+
+def open_s3(uri: str) -> "S3":
     from ray_eval.store.s3 import S3  # boto3 is slow to import
 
-    bucket, _, prefix = rest.partition("/")
+    bucket, _, prefix = uri.removeprefix("s3://").partition("/")
     return S3(bucket, prefix.strip("/"))
 
 
@@ -38,7 +46,12 @@ def fetch_file(uri: str) -> Path | None:
     folder, _, name = uri.rpartition("/")
     if not name or folder.endswith(":/"):
         return None
-    return open_mirror(folder).local_path(name)
+    if not uri.startswith("s3://"):
+        return open_mirror(folder).local_path(name)
+    # The address itself is listed, and not its parent, where the user may have no rights.
+    if open_s3(uri).holds_files():
+        return None
+    return open_store(folder).local_path(name)
 
 
 def put_file(uri: str, data: bytes) -> None:

@@ -2,17 +2,20 @@
 
 import base64
 import hashlib
+import os
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 from boto3.exceptions import RetriesExceededError
+from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.config import Config
 
@@ -26,28 +29,42 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_RANGES_AT_ONCE = 8
 _COMMON = Config(
     # Many S3-compatible services reject the checksum trailers that boto3 otherwise sends.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
-    max_pool_connections=2 * THREADS,
+    max_pool_connections=_RANGES_AT_ONCE * THREADS,
 )
 _PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=10)
 _IMPATIENT = Config(
     retries={"mode": "standard", "total_max_attempts": 2}, connect_timeout=4, read_timeout=15
 )
-# How long a request waits for a service that is away.
+# Each range of a download is retried by itself, for about four minutes. The standard mode would
+# give up at once in an outage, since all threads draw on one quota of retries.
+_DOWNLOADING = Config(retries={"mode": "legacy", "total_max_attempts": 10}, connect_timeout=10)
+# How long a request waits for a service that is away, from its first failure.
 PATIENCE_SECONDS = 300
 _LONGEST_PAUSE = 3.0
 
 _FAILURES = (exceptions.BotoCoreError, exceptions.ClientError, RetriesExceededError)
+# A cloud's metadata service, which hands out a role's credentials, is throttled at times.
+_NO_CREDENTIALS = (
+    exceptions.NoCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.MetadataRetrievalError,
+)
 _PASSING = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
     exceptions.IncompleteReadError,
     RetriesExceededError,
+    *_NO_CREDENTIALS,
 )
-_PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "BadDigest", "OperationAborted"}
+_PASSING_CODES = {
+    *("RequestTimeout", "SlowDown", "Throttling", "KMS.ThrottlingException"),
+    *("BadDigest", "OperationAborted"),
+}
 _MISSING = {"NoSuchKey", "404"}
 _CREDENTIALS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile or role"
 
@@ -62,27 +79,30 @@ class S3:
         return f"s3://{self.bucket}/{self.prefix}".rstrip("/")
 
     def check(self) -> None:
+        self.holds_files()
+
+    def holds_files(self) -> bool:
+        """Whether anything is below the prefix. It fails within seconds if it cannot tell."""
         # A listing, unlike HEAD, says why it was refused; unlike a put, it creates no bucket.
-        with self._explained():
-            _connect(_IMPATIENT).list_objects_v2(
-                Bucket=self.bucket, Prefix=self._folder(""), MaxKeys=1
-            )
+        with self._explained(), _client(_IMPATIENT) as client:
+            found = client.list_objects_v2(Bucket=self.bucket, Prefix=self._folder(""), MaxKeys=1)
+        return bool(found.get("Contents"))
 
     def get(self, key: str) -> bytes | None:
-        def read() -> bytes:
-            return self._client.get_object(**self._object(key))["Body"].read()
-
-        return self._patiently(lambda: _unless_missing(read))
+        return self._unless_missing(
+            key, lambda client: client.get_object(**self._object(key))["Body"].read()
+        )
 
     def put(self, key: str, data: bytes) -> None:
         # MD5 is the one checksum that every service verifies.
         md5 = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
         self._patiently(
-            lambda: self._client.put_object(**self._object(key), Body=data, ContentMD5=md5)
+            lambda client: client.put_object(**self._object(key), Body=data, ContentMD5=md5)
         )
 
     def delete(self, key: str) -> None:
-        self._patiently(lambda: self._client.delete_object(**self._object(key)))
+        # Google Cloud Storage answers 404 for a key that is not there, where AWS answers 204.
+        self._unless_missing(key, lambda client: client.delete_object(**self._object(key)))
 
     def files(self, prefix: str) -> list[Entry]:
         entries = (
@@ -102,24 +122,28 @@ class S3:
         return sorted(folder["Prefix"].split("/")[-2] for folder in found)
 
     def local_path(self, key: str) -> Path | None:
-        def download() -> Path:
-            head = self._client.head_object(**self._object(key))
-            version = digest(self.uri, key, _stamp(head["ContentLength"], head["ETag"]))
-            path = local_cache() / "s3" / version / Path(key).name
-            if not path.exists():
-                with published(path) as draft:
-                    self._client.download_file(**self._object(key), Filename=str(draft))
-            return path
+        if (stamp := self._stamp_of(key)) is None:
+            return None
+        path = local_cache() / "s3" / digest(self.uri, key, stamp) / Path(key).name
+        if not path.exists():
+            self.download(Entry(key, stamp), path)
+        return path
 
-        return self._patiently(lambda: _unless_missing(download))
+    def download(self, entry: Entry, path: Path) -> None:
+        def transfer(client: "S3Client") -> None:
+            ranges = TransferConfig(max_concurrency=_RANGES_AT_ONCE)
+            client.download_file(**self._object(entry.key), Filename=str(draft), Config=ranges)
 
-    def __reduce__(self) -> tuple[type["S3"], tuple[str, str]]:
-        """Without the client: each process makes its own, from its own node's credentials."""
-        return S3, (self.bucket, self.prefix)
+        with published(path) as draft:
+            self._patiently(transfer, _DOWNLOADING)
+            if self._stamp_of(entry.key) != entry.stamp:
+                raise InfrastructureError(
+                    f"{self.uri}/{entry.key} changed while it was read. Run the job again."
+                )
 
-    @cached_property
-    def _client(self) -> "S3Client":
-        return _connect(_PATIENT)
+    def _stamp_of(self, key: str) -> str | None:
+        head = self._unless_missing(key, lambda client: client.head_object(**self._object(key)))
+        return _stamp(head["ContentLength"], head["ETag"]) if head else None
 
     def _folder(self, prefix: str) -> str:
         return "".join(f"{part}/" for part in (self.prefix, prefix) if part)
@@ -128,23 +152,41 @@ class S3:
         return {"Bucket": self.bucket, "Key": self._folder("") + key}
 
     def _list(self, prefix: str, field: str, **options: Any) -> list[Any]:
-        def read() -> list[Any]:
-            paginator = self._client.get_paginator("list_objects_v2")
-            pages: Any = paginator.paginate(
+        def read(client: "S3Client") -> list[Any]:
+            pages: Any = client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket, Prefix=self._folder(prefix), **options
             )
             return [found for page in pages for found in page.get(field, [])]
 
         return self._patiently(read)
 
-    def _patiently(self, request: Callable[[], T]) -> T:
+    def _unless_missing(self, key: str, request: Callable[["S3Client"], T]) -> T | None:
+        def attempt(client: "S3Client") -> T | None:
+            try:
+                return request(client)
+            except exceptions.ClientError as error:
+                # To one who may list only a prefix, AWS can answer 403 for a key that is missing.
+                if _code(error) in _MISSING or (_status(error) == 403 and not is_listed(client)):
+                    return None
+                raise
+
+        def is_listed(client: "S3Client") -> bool:
+            name = self._object(key)["Key"]
+            found = client.list_objects_v2(Bucket=self.bucket, Prefix=name, MaxKeys=1)
+            return any(it["Key"] == name for it in found.get("Contents", []))
+
+        return self._patiently(attempt)
+
+    def _patiently(self, request: Callable[["S3Client"], T], config: Config = _PATIENT) -> T:
         """boto3's own retries count attempts and not time, and leave out a body that is cut off."""
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.1
+        deadline, pause = None, 0.1
         with self._explained():
             while True:
                 try:
-                    return request()
+                    with _client(config) as client:
+                        return request(client)
                 except _FAILURES as error:
+                    deadline = deadline or time.monotonic() + PATIENCE_SECONDS
                     if not _may_pass(error) or time.monotonic() > deadline:
                         raise
                 pause = min(2 * pause, _LONGEST_PAUSE)
@@ -164,6 +206,10 @@ class S3:
                     f"the bucket {self.bucket!r} does not exist. "
                     "Create it, or check its name and AWS_ENDPOINT_URL."
                 )
+            case exceptions.ClientError() if _code(error) == "RequestTimeTooSkewed":
+                return InfrastructureError(
+                    f"{self.uri} finds this machine's clock too far from its own. Set the clock."
+                )
             case exceptions.ClientError() if _is_refusal(error):
                 return InputError(
                     f"{self.uri} refused the credentials ({_code(error)}). "
@@ -171,6 +217,7 @@ class S3:
                 )
             case (
                 exceptions.NoCredentialsError()
+                | exceptions.CredentialRetrievalError()
                 | exceptions.PartialCredentialsError()
                 | exceptions.ProfileNotFound()
             ):
@@ -183,7 +230,27 @@ class S3:
         )
 
 
-def _connect(config: Config) -> "S3Client":
+_connecting = threading.Lock()
+
+
+@contextmanager
+def _client(config: Config) -> Iterator["S3Client"]:
+    """The process's one client of that kind. A new one costs 0.3 s and a fetch of credentials."""
+    settings = frozenset(it for it in os.environ.items() if it[0].startswith("AWS_"))
+    with _connecting:
+        client = _connect(config, settings)
+    try:
+        yield client
+    except (*_NO_CREDENTIALS, exceptions.ClientError) as error:
+        # A client never looks again for credentials that it did not find, or read from a file.
+        if not isinstance(error, exceptions.ClientError) or _code(error) == "ExpiredToken":
+            _connect.cache_clear()
+        raise
+
+
+@cache
+def _connect(config: Config, settings: object) -> "S3Client":
+    """`settings` only tells the cache when the environment has changed."""
     try:
         # A session of its own: the default one is not safe to set up from several threads.
         return boto3.Session().client("s3", config=_COMMON.merge(config))
@@ -209,15 +276,6 @@ def _may_pass(error: Exception) -> bool:
     if not isinstance(error, exceptions.ClientError):
         return isinstance(error, _PASSING)
     return _status(error) in (408, 429, 500, 502, 503, 504) or _code(error) in _PASSING_CODES
-
-
-def _unless_missing(request: Callable[[], T]) -> T | None:
-    try:
-        return request()
-    except exceptions.ClientError as error:
-        if _code(error) in _MISSING:
-            return None
-        raise
 
 
 def _stamp(size: int, etag: str) -> str:

@@ -198,9 +198,9 @@ def http_server(respond):
                 for name, value in {**common, **dict(*headers)}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(body)
+                self.wfile.write(body * (self.command != "HEAD"))
 
-        do_GET = do_HEAD = do_POST = do_PUT = serve  # noqa: N815
+        do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = serve  # noqa: N815
 
         def log_message(self, *arguments):
             pass
