@@ -56,6 +56,13 @@ class Finish:
     generating_seconds: float | None
     tokens: int
     run: str = ""
+    # vLLM's most sequences and tokens a step, and its window.
+    limits: Sequence[int] = ()
+
+
+def limits_of(config: Any) -> list[int]:
+    steps = config.scheduler_config
+    return [steps.max_num_seqs, steps.max_num_batched_tokens, config.model_config.max_model_len]
 
 
 def imposed_length(heat: Heat, checkpoint: str, prompt: Prompt) -> int:
@@ -71,7 +78,8 @@ def imposed_length(heat: Heat, checkpoint: str, prompt: Prompt) -> int:
     return min(max(round(heat.median * math.exp(spread)), 1), heat.limit)
 
 
-def ours(heat: Heat) -> Finish:
+def ours(heat: Heat, replica: Any = None) -> Finish:
+    """`replica` is a subclass of `Replica` to use in its place."""
     import ray
 
     import ray_eval
@@ -80,10 +88,11 @@ def ours(heat: Heat) -> Finish:
 
     names = {address: name for name, address in heat.checkpoints.items()}
 
-    class Imposing(Replica):
+    class Imposing(replica or Replica):  # type: ignore[misc]
         async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
             length = imposed_length(heat, names[self._succession.current.model], prompt)
-            return await super().generate(prompt, replace(sampling, max_tokens=length))
+            reply: Reply = await super().generate(prompt, replace(sampling, max_tokens=length))
+            return reply
 
     pool.Replica = Imposing  # type: ignore[attr-defined]
     common = {"engine": heat.engine, "engine_args": heat.engine_args}
@@ -167,13 +176,13 @@ def lm_eval(heat: Heat) -> Finish:
 
 
 def _in_batches(heat: Heat, batches: Sequence[Sequence[Request]]) -> Finish:
-    generate = _vllm(heat) if heat.engine == "vllm" else _simulated(heat)
+    generate, limits = _vllm(heat) if heat.engine == "vllm" else (_simulated(heat), [])
     began = time.monotonic()
     tokens = sum(map(generate, batches))
-    return Finish(time.monotonic() - began, tokens)
+    return Finish(time.monotonic() - began, tokens, limits=limits)
 
 
-def _vllm(heat: Heat) -> Generate:
+def _vllm(heat: Heat) -> tuple[Generate, list[int]]:
     from vllm import LLM, SamplingParams
 
     llm = LLM(heat.checkpoint, **heat.engine_args)
@@ -183,7 +192,7 @@ def _vllm(heat: Heat) -> Generate:
         outputs = llm.chat([it["messages"] for it in requests], limits, use_tqdm=False)
         return sum(len(output.outputs[0].token_ids) for output in outputs)
 
-    return generate
+    return generate, limits_of(llm.llm_engine.vllm_config)
 
 
 def _simulated(heat: Heat) -> Generate:
@@ -195,7 +204,7 @@ def _simulated(heat: Heat) -> Generate:
 
     async def one(request: Request) -> int:
         prompt = tuple(Message(**message) for message in request["messages"])
-        return (await engine.generate(prompt, Sampling(request["tokens"]))).completion_tokens
+        return (await engine.generate(prompt, Sampling(request["tokens"]))).completion_tokens or 0
 
     async def together(requests: Sequence[Request]) -> int:
         return sum(await asyncio.gather(*map(one, requests)))

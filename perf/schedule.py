@@ -63,7 +63,9 @@ def journaled(folder: Path, replicas: int, slowdown: float) -> type[Replica]:
             began = time.time()
             reply = await super().generate(prompt, sampling)
             sample, is_first = hash(prompt[:FIRST_MESSAGES]), len(prompt) == FIRST_MESSAGES
-            self.journal.append(Call(began, time.time(), sample, is_first, reply.completion_tokens))
+            self.journal.append(
+                Call(began, time.time(), sample, is_first, reply.completion_tokens or 0)
+            )
             return reply
 
         async def rest(self) -> ReplicaTime:

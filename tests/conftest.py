@@ -18,7 +18,8 @@ from tests.support.own import definition, task_of
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAVY = (
     *("autoscaling", "docs", "engines", "faults", "gpt2", "own_runs", "package", "perf"),
-    *("pipeline", "recovery", "reuse", "signals", "speed", "submit", "swapping"),
+    *("pipeline", "recovery", "reuse", "served", "signals", "speed", "submit", "swapping"),
+    *("timeouts", "vllm_start"),
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -54,6 +55,8 @@ def pytest_configure(config):
         AWS_ENDPOINT_URL=f"http://127.0.0.1:{servers.free_port()}",
         VLLM_CPU_KVCACHE_SPACE="1",
         VLLM_CPU_OMP_THREADS_BIND="nobind",
+        # The worker then shares its engine's process, as on one GPU, and a start is far quicker.
+        VLLM_ENABLE_V1_MULTIPROCESSING="0",
         VLLM_HOST_IP="127.0.0.1",
         VLLM_NO_USAGE_STATS="1",
         VLLM_WORKER_MULTIPROC_METHOD="spawn",

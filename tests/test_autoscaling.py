@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 
 import ray_eval
@@ -41,3 +43,17 @@ def test_a_cluster_with_no_gpu_yet_grows_for_a_job(tmp_path):
         results = ray_eval.run(job(simulated(args={"tensor_parallel_size": 2})), store=tmp_path)
     assert results.complete
     assert stored_json(results.run, "run.json")["models"]["sim"]["gpus"] == 2
+
+
+def test_a_gpu_that_never_comes_ends_the_job_with_the_autoscalers_cause(bucket):
+    """Meanwhile a model on the CPU is scored, for which no node is asked either."""
+    config = copy.deepcopy(CONFIG)
+    config["provider"] |= {"type": "external", "module": "tests.support.provider.OutOfQuota"}
+    config["available_node_types"]["ray.head.default"]["resources"] = {}
+    spec = job(simulated("cpu", gpus=0), simulated("gpu"), timeouts={"gpu": 15})
+    with ray_cluster(autoscaling=config, cpus=0):
+        results = ray_eval.run(spec, store=bucket)
+    assert [result.n for result in results.results] == [6, 0]
+    [failure] = results.failures
+    assert "no GPU came in 15s (timeouts.gpu). The cluster has 0 GPU(s)" in failure
+    assert "You have requested more vCPU capacity" in failure

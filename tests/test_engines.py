@@ -1,6 +1,7 @@
 """One contract for the simulated, transformers and vLLM engines; the last two on a real model."""
 
 import asyncio
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -109,6 +110,57 @@ def test_a_reply_does_not_depend_on_its_batch(ask):
     warm = Sampling(8, temperature=1.5, top_p=0.95, seed=1)
     requests = [("Hi", Sampling(3)), (COUNT, Sampling(10)), ("Tell a story.", warm)]
     assert ask(*requests) == [ask(request)[0] for request in requests]
+
+
+@pytest.mark.parametrize("running", ENGINES[:2], indirect=True)
+@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"min_p": 1.0}])
+def test_top_k_and_min_p_narrow_what_is_sampled(ask, narrow):
+    hot = Sampling(6, temperature=2, seed=1)
+    greedy, narrowed, free = ask(
+        *((COUNT, it) for it in (Sampling(6), replace(hot, **narrow), hot))
+    )
+    assert greedy.text == narrowed.text != free.text
+
+
+@pytest.mark.parametrize("running", ENGINES[:2], indirect=True)
+def test_penalties_are_applied_as_they_are_defined(ask, hub_model):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = AutoModelForCausalLM.from_pretrained(hub_model, dtype="float32")
+    tokenizer, question = AutoTokenizer.from_pretrained(hub_model), "Say 1, 1, 1, 1, 1, 1, 1."
+    chat = [{"role": "user", "content": question}]
+    inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    start = inputs.input_ids.shape[1]
+
+    def expected(repetition_penalty=1.0, presence_penalty=0, frequency_penalty=0):
+        def penalise(ids, scores):
+            for token, times in Counter(ids[0, start:].tolist()).items():
+                scores[0, token] -= presence_penalty + frequency_penalty * times
+            return scores
+
+        options = {"repetition_penalty": repetition_penalty, "logits_processor": [penalise]}
+        ids = model.generate(**inputs, do_sample=False, max_new_tokens=16, **options)
+        return tokenizer.decode(ids[0, start:], skip_special_tokens=True)
+
+    settings = [{}, {"repetition_penalty": 1.8}, {"presence_penalty": -2}, {"frequency_penalty": 2}]
+    texts = [it.text for it in ask(*((question, Sampling(16, **it)) for it in settings))]
+    assert texts == [expected(**it) for it in settings]
+    assert texts[0] not in texts[1:]
+
+
+@pytest.mark.parametrize("running", ENGINES[:2], indirect=True)
+def test_progress_shows_before_a_reply_ends(running):
+    engine, run = running
+
+    async def watch():
+        before = engine.progress
+        reply = asyncio.ensure_future(engine.generate(user(COUNT), Sampling(20)))
+        while engine.progress == before and not reply.done():
+            await asyncio.sleep(0.001)
+        return reply.done(), await reply
+
+    was_done, reply = run(watch())
+    assert (was_done, reply.completion_tokens) == (False, 20)
 
 
 @pytest.fixture(scope="module")

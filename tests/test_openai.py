@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 
 from ray_eval import InfrastructureError, InputError
-from ray_eval.core.generation import Message, Sampling
+from ray_eval.core.generation import SCORE_WHOLE, Message, Reply, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import Endpoint, EngineConfig
 from ray_eval.engines.openai import check
 from ray_eval.job.models import locate
 from ray_eval.job.schema import ModelSpec
-from tests.support.servers import completion, free_port, http_server
+from tests.support.servers import chunk, completion, free_port, http_server, is_preflight
 
 KEY = "sk-not-a-real-key"
 SAMPLING = Sampling(50)
@@ -24,9 +24,9 @@ def config(url, concurrency=4, **args):
     return EngineConfig("openai", "m", args, endpoint=Endpoint(url, KEY, concurrency))
 
 
-def ask(respond, sampling=SAMPLING, times=1, **options):
+def ask(respond, sampling=SAMPLING, times=1, tags=None, **options):
     async def together(url):
-        engine = start_engine(config(url, **options))
+        engine = start_engine(replace(config(url, **options), reasoning_tags=tags))
         prompt = (Message("user", "Hi"),)
         try:
             return await asyncio.gather(*(engine.generate(prompt, sampling) for _ in range(times)))
@@ -67,8 +67,115 @@ def test_the_request():
         "top_p": 0.9,
         "seed": 3,
         "top_k": 20,
+        "stream": True,
+        "stream_options": {"include_usage": True},
     }
     assert (reply.prompt_tokens, reply.completion_tokens) == (7, 3)
+
+
+def sent(sampling, **options):
+    """The fields of the request, but for those that every one has."""
+    body = json.loads(
+        ask(lambda request: completion(request.body.decode()), sampling, **options).text
+    )
+    always = ("model", "messages", "max_tokens", "stream", "stream_options")
+    return {name: value for name, value in body.items() if name not in always}
+
+
+def test_only_the_settings_that_do_something_are_sent():
+    card = {"top_k": 20, "min_p": 0.05, "presence_penalty": 1.5, "frequency_penalty": 0.5}
+    card |= {"repetition_penalty": 1.1, "reasoning_effort": "low"}
+    assert sent(Sampling(50, 0.6, **card)) == {"temperature": 0.6, "seed": 0, **card}
+    assert sent(Sampling(50, top_p=0.9, top_k=20, presence_penalty=1)) == {
+        "temperature": 0,
+        "presence_penalty": 1,
+    }
+    assert sent(Sampling(50, 1), extra_body={"temperature": None, "seed": None}) == {}
+
+
+def refused(message, **fields):
+    return 400, {"error": {"message": message, **fields}}
+
+
+@pytest.mark.parametrize(
+    ("field", "message", "instead"),
+    [
+        (
+            "max_tokens",
+            "'max_tokens' is not supported. Use 'max_completion_tokens'.",
+            "max_completion_tokens",
+        ),
+        ("stream_options", "Extra inputs are not permitted: stream_options", "stream"),
+        ("stream", "Your organization must be verified to stream this model.", "max_tokens"),
+    ],
+)
+def test_requests_are_worded_as_the_server_asks(field, message, instead):
+    bodies = []
+
+    def respond(request):
+        bodies.append(json.loads(request.body))
+        return (
+            refused(message, code="unsupported_parameter")
+            if field in bodies[-1]
+            else completion("4")
+        )
+
+    assert ask(respond, times=3, concurrency=1).text == "4"
+    assert [field in body for body in bodies] == [True, False, False, False]
+    assert bodies[-1][instead]
+
+
+def test_a_streamed_reply_outlasts_the_timeout_while_tokens_come():
+    def events():
+        yield chunk(reasoning_content="Hm")
+        for word in ("One", " two", " three", " four", " five"):
+            time.sleep(0.5)
+            yield chunk(word)
+        yield chunk(finish="length")
+        yield {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 6}}
+
+    reply = ask(in_turn((200, events())), timeout=2, max_retries=0)
+    assert reply == Reply("One two three four five", "length", "Hm", 7, 6)
+
+
+@pytest.mark.parametrize("ending", [[], [{"error": {"message": "engine died"}}]])
+def test_a_stream_that_breaks_off_is_asked_for_again_and_is_never_a_reply(ending):
+    def broken():
+        return 200, (event for event in [chunk("Final Answer: 1"), *ending])
+
+    assert ask(in_turn(broken(), completion("Final Answer: 12"))).text == "Final Answer: 12"
+    with pytest.raises(InfrastructureError, match="the reply broke off"):
+        ask(in_turn(broken()), max_retries=0)
+
+
+def test_tokens_that_the_server_does_not_count_are_unknown():
+    reply = ask(in_turn((200, {"choices": completion("4")[1]["choices"]})))
+    assert (reply.text, reply.prompt_tokens, reply.completion_tokens) == ("4", None, None)
+
+
+THOUGHT = "Maybe the answer is 12. Wait, that is wrong"
+
+
+@pytest.mark.parametrize(
+    ("brief", "text"), [("Hm.</think>OK", ""), ("<think>Hm.</think>OK", THOUGHT), ("OK", THOUGHT)]
+)
+def test_a_cut_off_reply_is_a_thought_if_the_servers_template_opens_one(brief, text):
+    asked = []
+
+    def respond(request):
+        asked.append(is_preflight(request))
+        return completion(brief) if asked[-1] else completion(THOUGHT, "length")
+
+    reply = ask(respond, times=3)
+    assert (reply.text, reply.reasoning, reply.finish) == (text, THOUGHT * (not text), "length")
+    assert asked.count(True) == 1
+
+
+def test_a_model_that_names_its_tags_is_known_to_think():
+    tags = "<plan>", "</plan>"
+    assert ask(in_turn(completion(THOUGHT, "length")), tags=tags).text == ""
+    assert ask(in_turn(completion("12?</plan>13, as", "length")), tags=tags).text == "13, as"
+    assert ask(in_turn(completion("13, as", "length", reasoning="12?")), tags=tags).text == "13, as"
 
 
 @pytest.mark.parametrize(
@@ -78,6 +185,19 @@ def test_the_request():
         (completion("<think>a\n\nb</think>\n\n4\n\nQ", "length"), ("a\n\nb", "4", "stop")),
         (completion("\n\n4", reasoning_content="a"), ("a", "\n\n4", "stop")),
         (completion(None, "content_filter"), ("", "", "filtered")),
+        (completion(None, refusal="I cannot help."), ("", "I cannot help.", "filtered")),
+        (refused("The prompt was filtered.", code="content_filter"), ("", "", "filtered")),
+        (completion("a</think>4", "model_length"), ("a", "4", "length")),
+        (
+            completion(
+                [
+                    {"type": "thinking", "thinking": [{"type": "text", "text": "5?"}]},
+                    {"type": "text", "text": "It is "},
+                    {"type": "text", "text": "4"},
+                ]
+            ),
+            ("5?", "It is 4", "stop"),
+        ),
         (completion("4 \ud83d"), ("", "4 ?", "stop")),
     ],
 )
@@ -86,12 +206,23 @@ def test_the_reply(response, expected):
     assert (reply.reasoning, reply.text, reply.finish) == expected
 
 
-def test_only_a_prompt_that_itself_exceeds_the_window_is_too_long():
+@pytest.mark.parametrize(
+    "message",
+    [
+        "This model's maximum context length is 256 tokens.",
+        "max_tokens=4000 cannot be greater than max_model_len=256.",
+        "max_tokens must be at least 1, got 0.",
+        "Input length (300 tokens) exceeds the maximum allowed length (256 tokens).",
+        "prompt is too long: 34000 tokens > 32768 maximum",
+        "The input token count (34000) exceeds the maximum number of tokens allowed (32768).",
+    ],
+)
+def test_only_a_prompt_that_itself_exceeds_the_window_is_too_long(message):
     def tight(request):
-        return OVER_WINDOW if b"max_tokens" in request.body else completion("4")
+        return refused(message) if b"max_tokens" in request.body else completion("4")
 
     assert ask(tight).text == "4"
-    assert ask(lambda _: OVER_WINDOW).finish == "too_long"
+    assert ask(lambda _: refused(message)).finish == "too_long"
 
 
 def test_concurrency_is_used_and_bounded():
@@ -142,6 +273,10 @@ def test_a_request_that_hangs_is_timed_out_and_retried():
         ((500, {}), InfrastructureError, "500"),
         ((200, {"choices": []}), InfrastructureError, "no choices"),
         (completion("Final Answer: 1", "abort"), InfrastructureError, "abort"),
+        (completion("1", "insufficient_system_resource"), InfrastructureError, "insufficient"),
+        (completion(None, None), InfrastructureError, "no finish reason"),
+        ((200, b"<html>"), InfrastructureError, "no choices"),
+        (refused("'seed' is unknown", code="unsupported_parameter"), InputError, "seed: null"),
     ],
 )
 def test_a_failure_is_never_a_reply(response, kind, message):
@@ -155,18 +290,45 @@ def test_a_used_up_quota_is_not_retried():
         ask(in_turn(used_up, completion("It would have passed")))
 
 
-def test_the_check_before_a_run():
-    listing = 200, {"data": [{"id": "other"}]}
-    with http_server(
-        in_turn(listing, completion("H"), listing, (404, {}), (403, {}), (403, {}))
-    ) as url:
-        check(config(url))
-        with pytest.raises(InputError, match="404"):
-            check(config(url))
-        with pytest.raises(InputError, match="does not serve 'm'"):
-            check(config(url))
+def test_the_check_before_a_run_sends_each_distinct_set_of_parameters_once():
+    bodies = []
+
+    def respond(request):
+        bodies.append(json.loads(request.body))
+        return completion("OK")
+
+    with http_server(respond) as url:
+        check(
+            config(url), [Sampling(900), Sampling(64, stop=("x",)), Sampling(64, 0.7)], "Be kind."
+        )
+    assert [(it["max_tokens"], it["temperature"]) for it in bodies] == [(900, 0), (64, 0.7)]
+    assert bodies[0]["messages"][0] == {"role": "system", "content": "Be kind."}
+
+
+@pytest.mark.parametrize(
+    ("response", "kind", "message"),
+    [
+        ((404, {}), InputError, "does not serve 'm'.*404"),
+        ((403, {}), InputError, "does not serve 'm'"),
+        (refused("'temperature' does not support 0"), InputError, "{temperature: null}"),
+        (refused("max_tokens is too large: 50"), InputError, "Lower `max_tokens`"),
+        ((422, {"detail": "no"}), InputError, "refuses the request .* Check `model`, `sampling`"),
+        ((422, {"detail": [{"loc": ["body", "top_k"]}]}), InputError, "{top_k: null}"),
+        ((500, {}), InfrastructureError, "500"),
+    ],
+)
+def test_the_check_names_what_the_server_refuses(response, kind, message):
+    with http_server(lambda _: response) as url, pytest.raises(kind, match=message):
+        check(config(url, max_retries=0), [SAMPLING])
+
+
+def test_the_check_passes_a_busy_server_but_no_dead_one_and_none_that_cannot_score():
+    with http_server(in_turn((429, {}), (404, {}))) as url:
+        check(config(url, max_retries=0), [SAMPLING])
+        with pytest.raises(InputError, match="gives no log-probabilities"):
+            check(config(url), [SCORE_WHOLE])
     with pytest.raises(InfrastructureError, match=r"no answer from 127\.0\.0\.1"):
-        check(config(f"http://127.0.0.1:{free_port()}"))
+        check(config(f"http://127.0.0.1:{free_port()}", max_retries=0), [SAMPLING])
 
 
 def test_openais_key_goes_elsewhere_only_on_request(monkeypatch):

@@ -11,6 +11,7 @@ from ray_eval.job.patterns import expand_patterns
 from ray_eval.job.schema import read_job
 from ray_eval.store import open_store
 from tests.support.jobs import job
+from tests.support.plugins import plugged
 
 WEIGHTS = save({"w": np.zeros(100)}, {"format": "pt"})
 WHOLE = {
@@ -94,3 +95,15 @@ def test_mistakes(tmp_path):
         expanded("s3://ckpts-*/step-1")
     with pytest.raises(InputError, match="only an entry of `models` can be a pattern"):
         read_job(job(judge="judges/step-*"))
+
+
+def test_a_pattern_leaves_the_jobs_plug_ins_known(tmp_path):
+    write(tmp_path, "step-1")
+    spec = plugged(tmp_path)
+    spec["models"].append({"model": f"{tmp_path}/step-*"})
+    found = expand_patterns(read_job(spec)).job
+    assert [(it.label, bool(it.plugin)) for it in found.models] == [("m", True), ("step-1", False)]
+    assert (found.tasks[0].benchmarks[0].name, found.tasks[0].methods[0].name) == (
+        "doubles",
+        "again",
+    )

@@ -1,5 +1,6 @@
 """Whole runs on a cluster of a CPU head and two nodes with two logical GPUs each."""
 
+import asyncio
 import json
 
 import pandas as pd
@@ -9,6 +10,8 @@ from playwright.sync_api import expect
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
+from ray_eval.pipeline import pool
+from ray_eval.pipeline.replica import Replica
 from tests.support import vlue
 from tests.support.jobs import (
     ROOT,
@@ -21,7 +24,7 @@ from tests.support.jobs import (
     write_json_lines,
 )
 from tests.support.pages import chromium, opened
-from tests.support.servers import completion, http_server, ray_cluster
+from tests.support.servers import completion, http_server, is_preflight, ray_cluster
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -139,6 +142,18 @@ def test_a_slow_model_is_given_idle_gpus(run):
     assert 1 < stored_samples(run(simulated(args=slow), rows=120).run).replica.nunique() <= 4
 
 
+def test_a_small_job_spreads_over_replicas_that_could_each_hold_all_of_it(run, monkeypatch):
+    class Late(Replica):
+        async def begin(self, name, config):
+            await asyncio.sleep(0 if name == "replica-0" else 3)
+            return await super().begin(name, config)
+
+    monkeypatch.setattr(pool, "Replica", Late)
+    wide = {"reply": "It is 1", "seconds_per_token": 5, "max_num_seqs": 1024}
+    samples = stored_samples(run(simulated(args=wide, replicas=2), rows=300).run)
+    assert list(samples.groupby("replica").size()) == [150, 150]
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -200,8 +215,8 @@ def test_a_judge_that_gives_no_verdict_fails_only_those_rows_and_is_asked_again(
     data = write_json_lines(tmp_path / "data.jsonl", rows)
 
     def respond(request):
-        if request.command == "GET":
-            return 200, {"data": [{"id": "referee"}]}
+        if is_preflight(request):
+            return completion("OK")
         asked.append(int(json.loads(request.body)["messages"][-1]["content"].split()[3]))
         return completion(verdicts[asked[-1]])
 

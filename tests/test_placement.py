@@ -1,15 +1,20 @@
+import math
 import os
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from ray_eval import InputError
 from ray_eval.engines import start_engine
 from ray_eval.engines.requirements import Software
 from ray_eval.job.models import Located, place
+from ray_eval.job.ordering import Order
 from ray_eval.job.placement import Capacity, worthwhile_replicas
 from ray_eval.job.schema import ModelSpec
+from ray_eval.pipeline.board import Tally
+from ray_eval.pipeline.lane import Lane
 
 CUDA = Software({}, vllm_runs_on_cpus=False)
 LAPTOP, UNKNOWN = Capacity(()), Capacity((), open_ended=True)
@@ -47,10 +52,26 @@ def test_what_cannot_fit_is_refused(nodes, keys, message):
         placed(Capacity(nodes), **keys)
 
 
-def test_another_replica_must_outweigh_its_start_and_fill_its_slots():
+def test_another_replica_must_outweigh_its_start_and_have_a_batch():
     assert worthwhile_replicas(starts=0.1, samples=5000, slots=256) == 1
     assert worthwhile_replicas(starts=4.5, samples=5000, slots=256) == 4
-    assert worthwhile_replicas(starts=40, samples=600, slots=256) == 2
+    assert worthwhile_replicas(starts=40, samples=600, slots=64) == 9
+    assert worthwhile_replicas(starts=40, samples=1319, slots=1024) == 10
+
+
+def test_a_replica_leaves_work_for_others_until_they_are_known_not_to_be_worth_it():
+    def share(nodes, generated=0, seconds=0):
+        model = place(Located(ModelSpec(model="m")), Capacity(nodes), None)
+        order = Order([None] * 1319, [], np.arange(1.0, 1320))
+        pool = SimpleNamespace(slots=1024, placed=1, start_seconds=100, members=lambda _: [1])
+        pool.note_progress = lambda: None
+        lane = Lane(SimpleNamespace(model=model), order, pool)
+        lane.observe(Tally(generated), seconds)
+        return lane.share(Capacity(nodes))
+
+    assert [share((1,)), share((4,)), share((8, 8))] == [math.inf, 330, 132]
+    assert share((4,), generated=128, seconds=3) == math.inf
+    assert share((4,), generated=128, seconds=300) == 330
 
 
 def test_switches_that_change_replies_change_the_key(monkeypatch):

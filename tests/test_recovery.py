@@ -24,7 +24,14 @@ from ray_eval.pipeline.replica import Replica
 from ray_eval.scoring import isolation
 from ray_eval.scoring.isolation import Terms
 from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
-from tests.support.servers import completion, http_server, process, ray_cluster, wait_until
+from tests.support.servers import (
+    completion,
+    http_server,
+    is_preflight,
+    process,
+    ray_cluster,
+    wait_until,
+)
 
 SLOW = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 2}
 
@@ -144,11 +151,11 @@ def test_a_refused_key_or_quota_stops_the_model_at_once(run, refusal, message):
 
     def respond(request):
         asked.append(request.command)
-        return (200, {"data": [{"id": "m"}]}) if request.command == "GET" else refusal
+        return completion("OK") if is_preflight(request) else refusal
 
     with http_server(respond) as url, pytest.raises(InputError, match=message) as raised:
         run({"model": "m", "engine": "openai", "base_url": url, "concurrency": 4}, rows=500)
-    assert asked.count("POST") <= 6
+    assert asked.count("POST") <= 7
     status = ray_eval.status(raised.value.__notes__[-1])
     assert (status.state, message in status.failures[-1]) == ("failed", True)
 
@@ -228,8 +235,6 @@ def test_secrets_are_nowhere_in_the_store_the_logs_or_the_output(cluster, tmp_pa
     }
 
     def respond(request):
-        if request.command == "GET":
-            return 200, {"data": [{"id": "m"}]}
         if "is 3 plus" in request.body.decode():
             # As servers do, and worse.
             quoted = [request.path, str(request.headers), "planted-password", "planted-query"]

@@ -28,7 +28,7 @@ from tests.support.jobs import (
     sums,
     write_json_lines,
 )
-from tests.support.servers import completion, http_server, ray_cluster
+from tests.support.servers import completion, http_server, is_preflight, ray_cluster
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -43,8 +43,8 @@ def endpoint():
     asked = []
 
     def respond(request):
-        if request.command == "GET":
-            return 200, {"data": [{"id": "m"}]}
+        if is_preflight(request):
+            return completion("OK")
         asked.append(json.loads(request.body)["messages"][-1]["content"])
         return completion(f"Final Answer: {uuid.uuid4().int}")
 
@@ -57,8 +57,8 @@ def test_an_endpoint(run, tmp_path, monkeypatch, capfd):
     asked = []
 
     def respond(request):
-        if request.command == "GET":
-            return 200, {"data": [{"id": "m"}]}
+        if is_preflight(request):
+            return completion("OK")
         asked.append(request.headers["Authorization"])
         number = int(json.loads(request.body)["messages"][-1]["content"].split()[3])
         return (400, {"error": asked[-1]}) if number == 3 else completion(f"It is {number + 1}")

@@ -160,7 +160,7 @@ def test_scores_are_taken_over_only_from_the_same_code_and_replies(run, tmp_path
 def test_a_pool_that_is_empty_and_may_not_grow_gives_up(monkeypatch):
     """Its samples would otherwise wait for ever."""
     monkeypatch.setattr(pool.Pool, "may_grow", lambda _: False)
-    empty = pool.Pool(model=None)
+    empty = pool.Pool(model=None, timeouts=None)
     empty.resize(0)
     assert empty.failure is None
     empty.resize(1)

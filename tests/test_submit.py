@@ -43,6 +43,21 @@ def finish(command):
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+def ranks_in(call, name):
+    """For each token of the reply, how many others transformers finds likelier."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    prompt = tokenizer.apply_chat_template(
+        list(call["prompt"]), add_generation_prompt=True
+    ).input_ids
+    reply = tokenizer.encode(call["reply"]["text"])
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    logits = model(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1]
+    return [int((row > row[token]).sum()) for row, token in zip(logits, reply, strict=True)]
+
+
 def test_real_vllm_answers_real_questions(
     real_data, vllm_args, hub_model, dashboard, bucket, tmp_path
 ):
@@ -52,6 +67,9 @@ def test_real_vllm_answers_real_questions(
         "engine_args": vllm_args | {"max_model_len": 1024},
     }
     spec = job(model, benchmarks=["gsm8k"], methods=["direct", "cot"], sampling={"max_tokens": 32})
+    # At this temperature, a word outside the likeliest three would soon come without `top_k`.
+    sampled = {"benchmarks": [{"name": "gsm8k", "split": "train"}], "methods": ["cot"], "limit": 3}
+    spec["tasks"].append(sampled | {"sampling": {"temperature": 2, "top_k": 3}})
     (tmp_path / "job.yaml").write_text(json.dumps(spec))
     done = finish(
         [
@@ -69,7 +87,15 @@ def test_real_vllm_answers_real_questions(
     assert [(row["method"], row["n"], row["marks"]) for row in metrics["results"]] == [
         ("direct", 4, ["limited"]),
         ("cot", 4, ["limited"]),
+        ("cot", 3, ["limited"]),
     ]
+    ranks = [
+        it
+        for calls in samples.calls[samples.benchmark != "gsm8k"]
+        for it in ranks_in(calls[0], hub_model)
+    ]
+    assert set(ranks) == {0, 1, 2}
+    samples = samples[samples.benchmark == "gsm8k"]
     assert (samples.status == "ok").any()
     assert samples.reply.nunique() > 4
 

@@ -1,6 +1,7 @@
 """When an engine may go on to another model, with a stand-in whose swaps can be made to fail."""
 
 import asyncio
+import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from ray_eval.engines import checkpoints
 from ray_eval.engines.alias import aliased
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.makeup import makeup_of
-from ray_eval.engines.succession import Succession
+from ray_eval.engines.succession import Probe, Succession
 from ray_eval.job.models import locate, place
 from ray_eval.job.placement import Capacity
 from ray_eval.job.schema import ModelSpec, read_job
@@ -48,10 +49,13 @@ def starts(tmp_path):
     """How each model after the first begins. Whichever it is, the weights must be that model's."""
     store = open_store(str(tmp_path / "store"))
 
-    def starts(first, *rest, misses=(), device="one", raises=False, is_deaf=False):
+    def starts(first, *rest, misses=(), device="one", raises=False, is_deaf=False, rounding=0):
+        engines = itertools.count()
+
         class Engine:
             def __init__(self, config):
                 self.values, self.about = values(config), {"device": device}
+                self.rounding = rounding * next(engines)
 
             def makeup(self, config):
                 return makeup_of(Path(config.weights.address))
@@ -64,7 +68,8 @@ def starts(tmp_path):
                     raise MemoryError("no room")
 
             async def probe(self):
-                return is_deaf or dict(self.values)
+                seen = [0] if is_deaf else list(self.values.values())
+                return Probe([value + self.rounding for value in seen], None)
 
             async def close(self):
                 self.values = None
@@ -107,6 +112,12 @@ def test_a_trial_that_could_not_have_failed_shows_nothing(starts, model):
     assert starts(*models, misses=["layers.0.weight"], is_deaf=True) == ["trial", "trial"]
 
 
+def test_a_trial_that_differs_only_by_rounding_settles_nothing(starts, model):
+    models = [model(n) for n in range(3)]
+    assert starts(*models, rounding=0.01) == ["trial", "trial"]
+    assert starts(*models) == ["trial", "swap"]
+
+
 def test_a_swap_that_raises_is_followed_by_a_fresh_engine(starts, model):
     assert starts(model(0), model(1)) == ["trial"]
     assert starts(model(0), model(1), raises=True) == ["fresh"]
@@ -139,12 +150,12 @@ def test_a_disagreement_stays_and_a_damaged_verdict_allows_nothing(tmp_path):
         assert read_verdicts(store) == {}
 
 
-def test_checkpoints_share_an_alias_unless_they_start_together(model):
+def test_a_replica_keeps_to_its_alias_and_shares_it_with_none_that_is_starting(model):
     a, b = (Path(model(n).weights.address) for n in range(2))
     with aliased(a) as first, aliased(b) as second:
         assert (first.resolve(), second.resolve()) == (a, b)
     with aliased(b) as third:
-        assert (third, third.resolve()) == (first, b)
+        assert (third, third.resolve()) == (second, b)
     with aliased(Path(model(0, config={"rope_theta": 1}).weights.address)) as other:
         assert other not in (first, second)
 

@@ -16,8 +16,9 @@ COLUMNS = ("prompt_tokens", "completion_tokens", "seconds", "replica", "generate
 
 @dataclass(frozen=True)
 class Cost:
-    prompt_tokens: int
-    completion_tokens: int
+    # None if an endpoint did not count those of some reply.
+    prompt_tokens: int | None
+    completion_tokens: int | None
     # Its share of the time for which the model's replicas were at work, start-up left out.
     replica_seconds: float
 
@@ -26,14 +27,19 @@ def costs_of(tables: Mapping[CellName, pa.Table]) -> Iterator[tuple[CellName, Co
     """Samples overlap on a replica, so its time is shared out in proportion to theirs."""
     by_model = defaultdict(list)
     for cell, table in tables.items():
-        by_model[cell.model].append(table.select(COLUMNS).drop_null())
+        by_model[cell.model].append(table.select(COLUMNS[2:]).drop_null())
     shares = {}
     for model, parts in by_model.items():
         whole = pa.concat_tables(parts)
         shares[model] = _busy_seconds(whole) / (_total(whole, "seconds") or 1)
     for cell, table in tables.items():
-        prompt, completion, seconds = (_total(table, name) for name in COLUMNS[:3])
-        yield cell, Cost(round(prompt), round(completion), shares[cell.model] * seconds)
+        prompt, completion = (_tokens(table, name) for name in COLUMNS[:2])
+        yield cell, Cost(prompt, completion, shares[cell.model] * _total(table, "seconds"))
+
+
+def _tokens(table: pa.Table, column: str) -> int | None:
+    is_known = table[column].null_count == table["generated_at"].null_count
+    return round(_total(table, column)) if is_known else None
 
 
 def _total(table: pa.Table, column: str) -> float:

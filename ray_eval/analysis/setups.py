@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ray_eval.core.cell import CellName, benchmark_in
+from ray_eval.core.generation import Sampling
 from ray_eval.store.runs import Record
 
 
@@ -25,6 +26,10 @@ class Setup:
     method_key: str | None
     prompts: str | None
     limit: int | None
+    # A hash of the model's own system prompt, if it has one.
+    system: str | None
+    # Whether a chat template was applied. None where that is not known.
+    templated: bool | None
 
 
 @dataclass(frozen=True)
@@ -50,11 +55,13 @@ def setup_of(record: Record, cell: CellName) -> Setup:
         judge_name=record["judge"]["name"] if judge else "none",
         engine=model["engine"],
         engine_version=model.get("versions", {}).get(model["engine"]),
-        sampling=described["sampling"],
+        sampling=asdict(Sampling(0)) | described["sampling"],
         cell_key=described["method"],
         method_key=prompts.get("method"),
         prompts=prompts.get("first"),
-        limit=record["limit"],
+        limit=prompts.get("limit", record["limit"]),
+        system=model.get("system"),
+        templated=model.get("templated"),
     )
 
 
@@ -74,6 +81,11 @@ def differences(base: Setup, other: Setup, *, same_method: bool) -> Iterator[Dif
     if same_method and _is_reworded(base, other):
         detail = "the method's wording or version differs. Run the base again"
         yield Difference("prompts", detail, confounds=True)
+    if {base.templated, other.templated} == {True, False}:
+        detail = f"the {'candidate' if base.templated else 'base'} alone got plain text"
+        yield Difference("prompts", f"{detail}, with no chat template", confounds=False)
+    if base.system != other.system:
+        yield Difference("prompts", "the models' `system` prompts differ", confounds=False)
     for name, value in base.sampling.items():
         if other.sampling.get(name, value) != value:
             values = (json.dumps(it.sampling[name], ensure_ascii=False) for it in (base, other))

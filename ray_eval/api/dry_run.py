@@ -9,13 +9,13 @@ from typing import Any
 from ray_eval.api.highlight_pass import highlight_from_store
 from ray_eval.core.cell import Cell, CellName, Item
 from ray_eval.core.errors import InfrastructureError, InputError
-from ray_eval.core.generation import Prompt
+from ray_eval.core.generation import Prompt, with_system
 from ray_eval.core.preview import CellPreview, Preview
 from ray_eval.engines.preview import Reader, reader_of
 from ray_eval.engines.requirements import Software
 from ray_eval.job.backlog import backlogs_of, check_endpoints
 from ray_eval.job.judging import case_of, judge_name
-from ray_eval.job.models import Model, about, place
+from ray_eval.job.models import Model, about, place, plain_text_warnings
 from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, Task, plan_model
 from ray_eval.job.preflight import Address, Checked, Inputs, preflight
@@ -59,6 +59,7 @@ def dry_run(
         notes.append(_NO_GPUS)
     models = [place(model, capacity, software) for model in checked.models]
     judge = place(inputs.judge, capacity, software) if inputs.judge else None
+    notes += plain_text_warnings([*models, judge])
     marked = _highlighted(checked.store, inputs, capacity, software)
     tasks = marked or inputs.tasks
     plans = [plan_model(checked.job, model, tasks) for model in models]
@@ -157,7 +158,7 @@ def _previews(
 
 def _preview(cell: Cell, prompts: Sequence[Prompt], reader: Reader, missing: int) -> CellPreview:
     # A method that fails on a problem has no prompt for it.
-    asked = [prompt for prompt in prompts if prompt]
+    asked = [with_system(prompt, cell.system) for prompt in prompts if prompt]
     reader = reader.scoring() if cell.sampling.only_scores else reader
     counts, window = [*map(reader.count, asked)], reader.window
     return CellPreview(
@@ -176,4 +177,4 @@ def _preview(cell: Cell, prompts: Sequence[Prompt], reader: Reader, missing: int
 
 def _judge_prompt(judge: Model, cell: Cell, item: Item) -> str:
     [prompt] = first_prompts(Judge(), [case_of(cell.benchmark, "<the model's reply>", item.sample)])
-    return _reader(judge).render(prompt)
+    return _reader(judge).render(with_system(prompt, judge.spec.system))

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 from ray_eval.contexts.highlight.recaller import Recaller
 from ray_eval.contexts.highlight.scorer import Weighed
 from ray_eval.core.errors import InfrastructureError, RayEvalError
+from ray_eval.core.generation import SCORE_ONLY
 from ray_eval.core.progress import Watcher
 from ray_eval.core.sample import Problem
 from ray_eval.job.backlog import Backlog, subtract_stored
 from ray_eval.job.highlighting import bounds_of, plan_highlighter, with_highlights
+from ray_eval.job.judging import check_judge
 from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.plan import ModelPlan, Task
 from ray_eval.job.record import model_record
@@ -29,6 +31,7 @@ def highlight_tasks(
     recaller: Recaller,
     scorer: Model,
     models: Sequence[Model],
+    judge: Model | None,
     fleet: "Fleet",
     watcher: Watcher,
 ) -> tuple[list[Task], Record]:
@@ -37,8 +40,11 @@ def highlight_tasks(
     stored = backlog.total - len(backlog.to_generate)
     watcher.say(f"{scorer.name}: {backlog.total:,} contexts, {stored:,} already scored")
     # A wrong API key should not come to light only after this pass.
-    for model in (scorer, *models) if backlog.to_generate else ():
-        check_endpoint(model)
+    if backlog.to_generate:
+        check_endpoint(scorer, [SCORE_ONLY])
+        for model in models:
+            check_endpoint(model, (task.sampling(model.spec) for task in tasks))
+        check_judge(judge)
     failure = None
     if backlog.to_generate or backlog.to_score:
         failure = fleet.run(shared, [backlog], watcher)[scorer.name].failure
@@ -55,8 +61,15 @@ def highlight_from_store(
     return _marked(tasks, recaller, plan, _read(shared, plan, None))[0]
 
 
-def _views(tasks: Sequence[Task]) -> dict[str, View]:
-    return {task.view.name: task.view for task in tasks if task.view.context.highlight}
+def _views(tasks: Sequence[Task]) -> dict[tuple[str, int], View]:
+    """Those that highlight, the one with the most samples last."""
+    found = {_place(task.view): task.view for task in tasks if task.view.context.highlight}
+    return dict(sorted(found.items(), key=lambda pair: pair[0][1]))
+
+
+def _place(view: View) -> tuple[str, int]:
+    """Two tasks may show one context under different limits."""
+    return view.name, len(view.samples)
 
 
 def _to_weigh(
@@ -80,7 +93,7 @@ def _marked(
         "scorer": model_record(plan.model),
         "recaller": recaller.key,
         "contexts": {
-            name: {
+            view.name: {
                 "bounds": (found := bounds[name]) and asdict(found),
                 "samples": len(view.samples),
                 "marked": sum(sample.problem.highlighted for sample in view.samples),
@@ -88,7 +101,7 @@ def _marked(
             for name, view in views.items()
         },
     }
-    return [replace(it, view=views.get(it.view.name, it.view)) for it in tasks], record
+    return [replace(it, view=views.get(_place(it.view), it.view)) for it in tasks], record
 
 
 def _read(shared: Run, plan: ModelPlan, failure: RayEvalError | None) -> dict[Problem, Weighed]:

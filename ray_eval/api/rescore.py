@@ -13,9 +13,9 @@ from ray_eval.core.errors import InputError
 from ray_eval.core.results import Results
 from ray_eval.core.secrets import MASK
 from ray_eval.datasets.load import data_address
-from ray_eval.job.judging import locate_judge
+from ray_eval.job.judging import check_judge, locate_judge
 from ray_eval.job.lease import leased
-from ray_eval.job.models import check_endpoint, place
+from ray_eval.job.models import place
 from ray_eval.job.plan import load_tasks
 from ray_eval.job.preflight import Address
 from ray_eval.job.record import new_record, rescored_record
@@ -58,7 +58,7 @@ def rescore(
     with cluster.connected(), watching(quiet=quiet) as watcher:
         capacity, software = cluster.survey(source.store, job.origins)
         judge = place(found_judge, capacity, software) if found_judge else None
-        check_endpoint(judge)
+        check_judge(judge)
         plans, backlogs = [it.plan for it in work], [it.backlog for it in work]
         today = new_record(job, tasks, plans, judge, mirror, earlier["limit"], earlier["use_cache"])
         record = rescored_record(source.id, earlier, today)
@@ -70,7 +70,8 @@ def rescore(
             write_record(this, record)
             for rescoring in work:
                 _carry_errors(this, rescoring)
-            results = conduct(this, record, plans, backlogs, judge, Fleet(capacity, began), lease)
+            fleet = Fleet(capacity, began, job)
+            results = conduct(this, record, plans, backlogs, judge, fleet, lease)
         report_run(this, watcher)
     return results
 

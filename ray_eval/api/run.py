@@ -13,8 +13,9 @@ from ray_eval.core.collector import rarely_collected
 from ray_eval.core.progress import Watcher
 from ray_eval.core.results import Results
 from ray_eval.job.backlog import Backlog, backlogs_of, check_endpoints
+from ray_eval.job.judging import needs_endpoint
 from ray_eval.job.lease import leased
-from ray_eval.job.models import Model, place
+from ray_eval.job.models import Model, place, plain_text_warnings
 from ray_eval.job.plan import ModelPlan, plan_model
 from ray_eval.job.preflight import Address, preflight
 from ray_eval.job.record import carry_over, new_record
@@ -58,20 +59,27 @@ def run(
     with cluster.connected(), watching(quiet=quiet) as watcher:
         capacity, software = cluster.survey(checked.store, checked.job.origins)
         models = [place(model, capacity, software) for model in checked.models]
-        with Fleet(capacity, began) as fleet:
-            # The highlighter needs the GPUs first.
-            if not checked.job.highlights:
+        with Fleet(capacity, began, checked.job) as fleet:
+            # The highlighter needs the GPUs first, and an endpoint may yet refuse the job.
+            if not (checked.job.highlights or needs_endpoint(checked.job)):
                 fleet.start_engines([it for it in models if _is_new(it, checked.store, cache)])
             inputs = checked.inputs.result()
             judge = place(inputs.judge, capacity, software) if inputs.judge else None
-            for warning in inputs.warnings:
+            for warning in (*inputs.warnings, *plain_text_warnings([*models, judge])):
                 watcher.say(f"warning: {warning}")
             tasks, highlighting = inputs.tasks, None
             if highlighter := inputs.highlighter:
                 # Before the run is chosen: the prompts are part of what makes it the same job.
                 scorer = place(highlighter.scorer, capacity, software)
                 tasks, highlighting = highlight_tasks(
-                    checked.store, tasks, highlighter.recaller, scorer, models, fleet, watcher
+                    checked.store,
+                    tasks,
+                    highlighter.recaller,
+                    scorer,
+                    models,
+                    judge,
+                    fleet,
+                    watcher,
                 )
             plans = [plan_model(checked.job, model, tasks) for model in models]
             record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
@@ -99,7 +107,7 @@ def _finish(
 ) -> Results:
     if not is_complete(begun(run, record)):
         # The driver that holds the run may be waiting for these very GPUs.
-        with leased(run, watcher, before_waiting=fleet.release) as lease:
+        with leased(run, watcher, fleet.release, fleet.deadline) as lease:
             # Another driver may have been at work meanwhile.
             if not is_complete(earlier := begun(run, record)):
                 backlogs = backlogs_of(plans, run, use_cache=record["use_cache"])

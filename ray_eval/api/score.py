@@ -8,12 +8,12 @@ from ray_eval.benchmarks import get_benchmark
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import CellName, Grade, Status
 from ray_eval.core.errors import InputError
+from ray_eval.core.generation import Reply
 from ray_eval.core.results import Results
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.load import data_address, load
 from ray_eval.datasets.predictions import Accepted, read_outputs
 from ray_eval.datasets.variants import with_subsets
-from ray_eval.engines.replies import make_reply
 from ray_eval.job.benchmark_spec import BenchmarkSpec, read_spec
 from ray_eval.job.registry import BUILT_IN, Registry
 from ray_eval.scoring.grading import grade, graded
@@ -71,4 +71,4 @@ def _grade(benchmark: Benchmark, sample: Sample, output: str | Accepted | None) 
         return Grade(Status.ERROR, error="the file has no row for it")
     if isinstance(output, Accepted):
         return graded(benchmark, sample, output.prediction)
-    return grade(benchmark, sample, [make_reply(output, "stop", (), 0, 0)])
+    return grade(benchmark, sample, [Reply(output, "stop")])

@@ -78,6 +78,8 @@ class Cell:
     documents: str = ""
     # If its context highlights, the same context without the marks.
     unmarked: str | None = None
+    # The model's own system prompt, which opens every call.
+    system: str = ""
 
 
 @dataclass(frozen=True, slots=True)

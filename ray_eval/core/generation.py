@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 # "filtered" is a reply that an API's content filter withheld or cut short.
 Finish = Literal["stop", "length", "too_long", "filtered"]
@@ -19,6 +19,15 @@ class Message:
 Prompt = tuple[Message, ...]
 
 
+def with_system(prompt: Prompt, system: str) -> Prompt:
+    """With a model's own system prompt before any that the method has written."""
+    if not (system and prompt):
+        return prompt
+    if prompt[0].role == "system":
+        return (Message("system", f"{system}\n\n{prompt[0].content}"), *prompt[1:])
+    return (Message("system", system), *prompt)
+
+
 @dataclass(frozen=True)
 class Sampling:
     max_tokens: int
@@ -26,6 +35,14 @@ class Sampling:
     top_p: float = 1.0
     stop: tuple[str, ...] = ()
     seed: int = 0
+    # 0 keeps every token.
+    top_k: int = 0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    # In the endpoint's own words, such as "low". Empty leaves it to the endpoint.
+    reasoning_effort: str = ""
 
     @property
     def greedy(self) -> bool:
@@ -34,6 +51,20 @@ class Sampling:
     @property
     def only_scores(self) -> bool:
         return self.max_tokens == 0
+
+    @property
+    def in_effect(self) -> "Sampling":
+        """Without the settings that greedy decoding makes idle."""
+        return replace(self, top_p=1.0, top_k=0, min_p=0.0, seed=0) if self.greedy else self
+
+    def to_dict(self) -> dict[str, Any]:
+        """As `run.json` has it: the settings after `seed` are left out while at their defaults."""
+        usual = asdict(Sampling(self.max_tokens))
+        always = ("max_tokens", "temperature", "top_p", "stop", "seed")
+        shown = {
+            name: it for name, it in asdict(self).items() if name in always or it != usual[name]
+        }
+        return shown | {"stop": list(self.stop)}
 
 
 # With no room for a new token, a call has its prompt's last message scored, and not continued.
@@ -57,8 +88,9 @@ class Reply:
     finish: Finish
     # A thinking model's reasoning block, which is never searched for an answer.
     reasoning: str = ""
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+    # None if an endpoint did not say.
+    prompt_tokens: int | None = 0
+    completion_tokens: int | None = 0
 
     @classmethod
     def announcing(cls, answer: str) -> "Reply":
@@ -99,9 +131,13 @@ class Generation:
         return [self.calls[index].reply for index in self.finals]
 
     @property
-    def prompt_tokens(self) -> int:
-        return sum(call.reply.prompt_tokens for call in self.calls)
+    def prompt_tokens(self) -> int | None:
+        return _total([call.reply.prompt_tokens for call in self.calls])
 
     @property
-    def completion_tokens(self) -> int:
-        return sum(call.reply.completion_tokens for call in self.calls)
+    def completion_tokens(self) -> int | None:
+        return _total([call.reply.completion_tokens for call in self.calls])
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))

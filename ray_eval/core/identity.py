@@ -37,9 +37,7 @@ def model_key(engine: str, weights: object, settings: Mapping[str, object]) -> s
 
 
 def cell_key(benchmark: Benchmark, method: Method, sampling: Sampling) -> str:
-    if sampling.greedy:
-        sampling = replace(sampling, top_p=1.0, seed=0)
-    return digest(benchmark.name, *_method_identity(method), sampling)
+    return digest(benchmark.name, *_method_identity(method), sampling.in_effect)
 
 
 def method_key(method: Method) -> str:

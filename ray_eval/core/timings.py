@@ -43,3 +43,10 @@ class Timings:
     finalising_seconds: float
     # The highlighter's scorer and the judge are among them.
     models: tuple[ModelTime, ...]
+
+
+def duration(seconds: float) -> str:
+    """As a job would write it, such as 1h30m."""
+    minutes, rest = divmod(seconds, 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{count:g}{unit}" for count, unit in parts if count)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ray_eval.core.errors import InputError, unknown
+from ray_eval.core.generation import Sampling
 
 
 class Arguments(BaseModel):
@@ -72,10 +74,21 @@ _NOT_FOR_VLLM = {
     "revision": "Set `revision` on the model itself.",
     "data_parallel_size": "Set `replicas` on the model instead.",
     "distributed_executor_backend": "A replica's GPUs are on one node, in local processes.",
+    "skip_tokenizer_init": "vLLM's tokenizer renders the prompts. Remove it.",
+    # vLLM takes these, but only its `LLM` class and its server act on them.
+    "override_generation_config": "It would be ignored. Put its values in `sampling`.",
+    "reasoning_parser": "It would be ignored. Remove it, and name other tags in `reasoning_tags`.",
 }
+_SAMPLING = {field.name for field in fields(Sampling)}
+# Lengths as vLLM's command line takes them.
+_LENGTH = re.compile(r"(\d+(?:\.\d+)?)([kKmM]?)")
+_SCALES = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 
 
 def check_arguments(engine: str, args: Mapping[str, Any]) -> None:
+    if misplaced := _SAMPLING.intersection(args):
+        name = min(misplaced)
+        raise InputError(f"engine_args.{name} would be ignored. Set `sampling.{name}`.")
     if engine == "vllm":
         _check_vllm(args)
         return
@@ -95,7 +108,7 @@ def reply_settings(args: Mapping[str, Any]) -> dict[str, Any]:
 def parallel_size(args: Mapping[str, Any]) -> int:
     """The number of devices that one replica spans."""
     size = 1
-    for name in ("tensor_parallel_size", "pipeline_parallel_size"):
+    for name in ("tensor_parallel_size", "pipeline_parallel_size", "prefill_context_parallel_size"):
         value = args.get(name, 1)
         if type(value) is not int or value < 1:
             raise InputError(f"engine_args.{name} is {value!r}. Write a whole number from 1.")
@@ -103,10 +116,25 @@ def parallel_size(args: Mapping[str, Any]) -> int:
     return size
 
 
+def set_window(args: Mapping[str, Any]) -> int:
+    """`max_model_len` as a number. -1 is as much of the model's window as fits in the GPU."""
+    given = str(args.get("max_model_len") or "auto")
+    if given.lower() in ("auto", "-1"):
+        return -1
+    if not (length := _LENGTH.fullmatch(given)):
+        raise InputError(f"engine_args.max_model_len is {given!r}. Write 8192, 8K or auto.")
+    return int(float(length[1]) * _SCALES[length[2]])
+
+
 def _check_vllm(args: Mapping[str, Any]) -> None:
     for name, remedy in _NOT_FOR_VLLM.items():
         if name in args:
             raise InputError(f"engine_args.{name} cannot be set. {remedy}")
+    if args.get("generation_config", "vllm") != "vllm":
+        raise InputError(
+            "engine_args.generation_config would be ignored. Put its values in `sampling`."
+        )
+    set_window(args)
     if known := _vllm_names():
         _check_names("vllm", args, known)
 

@@ -8,7 +8,9 @@ from ray_eval.core import limits
 from ray_eval.core.errors import InfrastructureError
 from ray_eval.core.generation import SCORE_WHOLE, Prompt, Reply, Sampling, Token
 from ray_eval.core.origins import Reference
+from ray_eval.core.reasoning import Tags
 from ray_eval.engines.checkpoints import Checkpoint
+from ray_eval.engines.templates import ChatFormat
 
 ENGINES = {
     "vllm": "vLLM inside Ray actors; the default where there is a GPU",
@@ -43,6 +45,10 @@ class EngineConfig:
     chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     batch_invariant: bool = False
     plugin: Reference | None = None
+    chat_format: ChatFormat = field(default_factory=ChatFormat)
+    reasoning_tags: Tags | None = None
+    # Whether the job asks for the log-probabilities of prompts, which take memory of their own.
+    scores_prompts: bool = False
 
     @property
     def runs_on_cpus(self) -> bool:
@@ -56,6 +62,10 @@ class Engine(Protocol):
 
     # How many requests it works on at once.
     slots: int
+
+    @property
+    def progress(self) -> float:
+        """A number that changes while tokens are being produced, so far as the engine can tell."""
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply: ...
 

@@ -1,9 +1,10 @@
 """Finds a model on the hub, in a folder or on S3, and identifies it by content."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ _WEIGHTS = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf")
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
 # A repository often has its weights in several forms, and vLLM reads the first of these.
 _FORMS = ("consolidated*.safetensors", "*.safetensors", "*.bin")
+_TOKENIZER = "tokenizer_config.json"
 _LOADED = (*_WEIGHTS, *_SETTINGS)
 _TRAINER_STATE = ("*/*", "train*", "optimizer*", "scheduler*", "rng_state*", "*_results.json")
 
@@ -99,6 +101,14 @@ def download(checkpoint: Checkpoint, args: Mapping[str, Any]) -> Path:
     return Path(folder)
 
 
+def read_files(checkpoint: Checkpoint, names: Sequence[str]) -> dict[str, bytes]:
+    """Those of the named files that the checkpoint has."""
+    read = (
+        partial(_from_hub, checkpoint) if checkpoint.on_hub else open_store(checkpoint.address).get
+    )
+    return {name: content for name in names if (content := read(name)) is not None}
+
+
 @contextmanager
 def kept(*checkpoints: Checkpoint | None) -> Iterator[None]:
     """While an engine reads them, their copies on this node are not evicted."""
@@ -136,6 +146,26 @@ def _sha256(folder: Folder, entry: Entry) -> str:
     return note.read_text()
 
 
+def _from_hub(checkpoint: Checkpoint, name: str) -> bytes | None:
+    import huggingface_hub as hub  # slow to import
+
+    place: dict[str, Any] = {"repo_id": checkpoint.address, "revision": checkpoint.revision}
+    try:
+        # The cache also remembers that a file does not exist.
+        path = hub.try_to_load_from_cache(filename=name, **place) or hub.hf_hub_download(
+            filename=name, token=checkpoint.token, **place
+        )
+    except (hub.errors.HfHubHTTPError, hub.errors.LocalEntryNotFoundError) as error:
+        # With the hub out of reach, a tokenizer that was downloaded before is taken as it is.
+        if _status(error) == 404 or hub.try_to_load_from_cache(filename=_TOKENIZER, **place):
+            return None
+        raise InfrastructureError(
+            f"cannot get the {name} of {checkpoint.address} ({explain(error.__cause__ or error)}). "
+            "Check the network and HF_HUB_OFFLINE: the driver needs the tokenizer's files too."
+        ) from error
+    return Path(path).read_bytes() if isinstance(path, str) else None
+
+
 def _hub_commit(repository: str, revision: str | None, needs: str, token: str | bool | None) -> str:
     from huggingface_hub import errors, hf_hub_download  # slow to import
 
@@ -149,17 +179,19 @@ def _hub_commit(repository: str, revision: str | None, needs: str, token: str | 
     except errors.RemoteEntryNotFoundError:
         raise InputError(f"{repository} has no {needs}. Name a transformers model.") from None
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__ or error
-        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (
-            401,
-            403,
-            404,
-        ):
+        if _status(error) in (401, 403, 404):
             raise InputError(
                 f"{repository} is neither a folder nor a model that the hub lets you read. "
                 "Check its spelling; a gated or private model needs HF_TOKEN."
             ) from None
         raise InfrastructureError(
-            f"{repository} is not a folder, and the hub cannot be reached ({explain(cause)}). "
+            f"{repository} is not a folder, and the hub cannot be reached "
+            f"({explain(error.__cause__ or error)}). "
             "Check the network and HF_HUB_OFFLINE, or name a folder."
         ) from error
+
+
+def _status(error: BaseException) -> int | None:
+    """The hub's HTTP status, which its client may have wrapped in an error about the cache."""
+    responses = (getattr(it, "response", None) for it in (error, error.__cause__))
+    return next((it.status_code for it in responses if it is not None), None)

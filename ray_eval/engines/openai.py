@@ -1,30 +1,60 @@
 """Any endpoint that speaks OpenAI's chat completions."""
 
 import asyncio
+import json
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from http import HTTPStatus
 from typing import Any
 
 import openai
 
+from ray_eval.core.background import in_background
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import Message, Prompt, Reply, Sampling, Token, with_system
 from ray_eval.core.secrets import declare_url
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.chat_completion import ChatCompletion
 from ray_eval.engines.echo import Echoed, echoed_logprobs
-from ray_eval.engines.replies import make_reply
+from ray_eval.engines.replies import UnseenTemplate
 
-# As OpenAI, vLLM, SGLang and llama.cpp word it.
-_OVER_WINDOW = re.compile(r"context[ _](?:length|size|window)|maximum model length", re.I)
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "filtered"}
-_CHECK_SECONDS = 10
+_OVER_WINDOW = re.compile(
+    # OpenAI, llama.cpp and most others.
+    r"context[ _](?:length|size|window)"
+    # vLLM, the last for a prompt that fills the window exactly.
+    r"|maximum model length|max_model_len|must be at least 1, got (?:0|-\d)"
+    # SGLang, Anthropic, Gemini and TGI.
+    r"|exceeds the maximum allowed length|prompt is too long|input token count.* exceeds"
+    r"|`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)",
+    re.IGNORECASE,
+)
+_LIMITS = ("max_tokens", "max_completion_tokens")
+# A reply that comes in chunks can be told from one that hangs, however long it takes.
+_STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
+# Sent only where the job sets them, since many servers refuse those that they do not know.
+_OPTIONAL = (
+    *("top_p", "top_k", "min_p", "reasoning_effort"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+)
+_BRIEF = (Message("user", "Reply with the word OK."),)
+# Room to think about that.
+_BRIEF_TOKENS = 2048
+_CONNECT_SECONDS = 10
+_CHECK_SECONDS = 60
+_CHECK_RETRIES = 3
+_LONGEST_PAUSE = 8
 _NO_QUOTA = "insufficient_quota"
 _NO_ECHO = (
     "the endpoint gives no log-probabilities of a prompt ({}). "
     "Use a local model, or a server whose /completions takes `echo`, as vLLM's does."
 )
+
+
+class _BrokenOffError(InfrastructureError):
+    """A reply's stream ended before the reply did."""
 
 
 class OpenAI:
@@ -35,44 +65,124 @@ class OpenAI:
         self._extra_body = args.extra_body
         if config.chat_template_kwargs:
             self._extra_body |= {"chat_template_kwargs": dict(config.chat_template_kwargs)}
+        declare_url(config.endpoint.base_url or "")
         # The client retries with back-off, and honours Retry-After.
         self._client = openai.AsyncOpenAI(
-            **_address(config),
-            timeout=args.timeout,
+            base_url=config.endpoint.base_url,
+            api_key=config.endpoint.api_key,
+            timeout=openai.Timeout(args.timeout, connect=min(args.timeout, _CONNECT_SECONDS)),
             max_retries=args.max_retries,
             http_client=openai.DefaultAsyncHttpxClient(event_hooks={"response": [_mark_quota]}),
         )
+        # OpenAI's newer models refuse the old name, and some other servers ignore the new one.
+        is_openais = self._client.base_url.host.endswith((".openai.com", ".openai.azure.com"))
+        self._limit_name = "max_completion_tokens" if is_openais else "max_tokens"
+        self._streaming = dict(_STREAMING)
+        self._taken: set[str] = set()
+        self._template = UnseenTemplate(config.reasoning_tags)
         self.slots = config.endpoint.concurrency
         self._in_flight = asyncio.Semaphore(self.slots)
+        self.progress = 0
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
-        request: dict[str, Any] = {
-            "model": self._config.model,
-            "messages": [asdict(message) for message in prompt],
-            "temperature": sampling.temperature,
-            "extra_body": self._extra_body,
-        }
-        if not sampling.greedy:
-            request |= {"top_p": sampling.top_p, "seed": sampling.seed}
-        limited: dict[str, Any] = {**request, _limit_name(self._client): sampling.max_tokens}
-        # Stop strings are not sent: a server would apply them inside reasoning too.
+        brief = replace(sampling, max_tokens=_BRIEF_TOKENS)
+        try:
+            raw = await self.complete(prompt, sampling)
+            return await self._template.reply(
+                raw, sampling.stop, lambda: self.complete(_BRIEF, brief)
+            )
+        except openai.APIError as error:
+            raise _translate(error, self._config) from None
+
+    async def complete(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        """The reply as the server gives it. Raises the client's own errors."""
+        is_limited, breaks = True, 0
         async with self._in_flight:
-            # A server may refuse a prompt that fits, because the longest reply would not.
-            # Without a limit it fills what is left of the window, as the other engines do.
-            for attempt in (limited, request):
+            while True:
+                body = self._body(prompt, sampling, is_limited)
                 try:
-                    response = await self._client.chat.completions.create(**attempt)
-                    return _reply(response, sampling)
+                    return await self._post(body)
+                except _BrokenOffError:
+                    if (breaks := breaks + 1) > self._client.max_retries:
+                        raise
+                    await asyncio.sleep(min(2**breaks / 4, _LONGEST_PAUSE))
                 except openai.APIError as error:
+                    if error.code == "content_filter":
+                        return Reply("", "filtered")
                     if not _is_over_window(error):
-                        raise _translate(error, self._config) from None
-        return Reply("", "too_long")
+                        self._adapt_or_raise(error, body)
+                    elif not is_limited:
+                        return Reply("", "too_long")
+                    else:
+                        # A server may refuse a prompt that fits, because the longest reply would
+                        # not. With no limit it fills what is left, as the other engines do.
+                        is_limited = False
 
     async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
         return await echoed_logprobs(prefix, text, self._echo, whole=whole)
 
     async def close(self) -> None:
         await self._client.close()
+
+    def _body(self, prompt: Prompt, sampling: Sampling, is_limited: bool) -> dict[str, Any]:
+        """Stop strings are not sent: a server would apply them inside reasoning too."""
+        given, usual = asdict(sampling.in_effect), asdict(Sampling(0))
+        body = {
+            "model": self._config.model,
+            "messages": [asdict(message) for message in prompt],
+            self._limit_name: sampling.max_tokens,
+            "temperature": sampling.temperature,
+            "seed": None if sampling.greedy else sampling.seed,
+            **{name: given[name] for name in _OPTIONAL if given[name] != usual[name]},
+            **self._streaming,
+            **self._extra_body,
+        }
+        dropped = [*_LIMITS] * (not is_limited) + [*_STREAMING] * (not body.get("stream"))
+        return {name: it for name, it in body.items() if it is not None and name not in dropped}
+
+    def _adapt_or_raise(self, error: openai.APIError, body: dict[str, Any]) -> None:
+        """Words later requests as the server asks, where that can change no reply."""
+        # If the server has taken these same fields before, the refusal is about something else.
+        said = _words(error) if _is_refusal(error) and body.keys() != self._taken else ""
+        ours = body.keys() - self._extra_body.keys()
+        if "max_tokens" in ours and "max_completion_tokens" in said:
+            self._limit_name = "max_completion_tokens"
+        elif "stream_options" in ours and re.search("stream_options|include_usage", said):
+            self._streaming.pop("stream_options", None)
+        elif "stream" in ours and re.search(r"\bstream", said, re.IGNORECASE):
+            self._streaming.clear()
+        else:
+            raise error
+
+    async def _post(self, body: dict[str, Any]) -> Reply:
+        completion = ChatCompletion()
+        # As plain dictionaries, which cost far less for each token than the client's models.
+        chunks = await self._client.post(
+            "/chat/completions",
+            body=body,
+            cast_to=object,
+            stream=True,
+            stream_cls=openai.AsyncStream[object],
+        )
+        self._taken = set(body)
+        async with chunks:
+            try:
+                if "event-stream" not in chunks.response.headers.get("content-type", ""):
+                    whole = await chunks.response.aread()
+                    with suppress(ValueError):
+                        completion.add(json.loads(whole))
+                else:
+                    async for chunk in chunks:
+                        self.progress += completion.add(chunk)
+                    if not completion.finish_reason:
+                        raise ConnectionError("the stream ended early")
+            except Exception as error:
+                if isinstance(error, openai.APIError) and _is_over_window(error):
+                    raise
+                raise _BrokenOffError(
+                    f"the reply broke off ({_said(error, self._config)})."
+                ) from None
+        return completion.reply()
 
     async def _echo(self, prompt: str) -> Echoed | None:
         """The prompt's tokens, or None if it exceeds the window. Chat completions give none."""
@@ -84,7 +194,9 @@ class OpenAI:
                     echo=True,
                     logprobs=0,
                     max_tokens=1,
-                    extra_body=self._extra_body,
+                    extra_body={
+                        name: it for name, it in self._extra_body.items() if it is not None
+                    },
                 )
         except openai.APIError as error:
             if _is_over_window(error):
@@ -104,25 +216,50 @@ def start(config: EngineConfig) -> OpenAI:
     return OpenAI(config)
 
 
-def check(config: EngineConfig) -> None:
-    """Fails on a wrong address, key or model name; as a rule, without spending a token."""
-    with openai.OpenAI(**_address(config), timeout=_CHECK_SECONDS, max_retries=1) as client:
-        if _lists(client, config.model):
-            return
-        # Not every service lists its models, or all of them. One token settles it.
-        request: dict[str, Any] = {_limit_name(client): 1, "model": config.model}
+def check(config: EngineConfig, samplings: Iterable[Sampling], system: str = "") -> None:
+    """Makes a short call with each distinct set of the job's parameters, to hear any refusal."""
+    longest: dict[Sampling, Sampling] = {}
+    for sampling in sorted(samplings, key=lambda it: it.max_tokens):
+        longest[replace(sampling.in_effect, max_tokens=not sampling.only_scores, stop=())] = (
+            sampling
+        )
+    retries = min(OpenAIArguments.model_validate(config.args).max_retries, _CHECK_RETRIES)
+
+    async def try_each() -> None:
+        engine = OpenAI(replace(config, args={**config.args, "max_retries": retries}))
         try:
-            client.chat.completions.create(messages=[{"role": "user", "content": "Hi"}], **request)
-        except openai.APIError as error:
-            problem = _translate(error, config)
-            # In a run these may be about one request. Here they can only be about the model.
-            if isinstance(error, openai.NotFoundError | openai.PermissionDeniedError):
-                raise InputError(
-                    f"the endpoint does not serve {config.model!r} to this key ({problem}). "
-                    "Check `model`, `base_url` and `api_key_env`."
-                ) from None
-            if isinstance(problem, InputError) or type(error) is openai.APIConnectionError:
-                raise problem from None
+            for sampling in longest.values():
+                # A server that is only busy has refused nothing.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(_try(engine, config, sampling, system), _CHECK_SECONDS)
+        finally:
+            await engine.close()
+
+    # In a thread, since the caller may be a notebook whose own event loop is running.
+    in_background(lambda: asyncio.run(try_each())).result()
+
+
+async def _try(engine: OpenAI, config: EngineConfig, sampling: Sampling, system: str) -> None:
+    if sampling.only_scores:
+        await engine.logprobs("One, two,", " three, four.")
+        return
+    try:
+        await engine.complete(with_system(_BRIEF, system), sampling)
+    except openai.APIError as error:
+        problem = _translate(error, config)
+        # In a run these may be about one request. Here they can only be about the job.
+        if isinstance(error, openai.NotFoundError | openai.PermissionDeniedError):
+            raise InputError(
+                f"the endpoint does not serve {config.model!r} to this key ({problem}). "
+                "Check `model`, `base_url` and `api_key_env`."
+            ) from None
+        if _is_refusal(error):
+            raise _refused_setting(error, config) from None
+        is_slow = type(error.__cause__).__name__ == "ReadTimeout"
+        if isinstance(problem, InputError) or not (
+            is_slow or isinstance(error, openai.RateLimitError)
+        ):
+            raise problem from None
 
 
 async def _mark_quota(response: Any) -> None:
@@ -134,62 +271,54 @@ async def _mark_quota(response: Any) -> None:
         response.headers["x-should-retry"] = "false"
 
 
-def _lists(client: openai.OpenAI, model: str) -> bool:
-    try:
-        return any(listed.id == model for listed in client.models.list())
-    except Exception:
-        return False
-
-
-def _address(config: EngineConfig) -> dict[str, Any]:
-    assert config.endpoint
-    declare_url(config.endpoint.base_url or "")
-    return {"base_url": config.endpoint.base_url, "api_key": config.endpoint.api_key}
-
-
-def _limit_name(client: openai.OpenAI | openai.AsyncOpenAI) -> str:
-    """OpenAI's newer models refuse the old name; some other servers ignore the new one."""
-    official = client.base_url.host.endswith((".openai.com", ".openai.azure.com"))
-    return "max_completion_tokens" if official else "max_tokens"
-
-
-def _reply(response: Any, sampling: Sampling) -> Reply:
-    if not getattr(response, "choices", None):
-        raise InfrastructureError("the endpoint's answer holds no choices. Check `base_url`.")
-    choice, usage = response.choices[0], response.usage
-    # vLLM says so, with whatever text it had, when it is shut down in mid-reply.
-    if choice.finish_reason in ("abort", "error"):
-        raise InfrastructureError(f"the endpoint ended the reply with {choice.finish_reason!r}.")
-    reply = make_reply(
-        _text(choice.message, "content"),
-        _FINISHES.get(choice.finish_reason, "stop"),
-        sampling.stop,
-        getattr(usage, "prompt_tokens", None) or 0,
-        getattr(usage, "completion_tokens", None) or 0,
-    )
-    apart = _text(choice.message, "reasoning") or _text(choice.message, "reasoning_content")
-    return replace(reply, reasoning=apart or reply.reasoning)
-
-
-def _text(message: object, field: str) -> str:
-    # JSON can spell half of a surrogate pair, which Parquet cannot store.
-    return (getattr(message, field, None) or "").encode(errors="replace").decode()
+def _is_refusal(error: openai.APIError) -> bool:
+    return isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422)
 
 
 def _is_over_window(error: openai.APIError) -> bool:
-    refused = isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422)
-    return refused and bool(_OVER_WINDOW.search(f"{error.code} {error.message}"))
+    # An error in mid-stream has no status.
+    may_be = _is_refusal(error) or type(error) is openai.APIError
+    return may_be and bool(_OVER_WINDOW.search(f"{error.code} {_words(error)}"))
+
+
+def _words(error: openai.APIError) -> str:
+    """The client's message leaves out a body that is not shaped like OpenAI's."""
+    is_told = isinstance(error.body, dict) and isinstance(error.body.get("message"), str)
+    return error.message if is_told or not error.body else f"{error.message} - {error.body}"
+
+
+def _said(error: Exception, config: EngineConfig) -> str:
+    assert config.endpoint
+    if isinstance(error, openai.APIError):
+        error = InfrastructureError(f"{type(error).__name__}: {_words(error)}")
+    # Servers quote the key that they refuse.
+    return explain(error).replace(config.endpoint.api_key, "***")[:500].rstrip(".")
+
+
+def _refused_setting(error: openai.APIError, config: EngineConfig) -> InputError:
+    names = "|".join(("temperature", "seed", *_OPTIONAL, *_LIMITS))
+    named = re.search(rf"\b(?:{names})\b", f"{error.param} {_words(error)}")
+    if not named:
+        remedy = "Check `model`, `sampling` and engine_args.extra_body"
+    elif named[0] in _LIMITS:
+        remedy = "Lower `max_tokens` in this model's `sampling`"
+    else:
+        remedy = (
+            f"Set another `{named[0]}` in this model's `sampling`, or leave it out of the request "
+            f"with engine_args: {{extra_body: {{{named[0]}: null}}}}"
+        )
+    return InputError(f"the endpoint refuses the request ({_said(error, config)}). {remedy}.")
 
 
 def _translate(error: openai.APIError, config: EngineConfig) -> RayEvalError:
-    assert config.endpoint
-    # Servers quote the key that they refuse.
-    said = explain(error).replace(config.endpoint.api_key, "***")[:500].rstrip(".")
+    said = _said(error, config)
     if isinstance(error, openai.AuthenticationError):
         return InputError(f"the API key was refused ({said}). Name its variable in `api_key_env`.")
     unpaid = getattr(error, "status_code", None) == HTTPStatus.PAYMENT_REQUIRED
     if unpaid or _NO_QUOTA in (error.code, error.type):
         return InputError(f"the API quota is used up ({said}). Raise it and run the job again.")
+    if error.code in ("unsupported_value", "unsupported_parameter"):
+        return _refused_setting(error, config)
     if isinstance(error, openai.APIConnectionError):
         return InfrastructureError(
             f"no answer from {error.request.url.host} ({said}). "

@@ -3,15 +3,15 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, get_args
 
 from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
 from ray_eval.core.origins import Reference
 from ray_eval.core.plugin import blamed
+from ray_eval.core.reasoning import Tags
 from ray_eval.engines.base import Engine, EngineConfig
-from ray_eval.engines.replies import make_reply
+from ray_eval.engines.replies import UnseenTemplate, storable
 
 
 class EnginePlugin(ABC):
@@ -33,7 +33,11 @@ class EnginePlugin(ABC):
 
 
 class _Plugged:
-    def __init__(self, plugin: EnginePlugin) -> None:
+    # Only its finished replies show that it is at work.
+    progress = 0
+
+    def __init__(self, plugin: EnginePlugin, tags: Tags | None) -> None:
+        self._template = UnseenTemplate(tags)
         self._plugin = plugin
         self.slots = plugin.slots
 
@@ -42,9 +46,9 @@ class _Plugged:
             raw = await self._plugin.generate(prompt, sampling)
             if not (isinstance(raw, Reply) and raw.finish in get_args(Finish)):
                 raise TypeError('`generate` must return one such as Reply("some text", "stop")')
-            counts = int(raw.prompt_tokens), int(raw.completion_tokens)
-            reply = make_reply(_storable(raw.text), raw.finish, sampling.stop, *counts)
-            return replace(reply, reasoning=_storable(raw.reasoning) or reply.reasoning)
+            counts = (it and int(it) for it in (raw.prompt_tokens, raw.completion_tokens))
+            raw = Reply(storable(raw.text), raw.finish, storable(raw.reasoning), *counts)
+        return await self._template.reply(raw, sampling.stop)
 
     async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
         raise InputError(f"the {self._plugin.name} engine gives no log-probabilities. Use another.")
@@ -59,7 +63,7 @@ def start_plugin(reference: Reference, config: EngineConfig) -> Engine:
         plugin = kind(config.model, **config.args)
         if type(plugin.slots) is not int or plugin.slots < 1:
             raise TypeError("`slots` must be a whole number from 1")
-    return _Plugged(plugin)
+    return _Plugged(plugin, config.reasoning_tags)
 
 
 def check_plugin_arguments(reference: Reference, args: Mapping[str, Any]) -> None:
@@ -68,7 +72,3 @@ def check_plugin_arguments(reference: Reference, args: Mapping[str, Any]) -> Non
         signature.bind("model", **args)
     except TypeError as error:
         raise InputError(f"engine_args do not suit {kind.__name__}{signature}: {error}.") from None
-
-
-def _storable(text: str) -> str:
-    return str.encode(text, errors="replace").decode()

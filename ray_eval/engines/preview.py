@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt
-from ray_eval.engines.arguments import SimulatedArguments
+from ray_eval.engines.arguments import SimulatedArguments, set_window
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
 from ray_eval.engines.requirements import has_tokenizers
@@ -42,6 +42,9 @@ def reader_of(config: EngineConfig) -> Reader:
         return Reader(as_messages, _estimate, None, "a plug-in's tokenizer is not known")
     if not has_tokenizers():
         return Reader(as_messages, _estimate, _set_window(config), "transformers is not installed")
+    if config.chat_template and config.chat_format.source == "vllm":
+        doubt = "the chat format is in vLLM's code"
+        return Reader(as_messages, _estimate, _set_window(config), doubt)
     try:
         return _tokenizing(config)
     except RayEvalError:
@@ -63,7 +66,7 @@ def _tokenizing(config: EngineConfig) -> Reader:
     def count(text: str) -> int:
         return len(tokenizer.encode(text))
 
-    return Reader(tokenizer.render, lambda it: count(tokenizer.render(it)), window, "", count)
+    return Reader(tokenizer.render, lambda it: len(tokenizer.tokenize(it)[1]), window, "", count)
 
 
 def _joined(prompt: Prompt) -> str:
@@ -71,9 +74,8 @@ def _joined(prompt: Prompt) -> str:
 
 
 def _set_window(config: EngineConfig) -> int | None:
-    # vLLM also takes -1 and "auto", for as much as fits in the GPU.
-    window = config.args.get("max_model_len")
-    return window if isinstance(window, int) and window > 0 else None
+    window = set_window(config.args)
+    return window if window > 0 else None
 
 
 def _stated_window(config: EngineConfig) -> int | None:
@@ -83,6 +85,7 @@ def _stated_window(config: EngineConfig) -> int | None:
     stated = AutoConfig.from_pretrained(
         fetch(config.weights, weights=False),
         revision=config.weights.revision,
+        token=config.weights.token,
         trust_remote_code=config.args.get("trust_remote_code", False),
     )
     return getattr(stated.get_text_config(), "max_position_embeddings", None)

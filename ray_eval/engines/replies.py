@@ -1,54 +1,74 @@
-"""From raw output to a `Reply`: the one place that knows reasoning blocks and stop strings."""
+"""From raw output to a `Reply`: reasoning is set apart, and then stop strings are applied."""
 
-import re
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from ray_eval.core.generation import Finish, Reply
+from ray_eval.core.reasoning import Tags, split
 
-_BLOCKS = (
-    ("<think>", "</think>"),
-    ("[THINK]", "[/THINK]"),
-    # Gemma 4.
-    ("<|channel>thought", "<channel|>"),
-    # gpt-oss, which may also go straight to its answer.
-    ("<|channel|>analysis<|message|>", "assistant<|channel|>final<|message|>"),
-    ("<|channel|>analysis<|message|>", "<|channel|>final<|message|>"),
-)
-REASONING_TAGS = frozenset(re.findall(r"<.+?>|\[.+?\]", "".join(map("".join, _BLOCKS))))
-
-
-def open_tag(prompt: str) -> str:
-    """The tag with which a chat template has begun the reply's reasoning, if it has."""
-    return next((opening for opening, _ in _BLOCKS if prompt.rstrip().endswith(opening)), "")
-
-
-def has_stopped(raw: str, stop: Sequence[str]) -> bool:
-    return _first_stop(_split(raw)[1], stop) is not None
+Ask = Callable[[], Awaitable[Reply]]
 
 
 def make_reply(
-    raw: str, finish: Finish, stop: Sequence[str], prompt_tokens: int, completion_tokens: int
+    raw: str,
+    finish: Finish,
+    stop: Sequence[str],
+    prompt_tokens: int | None,
+    completion_tokens: int | None,
+    tags: Tags | None = None,
 ) -> Reply:
-    reasoning, text = _split(raw)
-    if (end := _first_stop(text, stop)) is not None:
+    parts = split(raw, tags, cut_off=finish == "length")
+    text = parts.answer
+    if (end := first_stop(text, stop)) is not None and finish != "filtered":
         text, finish = text[:end], "stop"
-    return Reply(text, finish, reasoning, prompt_tokens, completion_tokens)
+    return Reply(text, finish, parts.reasoning, prompt_tokens, completion_tokens)
 
 
-def _split(raw: str) -> tuple[str, str]:
-    """Reasoning and answer. The opening tag may be in the prompt, and the closing one unwritten."""
-    for opening, closing in _BLOCKS:
-        if closing in raw:
-            reasoning, _, answer = raw.partition(closing)
-            # The blank line after the block is not the answer's, and must not stop it.
-            return reasoning.lstrip().removeprefix(opening).strip(), answer.lstrip()
-        answer, opened, reasoning = raw.partition(opening)
-        if opened and not answer.rpartition("\n")[2].strip():
-            return reasoning.strip(), answer.strip()
-    return "", raw
-
-
-def _first_stop(text: str, stop: Sequence[str]) -> int | None:
+def first_stop(answer: str, stop: Sequence[str]) -> int | None:
     # White space that comes first may be followed by a reasoning block.
-    start = len(text) - len(text.lstrip())
-    return min((at for string in stop if (at := text.find(string, start)) >= 0), default=None)
+    start = len(answer) - len(answer.lstrip())
+    return min((at for string in stop if (at := answer.find(string, start)) >= 0), default=None)
+
+
+def storable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which Parquet cannot store."""
+    return str.encode(text, errors="replace").decode()
+
+
+class UnseenTemplate:
+    """Makes the replies of an engine whose chat template we cannot see, such as an endpoint.
+
+    Some templates open the reasoning block themselves. A reply that is cut off then has no tag at
+    all, and only a finished one, by its lone closing tag, shows that it was a thought.
+    """
+
+    def __init__(self, tags: Tags | None) -> None:
+        self._tags = tags
+        self._asking = asyncio.Lock()
+        # None until a reply has shown it. A model whose tags are named is known to think.
+        self._opens_block: bool | None = True if tags else None
+
+    async def reply(self, raw: Reply, stop: Sequence[str], ask_briefly: Ask | None = None) -> Reply:
+        """`ask_briefly` gets a reply to look at, if one is cut off before any has finished."""
+        self._learn_from(raw)
+        is_bare = not raw.reasoning and split(raw.text, self._tags, cut_off=True).answer == raw.text
+        is_doubtful = raw.finish == "length" and raw.text and is_bare
+        if is_doubtful and await self._begins_with_reasoning(ask_briefly):
+            return replace(raw, text="", reasoning=raw.text.strip())
+        counts = raw.prompt_tokens, raw.completion_tokens
+        reply = make_reply(raw.text, raw.finish, stop, *counts, self._tags)
+        return replace(reply, reasoning="\n\n".join(filter(None, [raw.reasoning, reply.reasoning])))
+
+    def _learn_from(self, raw: Reply) -> None:
+        if split(raw.text, self._tags).began_inside:
+            self._opens_block = True
+        elif raw.finish == "stop" and self._opens_block is None:
+            self._opens_block = False
+
+    async def _begins_with_reasoning(self, ask_briefly: Ask | None) -> bool:
+        async with self._asking:
+            if self._opens_block is None and ask_briefly:
+                self._learn_from(await ask_briefly())
+                self._opens_block = bool(self._opens_block)
+        return bool(self._opens_block)

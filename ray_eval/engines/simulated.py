@@ -10,12 +10,14 @@ import random
 import re
 import time
 
-from ray_eval.core.generation import Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
 from ray_eval.core.identity import digest
+from ray_eval.core.reasoning import Tags
 from ray_eval.engines.arguments import SimulatedArguments
 from ray_eval.engines.base import EngineConfig, EngineDiedError, OverWindowError
 from ray_eval.engines.makeup import Makeup
 from ray_eval.engines.replies import make_reply
+from ray_eval.engines.succession import Probe
 
 # Lengths are log-normal, but for a few replies that run on to the limit.
 _SIGMA = 0.6
@@ -25,7 +27,9 @@ _WORD = re.compile(r"\s*\S+")
 
 
 class Simulated:
-    def __init__(self, model: str, args: SimulatedArguments) -> None:
+    def __init__(self, model: str, args: SimulatedArguments, tags: Tags | None) -> None:
+        self._tags = tags
+        self._working = 0
         self._model = model
         self._args = args
         self.slots = args.max_num_seqs
@@ -34,6 +38,10 @@ class Simulated:
         self._answered = 0
         self._dead = False
         self.about = {"architecture": "simulated"}
+
+    @property
+    def progress(self) -> float:
+        return time.monotonic() if self._working else 0
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         args = self._args
@@ -44,10 +52,9 @@ class Simulated:
         words = self._fixed if args.reply else _WORD.findall(self._invent(prompt, sampling))
         kept = words[:room]
         await self._work_on(prompt[-1].content, len(kept))
-        cut_off = len(kept) < len(words)
-        return make_reply(
-            "".join(kept), "length" if cut_off else "stop", sampling.stop, prompt_tokens, len(kept)
-        )
+        finish: Finish = "length" if len(kept) < len(words) else "stop"
+        counts = prompt_tokens, len(kept)
+        return make_reply("".join(kept), finish, sampling.stop, *counts, self._tags)
 
     async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
         if whole and len(f"{prefix}{text}".split()) >= self._args.max_model_len:
@@ -65,10 +72,10 @@ class Simulated:
 
     async def swap(self, config: EngineConfig) -> None:
         await asyncio.sleep(self._args.swap_seconds)
-        self._model = config.model
+        self._model, self._tags = config.model, config.reasoning_tags
 
-    async def probe(self) -> object:
-        return self._model
+    async def probe(self) -> Probe:
+        return Probe((), self._model)
 
     async def _work_on(self, text: str, tokens: int) -> None:
         args = self._args
@@ -76,7 +83,11 @@ class Simulated:
             raise RuntimeError(f"simulated failure on {args.fail_on!r}")
         self._dead |= bool(args.die_on and args.die_on in text)
         async with self._busy:
-            await asyncio.sleep(tokens * args.seconds_per_token)
+            self._working += 1
+            try:
+                await asyncio.sleep(tokens * args.seconds_per_token)
+            finally:
+                self._working -= 1
         if self._dead or self._answered == args.die_after:
             raise EngineDiedError(f"simulated death after {self._answered} replies")
         self._answered += 1
@@ -125,4 +136,4 @@ def _label(prompt: Prompt, chance: random.Random) -> str:
 def start(config: EngineConfig) -> Simulated:
     args = SimulatedArguments.model_validate(config.args)
     time.sleep(args.start_seconds)
-    return Simulated(config.model, args)
+    return Simulated(config.model, args, config.reasoning_tags)

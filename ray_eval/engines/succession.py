@@ -6,7 +6,7 @@ is only a trial: a fresh engine is started all the same, and the two must agree 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
@@ -20,6 +20,22 @@ from ray_eval.engines.checkpoints import download, kept
 from ray_eval.engines.makeup import Makeup
 from ray_eval.store.swaps import SwapVerdict
 
+# Two starts of one model may pick other kernels. Their log-probabilities then differ by less.
+_ROUNDING = 0.25
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What an engine makes of some fixed prompts."""
+
+    # The log-probability of each of the prompts' tokens.
+    read: Sequence[float]
+    # The tokens that it goes on with, down to their log-probabilities.
+    written: object
+
+    def is_near(self, other: "Probe") -> bool:
+        return all(abs(a - b) < _ROUNDING for a, b in zip(self.read, other.read, strict=True))
+
 
 @runtime_checkable
 class Swappable(Protocol):
@@ -31,8 +47,7 @@ class Swappable(Protocol):
     async def swap(self, config: EngineConfig) -> None:
         """Takes that model's weights, or its adapter. No request is in flight."""
 
-    async def probe(self) -> object:
-        """What it makes of some fixed prompts, down to the log-probabilities."""
+    async def probe(self) -> Probe: ...
 
 
 @dataclass(frozen=True)
@@ -76,7 +91,7 @@ class Succession:
 
     async def switch(self, config: EngineConfig, verdicts: Mapping[str, SwapVerdict]) -> Switch:
         engine, reason = self.engine, ""
-        trial: tuple[SwapVerdict, object, object] | None = None
+        trial: tuple[SwapVerdict, Probe, Probe] | None = None
         try:
             if self._has_weights_of(config) and isinstance(engine, Swappable):
                 await self._swap(engine, config)
@@ -102,11 +117,14 @@ class Succession:
         await self.begin(config)
         return await self._judged(*trial) if trial else Switch("fresh", reason=reason)
 
-    async def _judged(self, wanted: SwapVerdict, before: object, swapped: object) -> Switch:
+    async def _judged(self, wanted: SwapVerdict, before: Probe, swapped: Probe) -> Switch:
         assert isinstance(self.engine, Swappable)
         fresh = await self.engine.probe()
         if swapped != fresh:
-            return Switch("trial", replace(wanted, agrees=False))
+            # A small difference may be the kernels' doing, and so settles nothing.
+            return Switch(
+                "trial", None if swapped.is_near(fresh) else replace(wanted, agrees=False)
+            )
         # If the two models agree anyway, a swap that did nothing would have passed.
         return Switch("trial", wanted if before != fresh else None)
 
@@ -154,6 +172,7 @@ def _set_up(config: EngineConfig) -> object:
         config.gpus,
         tokenizer,
         config.chat_template,
+        config.scores_prompts,
         config.lora_rank,
         config.batch_invariant,
     )

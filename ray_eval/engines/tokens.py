@@ -1,8 +1,9 @@
 """Prompts to tokens and tokens to replies, shared by the engines that load a model themselves."""
 
 import copy
-import re
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import date
 from typing import Any
@@ -10,57 +11,73 @@ from typing import Any
 from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
-from ray_eval.core.errors import InputError
+from ray_eval.core.errors import InputError, explain
 from ray_eval.core.generation import Finish, Message, Prompt, Reply, Sampling
+from ray_eval.core.reasoning import Tags, split, tags_with
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
-from ray_eval.engines.replies import REASONING_TAGS, has_stopped, make_reply, open_tag
+from ray_eval.engines.replies import first_stop, make_reply
+
+# Takes messages and the template's variables, and gives the prompt as text or as tokens.
+Template = Callable[[list[dict[str, Any]], Mapping[str, Any]], str | list[int]]
 
 # Some templates write today's date into the prompt, which would move scores from night to night.
 # This is the date that Llama 3's templates fall back on.
 _TODAY = date(2024, 7, 26)
+_TRIAL = (Message("system", "Be courteous."), Message("user", "Which river is longest?"))
 
 
 class Tokenizer:
-    def __init__(self, tokenizer: Any) -> None:
+    """One of transformers' tokenizers, with a chat template. With none, prompts are plain text."""
+
+    def __init__(self, tokenizer: Any, template: Template | None) -> None:
         self._tokenizer = tokenizer
-        self._variables: Mapping[str, Any] = {}
-        added = tokenizer.added_tokens_decoder
-        special = {id_ for id_, token in added.items() if token.special}
-        special |= set(tokenizer.all_special_ids)
-        # Reasoning tags are special tokens in some vocabularies, and must survive decoding.
-        self._hidden = {id_ for id_ in special if tokenizer.decode([id_]) not in REASONING_TAGS}
+        self._template = template
+        special = set(tokenizer.all_special_ids)
+        if not _is_mistrals(tokenizer):
+            special |= {id_ for id_, it in tokenizer.added_tokens_decoder.items() if it.special}
+        self._special = {id_: tokenizer.decode([id_]) for id_ in special}
         bos = [tokenizer.bos_token_id]
         self.bos: list[int] = bos if tokenizer.encode("a")[:1] == bos else []
         self.eos: int | None = tokenizer.eos_token_id
 
-    def given(self, variables: Mapping[str, Any]) -> "Tokenizer":
-        """A copy whose chat template has those. One that it never reads would change nothing."""
-        template = self._tokenizer.chat_template and self._tokenizer.get_chat_template()
-        for name in variables:
-            if not re.search(rf"\b{re.escape(name)}\b", template or ""):
-                raise InputError(
-                    f"its chat template never reads {name!r}. Mend or remove that one of "
-                    "`chat_template_kwargs`."
-                )
+    def given(self, variables: Mapping[str, Any], tags: Tags | None = None) -> "Tokenizer":
+        """A copy for a model with those template variables and reasoning tags, ready for use."""
         other = copy.copy(self)
-        other._variables = variables
+        other._set_up(variables, tags)
         return other
 
-    def render(self, prompt: Prompt) -> str:
-        if not self._tokenizer.chat_template:
-            ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
-            return "".join(message.content + ends[message.role] for message in prompt)
-        if prompt[0].role != "system":
-            return self._apply_template(prompt)
+    def _set_up(self, variables: Mapping[str, Any], tags: Tags | None) -> None:
+        self._variables = {"strftime_now": _TODAY.strftime, **variables}
+        self.tags = tags
+        # Reasoning tags are special tokens in some vocabularies, and must survive decoding.
+        kept = [tag for pair in tags_with(tags) for tag in pair]
+        self._hidden = {id_ for id_, it in self._special.items() if all(it not in t for t in kept)}
         # A template may refuse a system message, or drop it without a word.
-        system, user, *rest = prompt
+        self._takes_system = True
+        self._takes_system = not self._fault()
+        if fault := self._fault():
+            raise InputError(
+                f"its chat template {fault}. Mend it or `chat_template_kwargs`, or set "
+                "`chat_template: false`."
+            )
+
+    def _fault(self) -> str:
+        """What goes wrong with a trial prompt, if anything."""
         try:
-            if system.content.strip() in (text := self._apply_template(prompt)):
-                return text
-        except TemplateError:
-            pass
-        return self._apply_template((Message("user", f"{system.content}\n\n{user.content}"), *rest))
+            text = self.render(_TRIAL)
+        except Exception as error:
+            return f"fails ({explain(error)})"
+        return "" if all(it.content in text for it in _TRIAL) else "leaves out the messages"
+
+    def render(self, prompt: Prompt) -> str:
+        return self._as_text(self._apply_template(prompt))
+
+    def tokenize(self, prompt: Prompt) -> tuple[str, list[int]]:
+        """The prompt's text and its tokens."""
+        rendered = self._apply_template(prompt)
+        ids = self.encode(rendered) if isinstance(rendered, str) else rendered
+        return self._as_text(rendered), ids
 
     def encode(self, text: str) -> list[int]:
         """With one BOS token, whether the template adds it, or the tokenizer, or both."""
@@ -69,6 +86,8 @@ class Tokenizer:
 
     def locate(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """The tokens and their spans. Text that spells a control token stays text."""
+        if _is_mistrals(self._tokenizer):
+            return _locate_by_bytes(self._tokenizer.tokenizer.instruct_tokenizer.tokenizer, text)
         encoded = self._tokenizer(
             text,
             add_special_tokens=False,
@@ -82,27 +101,78 @@ class Tokenizer:
         shown = [id_ for id_ in ids if id_ not in self._hidden]
         return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))
 
-    def _apply_template(self, prompt: Prompt) -> str:
-        text: str = self._tokenizer.apply_chat_template(
-            [asdict(message) for message in prompt],
-            tokenize=False,
-            add_generation_prompt=True,
-            strftime_now=_TODAY.strftime,
-            **self._variables,
-        )
-        return text
+    def _apply_template(self, prompt: Prompt) -> str | list[int]:
+        if not self._template:
+            ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
+            return "".join(message.content + ends[message.role] for message in prompt)
+        if prompt[0].role == "system" and not self._takes_system:
+            system, user, *rest = prompt
+            prompt = (Message("user", f"{system.content}\n\n{user.content}"), *rest)
+        return self._template([*map(asdict, prompt)], self._variables)
+
+    def _as_text(self, rendered: str | list[int]) -> str:
+        return rendered if isinstance(rendered, str) else str(self._tokenizer.decode(rendered))
 
 
 def load_tokenizer(config: EngineConfig) -> Tokenizer:
-    source = config.tokenizer or config.weights
+    """With transformers alone. The vLLM engine takes vLLM's tokenizer and template instead."""
+    source, chat = config.tokenizer or config.weights, config.chat_format
     assert source
-    trusted = config.args.get("trust_remote_code", False)
-    tokenizer = AutoTokenizer.from_pretrained(
-        fetch(source, weights=False), revision=source.revision, trust_remote_code=trusted
-    )
-    if not config.chat_template:
-        tokenizer.chat_template = None
-    return Tokenizer(tokenizer).given(config.chat_template_kwargs)
+    options = {"revision": source.revision, "token": source.token}
+    folder = fetch(source, weights=False)
+    if chat.source == "mistral":
+        from transformers import MistralCommonBackend  # needs mistral-common
+
+        tokenizer = MistralCommonBackend.from_pretrained(folder, **options)
+    else:
+        options["trust_remote_code"] = config.args.get("trust_remote_code", False)
+        # Mistral's tokenizer.json files split text a little differently from tekken.json.
+        options |= {"mistral_format": False, "fix_mistral_regex": True} if chat.has_tekken else {}
+        tokenizer = AutoTokenizer.from_pretrained(folder, **options)
+        if chat.source == "processor":
+            tokenizer.chat_template = chat.template
+    template = template_of(tokenizer) if config.chat_template else None
+    return Tokenizer(tokenizer, template).given(config.chat_template_kwargs, config.reasoning_tags)
+
+
+def template_of(tokenizer: Any) -> Template | None:
+    def mistrals(messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> list[int]:
+        own = {name: it for name, it in variables.items() if name != "strftime_now"}
+        return list(tokenizer.apply_chat_template(messages, return_dict=False, **own))
+
+    def jinja(messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> str:
+        options = {"tokenize": False, "add_generation_prompt": True, **variables}
+        return str(tokenizer.apply_chat_template(messages, **options))
+
+    def in_parts(messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> str:
+        parts = [it | {"content": [{"type": "text", "text": it["content"]}]} for it in messages]
+        return jinja(parts, variables)
+
+    def shows_message(template: Callable[..., str]) -> bool:
+        with suppress(TemplateError, TypeError):
+            return _TRIAL[-1].content in template([asdict(_TRIAL[-1])], {})
+        return False
+
+    if _is_mistrals(tokenizer):
+        return mistrals
+    if not tokenizer.chat_template:
+        return None
+    # A processor's template may read only content that is a list of parts.
+    return next(filter(shows_message, (jinja, in_parts)), jinja)
+
+
+def _is_mistrals(tokenizer: Any) -> bool:
+    return type(tokenizer).__name__ == "MistralCommonBackend"
+
+
+def _locate_by_bytes(tekken: Any, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+    """mistral-common gives no spans, but Tekken's tokens spell the text byte for byte."""
+    if not hasattr(tekken, "id_to_byte_piece"):
+        raise InputError("its tokenizer cannot score text. Set engine_args.tokenizer_mode: hf.")
+    ids = tekken.encode(text, bos=False, eos=False)
+    ends = itertools.accumulate((len(tekken.id_to_byte_piece(it)) for it in ids), initial=0)
+    character_at = [at for at, character in enumerate(text) for _ in character.encode()]
+    return ids, [(character_at[a], character_at[b - 1] + 1) for a, b in itertools.pairwise(ends)]
 
 
 @dataclass
@@ -114,37 +184,48 @@ class Completion:
     prompt: list[int]
     # The most tokens to generate: what sampling allows and the window leaves.
     room: int
+    # The tag with which the chat template has begun the reply's reasoning, if it has.
     opening: str
     tokens: list[int]
+    # While the reply is known to be in a block of reasoning, the tags that would close it.
+    _closings: Sequence[str] = ()
 
     @classmethod
     def begin(
         cls, tokenizer: Tokenizer, prompt: Prompt, sampling: Sampling, window: int
     ) -> "Completion":
-        text = tokenizer.render(prompt)
-        ids = tokenizer.encode(text)
+        text, ids = tokenizer.tokenize(prompt)
         room = min(sampling.max_tokens, window - len(ids))
-        return cls(tokenizer, sampling, ids, room, open_tag(text), [])
+        end = text.rstrip()
+        opening = next((it for it, _ in tags_with(tokenizer.tags) if end.endswith(it)), "")
+        return cls(tokenizer, sampling, ids, room, opening, [])
 
     @property
     def too_long(self) -> bool:
         return self.room < 1
 
     def extend(self, tokens: Sequence[int]) -> bool:
-        """Adds tokens, and tells whether a stop string has ended the reply."""
-        self.tokens += tokens
-        stop = self.sampling.stop
-        if not stop:
-            return False
-        # Decoding everything at each step would take quadratic time. A token is at least a byte.
-        reach = len(tokens) + max(len(string.encode()) for string in stop) + 1
-        tail = self.tokenizer.decode(self.tokens[-reach:])
-        return any(string in tail for string in stop) and has_stopped(self._raw(), stop)
+        """Adds tokens up to the one that ends a stop string, and tells whether one did."""
+        for token in tokens:
+            self.tokens.append(token)
+            if self.sampling.stop and self._has_stopped():
+                return True
+        return False
 
     def reply(self, finish: Finish) -> Reply:
-        return make_reply(
-            self._raw(), finish, self.sampling.stop, len(self.prompt), len(self.tokens)
-        )
+        counts = len(self.prompt), len(self.tokens)
+        return make_reply(self._raw(), finish, self.sampling.stop, *counts, self.tokenizer.tags)
+
+    def _has_stopped(self) -> bool:
+        # Decoding everything at each step would take quadratic time. A token is at least a byte.
+        awaited = self._closings or self.sampling.stop
+        reach = max(len(string.encode()) for string in awaited) + 2
+        tail = self.tokenizer.decode(self.tokens[-reach:])
+        if not any(string in tail for string in awaited):
+            return False
+        parts = split(self._raw(), tags := self.tokenizer.tags, cut_off=True)
+        self._closings = [end for start, end in tags_with(tags) if start == parts.unclosed]
+        return first_stop(parts.answer, self.sampling.stop) is not None
 
     def _raw(self) -> str:
         return self.opening + self.tokenizer.decode(self.tokens)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, TopPLogitsWarper
+from transformers import AutoModelForCausalLM, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
@@ -37,6 +37,7 @@ class Transformers:
         self._tokenizer = tokenizer
         self._window = window
         self.slots = slots
+        self.progress = 0
         listed = model.generation_config.eos_token_id
         self._eos = {tokenizer.eos, *(listed if isinstance(listed, list) else [listed])}
         self._waiting: list[_Request] = []
@@ -78,6 +79,7 @@ class Transformers:
 
         # One text's logits can take a gigabyte, and one text already keeps the cores busy.
         async with self._scoring:
+            self.progress += 1
             return await asyncio.to_thread(forward)
 
     async def _work(self) -> None:
@@ -128,9 +130,10 @@ class Transformers:
                     use_cache=True,
                     logits_to_keep=1,
                 )
+            self.progress += 1
             cache, going, tokens = output.past_key_values, [], []
             for index, (request, sample) in enumerate(rows):
-                token = sample(output.logits[index, -1])
+                token = sample(_penalised(output.logits[index, -1], request.completion))
                 if finish := self._advance(request.completion, token):
                     done(request, request.completion.reply(finish))
                 else:
@@ -147,14 +150,35 @@ class Transformers:
         return "length" if len(completion.tokens) == completion.room else None
 
 
+def _penalised(logits: Any, completion: Completion) -> Any:
+    """As in vLLM, `repetition_penalty` counts the prompt too, and the other two the reply alone."""
+    sampling = completion.sampling
+    if sampling.repetition_penalty != 1:
+        seen = torch.tensor(completion.prompt + completion.tokens, device=logits.device).unique()
+        logits, penalty = logits.float().clone(), sampling.repetition_penalty
+        logits[seen] = torch.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
+    if (sampling.presence_penalty or sampling.frequency_penalty) and completion.tokens:
+        times = torch.tensor(completion.tokens, device=logits.device).bincount(
+            minlength=len(logits)
+        )
+        logits = logits.float() - sampling.frequency_penalty * times
+        logits -= sampling.presence_penalty * (times > 0)
+    return logits
+
+
 def _sampler(sampling: Sampling) -> Callable[[Any], int]:
     if sampling.greedy:
         return lambda logits: int(logits.argmax())
     generator = torch.Generator().manual_seed(sampling.seed)
-    nucleus = TopPLogitsWarper(sampling.top_p)
+    # In vLLM's order.
+    filters = [MinPLogitsWarper(sampling.min_p)] if sampling.min_p else []
+    filters += [TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []
+    filters.append(TopPLogitsWarper(sampling.top_p))
 
     def sample(logits: Any) -> int:
-        scores = nucleus(None, logits[None].float().cpu() / sampling.temperature)
+        scores = logits[None].float().cpu() / sampling.temperature
+        for keep in filters:
+            scores = keep(None, scores)
         return int(torch.multinomial(scores.softmax(-1), 1, generator=generator))
 
     return sample

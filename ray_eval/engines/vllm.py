@@ -2,58 +2,56 @@
 
 import asyncio
 import itertools
-import multiprocessing
-import os
-import re
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
+from contextlib import aclosing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import vllm
-from filelock import FileLock
-from vllm import AsyncEngineArgs, SamplingParams
+from vllm import SamplingParams
 from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
+from vllm.renderers import ChatParams
 from vllm.sampling_params import RequestOutputKind
-from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.utils.mistral import is_mistral_tokenizer
 
-from ray_eval.core.errors import InfrastructureError, InputError, explain
+from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Prompt, Reply, Sampling, Token
-from ray_eval.core.identity import digest
 from ray_eval.engines.alias import aliased
-from ray_eval.engines.arguments import parallel_size
+from ray_eval.engines.arguments import set_window
 from ray_eval.engines.base import EngineConfig, EngineDiedError
 from ray_eval.engines.checkpoints import Checkpoint, download, fetch
 from ray_eval.engines.makeup import Makeup, makeup_of
-from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
+from ray_eval.engines.succession import Probe
+from ray_eval.engines.templates import JINJA_MODES
+from ray_eval.engines.tokens import Completion, Tokenizer
+from ray_eval.engines.vllm_start import Log, launch, shut_down
 from ray_eval.engines.windows import windowed_logprobs
 
-# The share of its part of a GPU that a replica may fill.
-_MEMORY_USE = 0.9
-_LOGGED_ERROR = re.compile(r"\b\w+(?:Error|Exception): .+")
 _PROBES = ("The sum of 17 and 25 is", "def greet(name):  # Xin chào, 世界")
 _PROBE_TOKENS = 12
-_EXIT_SECONDS = 10
 
 
 class Vllm:
-    def __init__(self, llm: Any, tokenizer: Tokenizer, config: EngineConfig) -> None:
+    def __init__(self, llm: Any, config: EngineConfig, log: Log) -> None:
         self._llm = llm
-        self._tokenizer = tokenizer
+        self._log = log
+        self._tokenizer = tokenizer_of(llm.renderer, config)
         self._weights = config.weights
+        self._gpus = config.gpus
         self._adapter: Any = None
         self._adapter_ids = itertools.count(1)
         # Keeps one model from the prefixes that were cached for another.
         self._salt = uuid.uuid4().hex
         self.about = {"architecture": str(llm.model_config.architecture), **_platform()}
-        self._window: int = llm.model_config.max_model_len
+        # The model's window or the job's, and as much of it as this GPU has room for.
+        self._window: int = llm.model_config.get_and_verify_max_len(set_window(config.args))
+        self._fitted: int = llm.model_config.max_model_len
         self.slots: int = llm.vllm_config.scheduler_config.max_num_seqs
+        self.progress = 0
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         completion = Completion.begin(self._tokenizer, prompt, sampling, self._window)
@@ -69,7 +67,7 @@ class Vllm:
             )
 
     async def close(self) -> None:
-        await asyncio.to_thread(_shut_down, self._llm)
+        await asyncio.to_thread(shut_down, self._llm, self._gpus)
 
     def makeup(self, config: EngineConfig) -> Makeup | None:
         assert config.weights
@@ -78,15 +76,18 @@ class Vllm:
     async def swap(self, config: EngineConfig) -> None:
         assert config.weights
         assert self._weights
-        self._tokenizer = self._tokenizer.given(config.chat_template_kwargs)
+        self._tokenizer = self._tokenizer.given(config.chat_template_kwargs, config.reasoning_tags)
         if config.weights.fingerprint != self._weights.fingerprint:
             folder = await asyncio.to_thread(download, config.weights, config.args)
+            # Only while it is paused may the reload borrow the memory of the KV cache.
+            await self._llm.pause_generation(clear_cache=True)
             await self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+            await self._llm.resume_generation()
         self._weights, self._adapter, self._salt = config.weights, None, uuid.uuid4().hex
         if config.adapter:
             await self._adapt(config.adapter, config.args)
 
-    async def probe(self) -> object:
+    async def probe(self) -> Probe:
         # Prompts and new tokens go through different kernels, so both are looked at.
         parameters = SamplingParams(
             max_tokens=_PROBE_TOKENS,
@@ -97,13 +98,15 @@ class Vllm:
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        found = []
+        read, written = [], []
         # One at a time, since a batch's size can change the last digits.
         for text in _PROBES:
-            [output] = [it async for it in self._ask(self._tokenizer.encode(text), parameters)]
-            steps = [*output.prompt_logprobs[1:], *output.outputs[0].logprobs]
-            found += [{id_: it.logprob for id_, it in step.items()} for step in steps]
-        return found
+            ids = self._tokenizer.encode(text)
+            [output] = [it async for it in self._ask(ids, parameters)]
+            read += _prompt_logprobs(ids, output)
+            steps = output.outputs[0].logprobs
+            written += [{id_: it.logprob for id_, it in step.items()} for step in steps]
+        return Probe(read, written)
 
     async def _adapt(self, adapter: Checkpoint, args: Mapping[str, Any]) -> None:
         folder, base = await asyncio.to_thread(download, adapter, args), await self.probe()
@@ -128,10 +131,12 @@ class Vllm:
             yield
         except Exception as error:
             if self._llm.errored:
-                raise EngineDiedError(f"vLLM died: {_root_cause(error)}") from error
+                raise EngineDiedError(f"vLLM died: {self._log.root_cause(error)}") from error
             raise
 
     async def _score(self, ids: list[int]) -> list[float]:
+        if len(ids) >= self._fitted:
+            raise self._no_room()
         parameters = SamplingParams(
             max_tokens=1,
             temperature=0,
@@ -140,69 +145,97 @@ class Vllm:
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
         [output] = [output async for output in self._ask(ids, parameters)]
-        pairs = zip(ids[1:], output.prompt_logprobs[1:], strict=True)
-        return [candidates[id_].logprob for id_, candidates in pairs]
+        return _prompt_logprobs(ids, output)
 
     async def _complete(self, completion: Completion) -> Reply:
         sampling = completion.sampling
+        if (room := min(completion.room, self._fitted - len(completion.prompt))) < 1:
+            raise self._no_room()
         # vLLM's own stop strings would fire inside reasoning, so the tokens are watched here.
         parameters = SamplingParams(
-            max_tokens=completion.room,
+            max_tokens=room,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
+            top_k=sampling.top_k,
+            min_p=sampling.min_p,
+            presence_penalty=sampling.presence_penalty,
+            frequency_penalty=sampling.frequency_penalty,
+            repetition_penalty=sampling.repetition_penalty,
             seed=None if sampling.greedy else sampling.seed,
             detokenize=False,
-            output_kind=RequestOutputKind.DELTA if sampling.stop else RequestOutputKind.FINAL_ONLY,
+            output_kind=RequestOutputKind.DELTA,
         )
         finish = None
         # Closing the stream early aborts the request.
         async with aclosing(self._ask(completion.prompt, parameters)) as outputs:
             async for output in outputs:
+                self.progress += 1
                 stopped = completion.extend(output.outputs[0].token_ids)
                 finish = "stop" if stopped else output.outputs[0].finish_reason
                 if stopped:
                     break
         if finish not in ("stop", "length"):
             raise InfrastructureError(f"vLLM ended the request with {finish!r}.")
+        if finish == "length" and room < completion.room:
+            raise self._no_room()
         return completion.reply("stop" if finish == "stop" else "length")
+
+    def _no_room(self) -> InfrastructureError:
+        """A larger GPU would give another reply, so this one is neither scored nor cached."""
+        return InfrastructureError(
+            f"it needs more than the {self._fitted:,} tokens, of the model's {self._window:,}, "
+            "that fit in this GPU. Give the model more memory, or set engine_args.max_model_len "
+            "to score it with a shorter window."
+        )
 
 
 def start(config: EngineConfig) -> Vllm:
     """With room for an adapter, which `swap` then puts in."""
     assert config.weights
-    args = {"disable_log_stats": True, **config.args}
-    args |= {"revision": config.weights.revision}
-    if config.adapter:
-        args |= {"enable_lora": True, "max_lora_rank": config.lora_rank}
-    if config.tokenizer:
-        args |= {
-            "tokenizer": fetch(config.tokenizer),
-            "tokenizer_revision": config.tokenizer.revision,
-        }
-    if parallel_size(args) > 1:
-        # Inside an actor vLLM would ask Ray for GPUs of its own, on top of this actor's.
-        args["distributed_executor_backend"] = "mp"
-    if 0 < config.gpus < 1:
-        args.setdefault("gpu_memory_utilization", _MEMORY_USE * config.gpus)
-    tokenizer = load_tokenizer(config)
-    source = fetch(config.weights)
-    alias = nullcontext(source) if config.weights.on_hub else aliased(Path(source))
-    try:
-        with _turn_to_start(config.gpus), alias as model:
-            llm = AsyncLLM.from_engine_args(AsyncEngineArgs(model=str(model), **args))
-    except RuntimeError as error:
-        raise InfrastructureError(f"vLLM did not start: {_root_cause(error)}") from error
-    return Vllm(llm, tokenizer, config)
+    source, log = fetch(config.weights), Log()
+    with nullcontext(source) if config.weights.on_hub else aliased(Path(source)) as model:
+        llm = launch(config, str(model), log)
+        try:
+            # While the alias holds, since vLLM looks for the template on its first use.
+            return Vllm(llm, config, log)
+        except Exception:
+            shut_down(llm, config.gpus)
+            raise
 
 
-def _shut_down(llm: Any) -> None:
-    """vLLM kills its processes, but does not wait for them to let go of the GPU."""
-    cores, this = multiprocessing.active_children(), psutil.Process()
-    workers = set(this.children(recursive=True)) - set(this.children())
-    llm.shutdown()
-    for core in cores:
-        core.join(_EXIT_SECONDS)
-    psutil.wait_procs(workers, _EXIT_SECONDS)
+def tokenizer_of(renderer: Any, config: EngineConfig) -> Tokenizer:
+    """vLLM's own tokenizer, and prompts as its `chat` renders them."""
+    tokenizer, chat, mode = (
+        renderer.tokenizer,
+        config.chat_format,
+        renderer.model_config.tokenizer_mode,
+    )
+    is_mistrals = is_mistral_tokenizer(tokenizer)
+
+    def template(messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> str | list[int]:
+        options = {**variables, "add_generation_prompt": True, "tokenize": is_mistrals}
+        # vLLM finds a processor's template only where the model has a processor.
+        given = chat.template if chat.source == "processor" else None
+        _, rendered = renderer.render_messages(
+            messages, ChatParams(chat_template=given, chat_template_kwargs=options)
+        )
+        return rendered["prompt"] if "prompt" in rendered else list(rendered["prompt_token_ids"])
+
+    if config.chat_template and chat.source == "none" and mode not in JINJA_MODES:
+        raise InputError(
+            "its chat format is in vLLM's code, which the driver could not tell from its files. "
+            f"Set engine_args.tokenizer_mode: {mode}."
+        )
+    has_template = chat.source != "none" or getattr(tokenizer, "chat_template", None)
+    return Tokenizer(
+        tokenizer.transformers_tokenizer if is_mistrals else tokenizer,
+        template if config.chat_template and has_template else None,
+    ).given(config.chat_template_kwargs, config.reasoning_tags)
+
+
+def _prompt_logprobs(ids: list[int], output: Any) -> list[float]:
+    pairs = zip(ids[1:], output.prompt_logprobs[1:], strict=True)
+    return [candidates[id_].logprob for id_, candidates in pairs]
 
 
 def _platform() -> dict[str, str]:
@@ -210,22 +243,3 @@ def _platform() -> dict[str, str]:
     if current_platform.is_cpu():
         device += f" {torch.backends.cpu.get_cpu_capability()}"
     return {"vllm": vllm.__version__, "torch": torch.__version__, "device": device}
-
-
-def _turn_to_start(gpus: float) -> AbstractContextManager[object]:
-    """Engines that start together on one GPU count each other's memory as their own."""
-    if not 0 < gpus < 1:
-        return nullcontext()
-    gpu = digest(os.getuid(), os.environ.get("CUDA_VISIBLE_DEVICES"))
-    return FileLock(Path(tempfile.gettempdir()) / f"ray_eval-gpu-{gpu}.lock")
-
-
-def _root_cause(error: Exception) -> str:
-    """vLLM's exceptions only say to see above: the cause is in what its child process logged."""
-    for stream in (Path("/proc/self/fd/1"), Path("/proc/self/fd/2")):
-        if stream.is_file():
-            log = stream.read_text(errors="replace")
-            logged = [line for line in log.splitlines() if " ERROR " in line]
-            if causes := _LOGGED_ERROR.findall("\n".join(logged)):
-                return f"{causes[0]} (log: {stream.resolve()})"
-    return explain(error)

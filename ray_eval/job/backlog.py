@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ray_eval.core.cell import Cell, CellName, Item
+from ray_eval.job.judging import check_judge
 from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.plan import ModelPlan
 from ray_eval.scoring.isolation import LOST
@@ -30,8 +31,10 @@ def backlogs_of(plans: Sequence[ModelPlan], run: Run, *, use_cache: bool) -> lis
 
 def check_endpoints(backlogs: Sequence[Backlog], judge: Model | None) -> None:
     """Of the models that will be asked something."""
-    for model in [*(backlog.model for backlog in backlogs if backlog.to_generate), judge]:
-        check_endpoint(model)
+    for backlog in backlogs:
+        asked = {item.cell for item in backlog.to_generate}
+        check_endpoint(backlog.model, (backlog.cells[name].sampling for name in asked))
+    check_judge(judge)
 
 
 def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:

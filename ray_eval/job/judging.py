@@ -9,7 +9,7 @@ from ray_eval.core.cell import Cell, CellName, Flag, Grade, Item, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.job.models import Located, Model, locate
+from ray_eval.job.models import Located, Model, check_endpoint, locate
 from ray_eval.job.plan import ModelPlan, Task, keyed_items, request_keys
 from ray_eval.job.schema import NO_JUDGE, Job, ModelSpec
 from ray_eval.scoring.judge import VERDICTS, Judge, case
@@ -37,6 +37,14 @@ def locate_judge(job: Job, tasks: Sequence[Task]) -> Located | None:
         ) from error
 
 
+def needs_endpoint(job: Job) -> bool:
+    """Whether a model or the judge is an endpoint, which is known before any data is loaded."""
+    benchmarks = (spec.benchmark for task in job.tasks for spec in task.benchmarks)
+    is_judged = job.judge != NO_JUDGE and any(it.judged_metric for it in benchmarks)
+    judge = job.judge if isinstance(job.judge, ModelSpec) else DEFAULT_JUDGE
+    return any(spec.engine == "openai" for spec in (*job.models, *[judge] * is_judged))
+
+
 def judge_name(judge: Model) -> str:
     """As results give it."""
     revision = judge.spec.revision
@@ -49,7 +57,12 @@ def judge_cell(judge: Model) -> Cell:
     key = identity.cell_key(VERDICTS, Judge(), sampling)
     marks = ("simulated",) if judge.config.engine == "simulated" else ()
     name = CellName(judge.name, VERDICTS.name, Judge.name)
-    return Cell(name, VERDICTS, Judge(), sampling, judge.key, key, marks)
+    return Cell(name, VERDICTS, Judge(), sampling, judge.key, key, marks, system=judge.spec.system)
+
+
+def check_judge(judge: Model | None) -> None:
+    if judge:
+        check_endpoint(judge, [judge_cell(judge).sampling])
 
 
 def cases(cell: Cell, items: Sequence[Item], grades: Sequence[Grade]) -> Mapping[str, Sample]:

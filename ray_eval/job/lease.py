@@ -17,6 +17,7 @@ from dataclasses import replace
 from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
 from ray_eval.core.progress import Progress, Watcher
 from ray_eval.core.secrets import redact
+from ray_eval.job.deadline import NO_DEADLINE, Deadline
 from ray_eval.store import heartbeats, runs
 from ray_eval.store.heartbeats import Ending, Heartbeat
 from ray_eval.store.runs import Run
@@ -101,10 +102,13 @@ class Lease:
 
 @contextmanager
 def leased(
-    run: Run, watcher: Watcher, before_waiting: Callable[[], None] = lambda: None
+    run: Run,
+    watcher: Watcher,
+    before_waiting: Callable[[], None] = lambda: None,
+    deadline: Deadline = NO_DEADLINE,
 ) -> Iterator[Lease]:
     """Waits while another driver works on the run."""
-    lease = Lease(run, _claim(run, watcher, before_waiting), watcher)
+    lease = Lease(run, _claim(run, watcher, before_waiting, deadline), watcher)
     try:
         yield lease
     except Exception as error:
@@ -116,9 +120,11 @@ def leased(
     lease.end()
 
 
-def _claim(run: Run, watcher: Watcher, before_waiting: Callable[[], None]) -> Heartbeat:
+def _claim(
+    run: Run, watcher: Watcher, before_waiting: Callable[[], None], deadline: Deadline
+) -> Heartbeat:
     while True:
-        dead = _outwait(run, watcher, before_waiting)
+        dead = _outwait(run, watcher, before_waiting, deadline)
         turn = max(map(heartbeats.turn, dead), default=0) + 1
         beat = Heartbeat(
             driver=f"{turn}-{secrets.token_hex(4)}",
@@ -136,7 +142,9 @@ def _claim(run: Run, watcher: Watcher, before_waiting: Callable[[], None]) -> He
         time.sleep(random.uniform(0, _POLL_SECONDS))
 
 
-def _outwait(run: Run, watcher: Watcher, before_waiting: Callable[[], None]) -> list[str]:
+def _outwait(
+    run: Run, watcher: Watcher, before_waiting: Callable[[], None], deadline: Deadline
+) -> list[str]:
     """The drivers that have left a heartbeat, once none of them lives."""
     first_seen: dict[Heartbeat, float] = {}
     while True:
@@ -150,6 +158,8 @@ def _outwait(run: Run, watcher: Watcher, before_waiting: Callable[[], None]) -> 
         ]
         if not live:
             return drivers
+        if deadline.has_passed:
+            raise InfrastructureError(f"{deadline.cause} Another driver still holds {run.uri}.")
         if not first_seen:
             before_waiting()
             watcher.say(

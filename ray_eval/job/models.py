@@ -1,12 +1,13 @@
 """Resolves a job's models, and refuses any that could not run, before one is loaded."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ray_eval.core.errors import InputError, RayEvalError
+from ray_eval.core.generation import Sampling
 from ray_eval.core.identity import model_key
 from ray_eval.core.secrets import read_secret, url_identity
 from ray_eval.engines import checkpoints
@@ -16,6 +17,7 @@ from ray_eval.engines.base import Endpoint, EngineConfig
 from ray_eval.engines.checkpoints import Checkpoint
 from ray_eval.engines.plugin import check_plugin_arguments
 from ray_eval.engines.requirements import Software, missing_extra
+from ray_eval.engines.templates import ChatFormat, find_chat_format
 from ray_eval.job.placement import Capacity, choose_engine, choose_gpus
 from ray_eval.job.schema import ModelSpec
 
@@ -33,6 +35,8 @@ class Located:
     endpoint: Endpoint | None = None
     adapter: Checkpoint | None = None
     lora_rank: int = 0
+    chat_format: ChatFormat = field(default_factory=ChatFormat)
+    scores_prompts: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,15 @@ class Model:
         """Whether its key means the same model tomorrow. A name alone does not."""
         return not (self.config.endpoint or self.config.plugin) or self.spec.revision is not None
 
+    @property
+    def lacks_template(self) -> bool:
+        """Whether it gets plain text without the job's having asked for that."""
+        return self.config.chat_template and self.config.chat_format.source == "none"
+
+    @property
+    def is_templated(self) -> bool:
+        return self.config.chat_template and not self.lacks_template
+
 
 def locate(spec: ModelSpec) -> Located:
     """The checks that need no cluster."""
@@ -70,7 +83,10 @@ def locate(spec: ModelSpec) -> Located:
         if tokenizer:
             revision = spec.engine_args.get("tokenizer_revision")
             tokenizer = find(str(tokenizer), revision, needs="tokenizer_config.json")
-        found = Located(spec, find(spec.model, spec.revision), tokenizer)
+        weights = find(spec.model, spec.revision)
+        chat_format = find_chat_format(weights, tokenizer, spec.engine_args)
+        chat_format.check_variables(spec.chat_template_kwargs)
+        found = Located(spec, weights, tokenizer, chat_format=chat_format)
         if not spec.adapter:
             return found
         adapter = find(spec.adapter, needs=checkpoints.ADAPTER_CONFIG)
@@ -86,6 +102,10 @@ def place(found: Located, capacity: Capacity, software: Software | None) -> Mode
             check_arguments(engine, spec.engine_args)
         if spec.adapter and engine != "vllm":
             raise InputError("`adapter` needs vLLM. Set `engine: vllm`, or merge it into its base.")
+        if engine != "vllm" and spec.chat_template and found.chat_format.source == "vllm":
+            raise InputError(
+                "its chat format is in vLLM's code. Set `engine: vllm`, or `chat_template: false`."
+            )
         if software and engine != "openai" and engine in software.missing:
             raise InputError(software.missing[engine])
         gpus = choose_gpus(spec, engine, capacity, software)
@@ -105,27 +125,45 @@ def place(found: Located, capacity: Capacity, software: Software | None) -> Mode
         spec.chat_template_kwargs,
         spec.batch_invariant,
         spec.plugin,
+        found.chat_format,
+        spec.reasoning_tags,
+        found.scores_prompts,
     )
     return Model(spec, config, _key(spec, config))
 
 
-def check_endpoint(model: Model | None) -> None:
-    if model and model.config.endpoint:
+def plain_text_warnings(models: Iterable[Model | None]) -> Iterator[str]:
+    for model in models:
+        if model and model.lacks_template:
+            yield (
+                f"{model.name} has no chat template, and gets plain text. If it is a base model, "
+                "set `chat_template: false`; if not, save the template with its tokenizer."
+            )
+
+
+def check_endpoint(model: Model, samplings: Iterable[Sampling]) -> None:
+    if model.config.endpoint and (samplings := set(samplings)):
         from ray_eval.engines.openai import check  # an extra
 
         with about(model.spec):
-            check(model.config)
+            check(model.config, samplings, model.spec.system)
 
 
 def _key(spec: ModelSpec, config: EngineConfig) -> str:
-    if config.plugin:
-        named = (spec.model, spec.revision, config.plugin.origin.key)
-        return model_key(config.engine, named, config.args)
+    # Each is left out while it is not set, so that older keys stay as they are.
     switches = {
+        "system": spec.system,
+        "reasoning_tags": spec.reasoning_tags,
+        "chat_format": config.chat_template and config.chat_format.key,
         "chat_template_kwargs": config.chat_template_kwargs,
         "batch_invariant": config.batch_invariant,
     }
-    settings = reply_settings(config.args) | {name: it for name, it in switches.items() if it}
+    switched = {name: it for name, it in switches.items() if it}
+    if config.plugin:
+        named = (spec.model, spec.revision, config.plugin.origin.key)
+        # Apart from its arguments, since one of those may be named `system` too.
+        return model_key(config.engine, (*named, switched) if switched else named, config.args)
+    settings = reply_settings(config.args) | switched
     if config.weights is None:
         # Two servers often use one name. Without a revision, only the address tells them apart.
         default = os.environ.get("OPENAI_BASE_URL", "") if config.endpoint else ""

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ray_eval.core.errors import InputError
 from ray_eval.engines.completeness import shortfall
 from ray_eval.job.models import about
+from ray_eval.job.registry import registry_of
 from ray_eval.job.schema import WILDCARD, Job, ModelSpec
 from ray_eval.job.section import checked
 from ray_eval.store import open_store
@@ -37,7 +39,10 @@ def expand_patterns(job: Job) -> Expanded:
         models += [common | {"name": name, "model": address} for name, address in found]
         series.append([name for name, _ in found])
         warnings += [f"skipped as incomplete: {why}." for why in skipped]
-    return Expanded(checked(Job, written | {"models": models}, "the job"), series, warnings)
+    registry = registry_of(job.plugins, Path())
+    return Expanded(
+        checked(Job, written | {"models": models}, "the job", registry), series, warnings
+    )
 
 
 def _complete(spec: ModelSpec) -> tuple[list[tuple[str, str]], list[str]]:

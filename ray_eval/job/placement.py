@@ -12,6 +12,8 @@ from ray_eval.job.schema import ModelSpec
 _TOKENS_PER_START = 1_000_000
 # A guess at a reply's length, until the model's own pace has been measured.
 TYPICAL_REPLY = 400
+# Long replies fill a GPU's memory at about this many, however many slots it has.
+_LEAST_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -67,12 +69,17 @@ def starts_in(tokens: float) -> float:
     return tokens / _TOKENS_PER_START
 
 
+def least_batch(slots: int) -> int:
+    """The fewest samples that are worth a replica of their own."""
+    return min(slots, _LEAST_BATCH)
+
+
 def worthwhile_replicas(starts: float, samples: int, slots: int) -> int:
-    """As many as can each fill their slots, and generate for as long as they took to start.
+    """As many as can each have a batch, and generate for as long as they took to start.
 
     `starts` is the remaining work on one replica, as a multiple of one start.
     """
-    return max(1, min(math.floor(starts), samples // slots))
+    return max(1, min(math.floor(starts), samples // least_batch(slots)))
 
 
 def _check_fit(gpus: float, replicas: int, capacity: Capacity) -> None:

@@ -1,7 +1,7 @@
 """The job's matrix, spelled out as cells and keyed items."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from ray_eval.core.generation import Sampling
 from ray_eval.core.method import Method
 from ray_eval.core.sample import Sample, texts
 from ray_eval.job.models import Model
-from ray_eval.job.schema import NO_JUDGE, Job
+from ray_eval.job.schema import NO_JUDGE, Job, ModelSpec
 from ray_eval.job.views import View, load_views
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
@@ -26,6 +26,12 @@ class Task:
 
     view: View
     method: Method
+    # What the job sets for it, and then the task. A model's own settings come over both.
+    given: Mapping[str, Any] = field(default_factory=dict)
+
+    def sampling(self, model: ModelSpec) -> Sampling:
+        given = {**self.given, **model.sampling.given}
+        return self.method.sampling(replace(Sampling(self.benchmark.max_tokens), **given))
 
     @property
     def dataset(self) -> Dataset:
@@ -69,14 +75,20 @@ class ModelPlan:
 def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
     tasks: dict[tuple[str, str], Task] = {}
     for entry, views in zip(job.tasks, load_views(job, data, limit), strict=True):
+        given = job.sampling.given | entry.sampling.given
         for view in views:
             for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
                 _check_documents(view, method)
                 _check_shots(view, method)
                 _check_scoring(job, view, method)
                 _check_ranking(job, view, method)
-                own = Task(_with_labels(view, method) if method.ranks else view, method)
+                own = Task(_with_labels(view, method) if method.ranks else view, method, given)
                 task = tasks.setdefault((view.name, method.label), own)
+                if (task.given, len(task.view.samples)) != (given, len(view.samples)):
+                    raise InputError(
+                        f"{task.column} is in the job twice, with another `sampling` or `limit`. "
+                        "Keep one, or list the model twice with a `sampling` of its own."
+                    )
                 if view.shots and task.view.samples != own.view.samples:
                     raise InputError(
                         f"{view.name} is in the job twice, with different examples. "
@@ -99,6 +111,14 @@ def plan_model(job: Job, model: Model, tasks: Sequence[Task]) -> ModelPlan:
     )
 
 
+def idle_sampling(job: Job, tasks: Sequence[Task]) -> Iterator[str]:
+    """A warning for each model whose settings suggest that it was meant to be sampled."""
+    for model in job.models:
+        samplings = [task.sampling(model) for task in tasks]
+        if all(it.greedy for it in samplings) and any(it.top_k or it.min_p for it in samplings):
+            yield f"{model.label} is greedy, so `top_k` and `min_p` do nothing. Set `temperature`."
+
+
 def request_keys(method: Method, samples: Sequence[Sample]) -> list[str]:
     problems = [sample.problem for sample in samples]
     return list(map(identity.request_key, problems, first_prompts(method, problems)))
@@ -118,7 +138,7 @@ def describe(plans: Sequence[ModelPlan], judge: Cell | None) -> dict[str, Any]:
     return {
         str(cell.name): {
             "model": cell.model_key,
-            "sampling": asdict(cell.sampling) | {"stop": list(cell.sampling.stop)},
+            "sampling": cell.sampling.to_dict(),
             "method": cell.key,
             "samples": identity.digest([(item.sample.id, item.key) for item in items]),
             "golds": identity.digest([item.sample.gold for item in items]),
@@ -188,9 +208,10 @@ def _with_labels(view: View, method: Method) -> View:
 
 def _cell(job: Job, model: Model, task: Task) -> Cell:
     view, benchmark = task.view, task.benchmark
-    given = job.sampling.given | model.spec.sampling.given
-    sampling = task.method.sampling(replace(Sampling(benchmark.max_tokens), **given))
-    marks = view.marks
+    sampling, marks = task.sampling(model.spec), view.marks
+    # Log-likelihoods are always of plain text, with no template and no system prompt.
+    if model.lacks_template and not sampling.only_scores:
+        marks = ("plain_text", *marks)
     if model.config.engine == "simulated":
         marks = ("simulated", *marks)
     if benchmark.judged_metric and job.judge == NO_JUDGE:
@@ -208,4 +229,5 @@ def _cell(job: Job, model: Model, task: Task) -> Cell:
         excluded=view.excluded,
         documents=view.dataset.documents,
         unmarked=view.setting(view.context.unmarked) if view.context.highlight else None,
+        system="" if sampling.only_scores else model.spec.system,
     )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_eval.core.background import in_background
@@ -14,7 +14,7 @@ from ray_eval.job.highlighting import Highlighter, locate_highlighter
 from ray_eval.job.judging import locate_judge
 from ray_eval.job.models import Located, locate
 from ray_eval.job.patterns import expand_patterns
-from ray_eval.job.plan import Task, load_tasks
+from ray_eval.job.plan import Task, idle_sampling, load_tasks
 from ray_eval.job.schema import Job, read_job
 from ray_eval.store import open_store, runs
 from ray_eval.store.base import Store, in_parallel
@@ -69,7 +69,8 @@ def preflight(
     inputs = in_background(lambda: _inputs(job, mirror, run_id, limit, skipped))
     if wait([inputs], _PATIENCE_SECONDS).done:
         inputs.result()
-    models = in_parallel(locate, job.models, _MODELS_AT_ONCE)
+    found = in_parallel(locate, job.models, _MODELS_AT_ONCE)
+    models = [replace(model, scores_prompts=job.scores_prompts) for model in found]
     return Checked(job, target, mirror, models, series, inputs)
 
 
@@ -81,6 +82,7 @@ def _inputs(
     judge = locate_judge(job, tasks)
     highlighter = locate_highlighter(job.highlighter, mirror) if job.highlights else None
     warnings = [*skipped, *dict.fromkeys(warning for task in tasks for warning in task.warnings)]
+    warnings += idle_sampling(job, tasks)
     return Inputs(tasks, judge, highlighter, gating, warnings)
 
 

@@ -99,10 +99,14 @@ def _data(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _prompts(task: Task) -> dict[str, str]:
+def _prompts(task: Task) -> dict[str, Any]:
     """Free of the model and its sampling, so that those of two models can be compared."""
     ids = [sample.id for sample in task.view.samples]
-    return {"method": method_key(task.method), "first": digest(ids, task.request_keys)}
+    return {
+        "method": method_key(task.method),
+        "first": digest(ids, task.request_keys),
+        **({"limit": len(ids)} if "limited" in task.view.marks else {}),
+    }
 
 
 def _absolute(address: str) -> str:
@@ -115,6 +119,8 @@ def model_record(model: Model) -> dict[str, Any]:
         "engine": config.engine,
         "checkpoint": config.weights and config.weights.fingerprint,
         **({"adapter": config.adapter.fingerprint} if config.adapter else {}),
+        **({"system": digest(model.spec.system)} if model.spec.system else {}),
+        **({"templated": model.is_templated} if config.weights else {}),
         "gpus": config.gpus,
         "key": model.key,
     }

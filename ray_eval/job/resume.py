@@ -23,6 +23,8 @@ _MODEL_KEYS = (
     "chat_template",
     "chat_template_kwargs",
     "batch_invariant",
+    "system",
+    "reasoning_tags",
 )
 # The engines that know a model by its content.
 _PINNING = ("auto", "vllm", "transformers", "simulated")
@@ -30,7 +32,7 @@ _PINNING = ("auto", "vllm", "transformers", "simulated")
 _UNSEEN = {
     "model": "the endpoint's address, the plug-in's code or this release's rendering has changed",
     "method": "the method's options, wording or code have changed",
-    "samples": "the rows, their examples or their prompts have changed",
+    "samples": "the rows, the task's limit, the examples or the prompts have changed",
     "golds": "the data has changed",
     "judge": "the judge's weights or wording have changed",
 }

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
@@ -39,6 +40,7 @@ from ray_eval.job.policy import GateSpec
 from ray_eval.job.registry import registry_of
 from ray_eval.job.section import (
     Count,
+    Duration,
     OneOrMore,
     Section,
     Text,
@@ -67,10 +69,22 @@ def _http(url: str) -> str:
     return url
 
 
+def _two_tags(tags: Any) -> Any:
+    if not (isinstance(tags, list | tuple) and len(tags) == 2 and tags[0] != tags[1]):
+        raise ValueError('give an opening and a closing tag, as in ["<plan>", "</plan>"].')
+    return tags
+
+
 class SamplingSpec(Section):
     max_tokens: Count | None = None
     temperature: Annotated[float, Field(ge=0)] | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1), AfterValidator(lambda k: max(k, 0))] | None = None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    frequency_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    repetition_penalty: Annotated[float, Field(gt=0)] | None = None
+    reasoning_effort: Text | None = None
     stop: OneOrMore[Text] | None = None
     seed: int | None = None
 
@@ -89,6 +103,8 @@ class ModelSpec(Section):
     gpus: Annotated[float, Field(ge=0)] | None = None
     engine_args: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
     sampling: SamplingSpec = SamplingSpec()
+    system: str = ""
+    reasoning_tags: Annotated[tuple[Text, Text], BeforeValidator(_two_tags)] | None = None
     chat_template: bool = True
     chat_template_kwargs: Annotated[dict[str, Any], BeforeValidator(template_variables)] = Field(
         default_factory=dict
@@ -116,6 +132,13 @@ class ModelSpec(Section):
     def label(self) -> str:
         return self.name or (self.adapter or self.model).rstrip("/").rpartition("/")[2]
 
+    def check_sampling(self, sampling: SamplingSpec) -> None:
+        if sampling.reasoning_effort and self.engine in ("auto", "vllm", "transformers"):
+            raise ValueError(
+                f"`reasoning_effort` is for endpoints, and {self.label} would ignore it. Put it in "
+                "an endpoint's own `sampling`; a local model takes it in `chat_template_kwargs`."
+            )
+
     @model_validator(mode="after")
     def _keys_suit_engine(self, info: ValidationInfo) -> Self:
         self._plugin = self._plugin or registry_in(info).plugin("engine", self.engine)
@@ -138,6 +161,7 @@ class ModelSpec(Section):
             raise ValueError(f"`chat_template_kwargs` cannot set {min(fixed)!r}. Remove it.")
         if self.batch_invariant and self.engine not in ("auto", "vllm"):
             raise ValueError("`batch_invariant` is for `engine: vllm`. Remove it.")
+        self.check_sampling(self.sampling)
         return self
 
 
@@ -167,6 +191,8 @@ class TaskSpec(Section):
     contexts: Annotated[tuple[ContextSpec, ...], BeforeValidator(combinations)] = (ContextSpec(),)
     # By default, the benchmark's own example, if it has one.
     shots: Annotated[ShotsSpec | None, short_for("count", str | int | list)] = None
+    sampling: SamplingSpec = SamplingSpec()
+    limit: Count | None = None
 
     @property
     def columns(self) -> int:
@@ -190,6 +216,15 @@ def _gate(value: Any, info: ValidationInfo) -> GateSpec:
     return GateSpec.model_validate(keys, context=names)
 
 
+class Timeouts(Section):
+    """In seconds. The docs' page on failures says what each bounds."""
+
+    gpu: Duration = 3600
+    start: Duration = 3600
+    stall: Duration = 900
+    errors: Duration = 300
+
+
 class Job(Section):
     name: Text = "run"
     store: Text = "results"
@@ -201,6 +236,8 @@ class Job(Section):
     sampling: SamplingSpec = SamplingSpec()
     tasks: OneOrMore[TaskSpec]
     gate: Annotated[GateSpec | None, BeforeValidator(_gate)] = None
+    timeouts: Timeouts = Timeouts()
+    deadline: Duration | None = None
 
     @model_validator(mode="after")
     def _is_a_matrix(self) -> Self:
@@ -213,6 +250,10 @@ class Job(Section):
         labels = Counter(model.label for model in self.models)
         if twins := [label for label, count in labels.items() if count > 1]:
             raise ValueError(f"two models are named {twins[0]!r}. Give each its own `name`.")
+        for model, sampling in product(
+            self.models, [self.sampling, *(it.sampling for it in self.tasks)]
+        ):
+            model.check_sampling(sampling)
         addresses: dict[tuple[str, str], str] = {}
         for model, url in ((model, model.base_url) for model in self.models if model.base_url):
             if addresses.setdefault((model.model, model.revision or url_identity(url)), url) != url:
@@ -226,6 +267,10 @@ class Job(Section):
     @property
     def highlights(self) -> bool:
         return any(context.highlight for task in self.tasks for context in task.contexts)
+
+    @property
+    def scores_prompts(self) -> bool:
+        return any(method.ranks for task in self.tasks for method in task.methods)
 
     @property
     def origins(self) -> set[Origin]:

@@ -1,10 +1,19 @@
 """What the sections of a job file share: known keys, and short forms."""
 
+import re
 from collections.abc import Mapping, Sequence
 from types import UnionType
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from ray_eval.core.errors import InputError, unknown
 
@@ -34,6 +43,24 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+_SPAN = r"(\d+(?:\.\d+)?) *([smhd]) *"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def _seconds(given: Any) -> Any:
+    if not isinstance(given, str) or re.fullmatch(r"[\d.]+", given):
+        return given
+    if not re.fullmatch(f"(?:{_SPAN})+", given):
+        raise ValueError(f"{given!r} is no length of time. Write seconds, or 90s, 20m or 1h30m.")
+    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, given))
+
+
+Duration = Annotated[
+    float,
+    Field(gt=0),
+    BeforeValidator(_seconds),
+    WithJsonSchema({"type": ["number", "string"], "description": "Seconds, or such as 1h30m"}),
+]
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(gt=0)]
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(listed)]

@@ -60,8 +60,9 @@ def load_views(job: Job, data: str | None, limit: int | None) -> list[list[View]
             filled[dataset.label][context.unmarked] = _filled(dataset, context.unmarked)
     views: list[list[View]] = [[] for _ in job.tasks]
     for task, entries, own in zip(job.tasks, wanted, views, strict=True):
+        most = min(filter(None, [limit, task.limit]), default=None)
         for (dataset, examples), label, context in entries:
-            view = _view(dataset, label, context, filled[dataset.label], job.same_questions, limit)
+            view = _view(dataset, label, context, filled[dataset.label], job.same_questions, most)
             own += [_shown(view, it) for it in task.shots.each(examples)] if task.shots else [view]
     return views
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar, cast
 
 from ray_eval.core.errors import InfrastructureError, InputError
-from ray_eval.core.generation import Call, Message, Prompt, Reply, Sampling
+from ray_eval.core.generation import Call, Message, Prompt, Reply, Sampling, with_system
 from ray_eval.core.identity import call_seed
 from ray_eval.core.method import Method
 from ray_eval.core.plugin import blame
@@ -24,14 +24,14 @@ class _NoReplyError(Exception):
 
 
 async def run_method(
-    method: Method, problem: Problem, sampling: Sampling, generate: Generate
+    method: Method, problem: Problem, sampling: Sampling, generate: Generate, system: str = ""
 ) -> tuple[tuple[Call, ...], tuple[int, ...]]:
     """The method's calls, and which of them are final: none, if a prompt was too long."""
     calls: list[Call] = []
     failures: list[Exception] = []
 
     async def model(prompt: Prompt, *, repeat: int = 0) -> Reply:
-        prompt = _checked(prompt)
+        prompt = with_system(_checked(prompt), system)
         seed = 0 if sampling.greedy else call_seed(sampling.seed, prompt, repeat)
         seeded = sampling if seed == sampling.seed else replace(sampling, seed=seed)
         try:

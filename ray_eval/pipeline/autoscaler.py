@@ -1,19 +1,50 @@
-"""How far a cluster can grow. Ray has no call for this, so it is read on the head node."""
+"""How far a cluster can grow, and why it has not. Ray has no call for either."""
 
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 import psutil
+import ray
 import yaml
 
 from ray_eval.job.placement import Capacity
 
 _UNKNOWN = Capacity((), open_ended=True)
+_STATUS_SECONDS = 30
+_LINES_SHOWN = 3
+
+
+def why_no_gpus() -> str:
+    """What the cluster has, and what its autoscaler says of the nodes that it has asked for."""
+    total, free = (it.get("GPU", 0) for it in (ray.cluster_resources(), ray.available_resources()))
+    said = [f"The cluster has {total:g} GPU(s), of which {free:g} are free."]
+    status = _ray_status()
+    for heading, words in (("Recent failures", "The autoscaler failed"), ("Pending", "Starting")):
+        section = re.search(rf"^{heading}:\n((?: .*\n)+)", status, re.MULTILINE)
+        lines = [line.strip() for line in section[1].splitlines()] if section else []
+        if lines := [line for line in lines if not line.startswith("(no ")]:
+            said.append(f"{words}: {'; '.join(lines[:_LINES_SHOWN]).rstrip('.')}.")
+    return " ".join([*said, "See `ray status -v` on the head."])
+
+
+def _ray_status() -> str:
+    """The command, since it alone reads both versions of the autoscaler."""
+    address = ray.get_runtime_context().gcs_address
+    command = [sys.executable, "-m", "ray.scripts.scripts", "status", "-v", "--address", address]
+    try:
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=_STATUS_SECONDS
+        ).stdout
+    except subprocess.TimeoutExpired:
+        return ""
 
 
 def autoscaler_limits(gcs_address: str) -> Capacity | None:
-    """None for a cluster of fixed size."""
+    """None for a cluster of fixed size. It must be called on the head node."""
     options = _monitor_options(gcs_address)
     if options is None:
         # KubeRay starts the head without a monitor when its autoscaler runs in a sidecar.

@@ -4,6 +4,7 @@ Ray Data keeps its actors to itself, so the driver posts each model's replicas h
 stage posts its progress.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,8 @@ class Roster:
     servers: tuple[Server, ...] = ()
     # Why there will be no more replicas, once that is so.
     given_up: str = ""
+    # The most samples that one replica may hold, so that some are left for those yet to come.
+    share: float = math.inf
 
 
 @dataclass

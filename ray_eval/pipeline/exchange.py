@@ -83,9 +83,14 @@ class Mailbox:
         answers, self._answers = self._answers, []
         return answers
 
-    async def close(self) -> None:
+    def abandon(self) -> None:
+        """Cancels the requests in flight, and lets the call that waits for them return."""
         for work in self._working:
             work.cancel()
+        self._collector.set()
+
+    async def close(self) -> None:
+        self.abandon()
         await asyncio.gather(*self._working, return_exceptions=True)
         self._collector.set()
 

@@ -14,16 +14,19 @@ from ray_eval.core.errors import RayEvalError
 from ray_eval.core.progress import Watcher
 from ray_eval.core.timings import ModelTime, Timings
 from ray_eval.job.backlog import Backlog
+from ray_eval.job.deadline import Deadline
 from ray_eval.job.lengths import known_lengths
 from ray_eval.job.models import Model
 from ray_eval.job.ordering import order_of
 from ray_eval.job.placement import Capacity
+from ray_eval.job.schema import Job
 from ray_eval.pipeline import stream
 from ray_eval.pipeline.board import Board
 from ray_eval.pipeline.cluster import on_driver_node
 from ray_eval.pipeline.lane import Lane
 from ray_eval.pipeline.pool import Pool
 from ray_eval.pipeline.sharing import look_ahead, share_out
+from ray_eval.pipeline.waiting import Waiting
 from ray_eval.store.runs import Run
 from ray_eval.store.swaps import add_verdict, read_verdicts
 
@@ -43,7 +46,9 @@ class Outcome:
 class Fleet:
     """The replicas of one job, in all of its passes. `began` is by the monotonic clock."""
 
-    def __init__(self, capacity: Capacity, began: float) -> None:
+    def __init__(self, capacity: Capacity, began: float, job: Job) -> None:
+        self._timeouts = job.timeouts
+        self.deadline = Deadline(began, job.deadline)
         self._capacity = capacity
         self._began = began
         self._pools: dict[str, Pool] = {}
@@ -62,7 +67,7 @@ class Fleet:
         for model in models:
             on_cpus = any(pool.model.config.runs_on_cpus for pool in self._pools.values())
             if model.name not in self._pools and not (on_cpus and model.config.runs_on_cpus):
-                self._pools[model.name] = Pool(model)
+                self._pools[model.name] = Pool(model, self._timeouts)
                 self._pools[model.name].resize(model.spec.replicas or 1)
 
     def release(self) -> None:
@@ -81,7 +86,9 @@ class Fleet:
         try:
             lengths = known_lengths(run.store, backlogs)
             for backlog in backlogs:
-                pool = self._pools.setdefault(backlog.model.name, Pool(backlog.model))
+                pool = self._pools.setdefault(
+                    backlog.model.name, Pool(backlog.model, self._timeouts)
+                )
                 lanes.append(Lane(backlog, order_of(backlog, lengths), pool))
             del lengths
             self._marks.append(time.monotonic())
@@ -108,12 +115,14 @@ class Fleet:
 
     def _drive(self, run: Run, lanes: Sequence[Lane], board: Any, watcher: Watcher) -> None:
         verdicts, last = read_verdicts(run.store), time.monotonic()
+        waiting = Waiting(self._timeouts.gpu, self.deadline, watcher.say)
         while not all(lane.ended for lane in lanes):
+            waiting.check(lanes)
             for lane in lanes:
                 say = partial(_say, watcher, lane.model.name)
                 for verdict in lane.pool.poll(lane.tally.unreachable, say):
                     verdicts[verdict.key] = add_verdict(run.store, verdict)
-            rosters = {lane.model.name: lane.pool.roster() for lane in lanes}
+            rosters = {it.model.name: it.pool.roster(it.share(self._capacity)) for it in lanes}
             tallies = ray.get(board.post_rosters.remote(rosters))
             seconds, last = time.monotonic() - last, time.monotonic()
             for lane in lanes:

@@ -101,13 +101,15 @@ class Generate:
             rows = list(unpack(block))
             recovered = [item for item, _ in rows if item.key in self._recovered]
             self._tally.generated += len(recovered)
-            attempts = asyncio.gather(
-                *(self._attempt_once(*row) for row in rows if row[0].key not in self._recovered)
-            )
+            rows = [row for row in rows if row[0].key not in self._recovered]
+            # Finalising gives them their error, far sooner than scorers would.
+            skipped = len(rows) if self._router.is_given_up else 0
+            self._tally.failed += skipped
+            attempts = asyncio.gather(*(self._attempt_once(*row) for row in rows[skipped:]))
             await asyncio.sleep(0)
         fresh = await attempts
         # Errors wait for no flush, so the stream could end before they are counted.
-        if any(attempt.error for attempt in fresh):
+        if skipped or any(attempt.error for attempt in fresh):
             await self._post()
         if not recovered:
             return fresh
@@ -137,7 +139,7 @@ class Generate:
             self._tally.first_error = self._tally.first_error or cause
             return Attempt(item, error=cause)
         self._tally.generated += 1
-        self._tally.tokens += generation.completion_tokens
+        self._tally.tokens += generation.completion_tokens or 0
         # If the store fails, so does the stream: more generation would only be lost too.
         await self._writer.store(item.cell, generation)
         return Attempt(item, generation)
@@ -165,7 +167,9 @@ class Generate:
             exchange = partial(server.actor.exchange.remote, server.ticket, uuid.uuid4().hex)
             self._lines[server.name] = Line(exchange)
         ask = self._lines[server.name].ask
-        calls, finals = await run_method(cell.method, item.sample.problem, cell.sampling, ask)
+        calls, finals = await run_method(
+            cell.method, item.sample.problem, cell.sampling, ask, cell.system
+        )
         seconds = time.monotonic() - start
         self._productive.add(server.name)
         return Generation(item.key, calls, finals, seconds, server.name, datetime.now(UTC))

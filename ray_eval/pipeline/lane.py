@@ -1,5 +1,6 @@
 """One model's way through a run."""
 
+import math
 from concurrent.futures import Future
 
 from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
@@ -7,7 +8,7 @@ from ray_eval.core.progress import Progress
 from ray_eval.core.timings import ModelTime
 from ray_eval.job.backlog import Backlog
 from ray_eval.job.ordering import Order
-from ray_eval.job.placement import starts_in, worthwhile_replicas
+from ray_eval.job.placement import Capacity, least_batch, starts_in, worthwhile_replicas
 from ray_eval.pipeline.board import Tally
 from ray_eval.pipeline.cluster import unwrap
 from ray_eval.pipeline.pool import Member, Pool
@@ -60,12 +61,31 @@ class Lane:
     def worthwhile(self) -> int:
         """The replicas that the remaining work is worth: a guess, then by the measured pace."""
         start = max(self.pool.start_seconds or 0, _SHORTEST_START)
-        if self.tally.generated < self.pool.slots:
+        if not self._is_pace_known:
             starts = starts_in(self.order.tokens)
         else:
             done = self.order.share_of(self.tally.generated)
             starts = self._replica_seconds * (1 - done) / done / start
         return worthwhile_replicas(starts, self.remaining, self.pool.slots)
+
+    def share(self, capacity: Capacity) -> float:
+        """The most samples for one replica to hold.
+
+        One large GPU could take all of a small job at once, and leave the others nothing.
+        """
+        gpus, total = self.model.config.gpus, len(self.order.items)
+        likely = self.worthwhile() if self._is_pace_known else math.inf
+        replicas = min(
+            self.model.spec.replicas or likely,
+            capacity.replicas(gpus) if gpus else 1,
+            total // least_batch(self.pool.slots),
+        )
+        replicas = max(replicas, self.pool.placed)
+        return math.ceil(total / replicas) if replicas > 1 else math.inf
+
+    @property
+    def _is_pace_known(self) -> bool:
+        return self.tally.generated >= least_batch(self.pool.slots)
 
     def progress(self) -> Progress:
         tally = self.tally

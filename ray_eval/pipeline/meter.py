@@ -26,8 +26,8 @@ class Meter:
             self._advance(-1)
 
     def count(self, reply: Reply) -> None:
-        self._prompt_tokens += reply.prompt_tokens
-        self._completion_tokens += reply.completion_tokens
+        self._prompt_tokens += reply.prompt_tokens or 0
+        self._completion_tokens += reply.completion_tokens or 0
 
     def added_to(self, started: ReplicaTime) -> ReplicaTime:
         self._advance(0)

@@ -10,8 +10,10 @@ from typing import Any, Literal
 import ray
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.timings import ReplicaTime
+from ray_eval.core.timings import ReplicaTime, duration
+from ray_eval.engines.base import EngineDiedError
 from ray_eval.job.models import Model
+from ray_eval.job.schema import Timeouts
 from ray_eval.pipeline.board import Roster, Server
 from ray_eval.pipeline.cluster import on_driver_node, unwrap
 from ray_eval.pipeline.generate import DEATHS_TO_SUSPECT
@@ -23,6 +25,7 @@ from ray_eval.store.swaps import SwapVerdict
 _MAX_LOSSES = DEATHS_TO_SUSPECT + 3
 _MAX_FAILED_STARTS = 3
 _CLOSE_SECONDS = 30
+_REPORT_SLACK = 10
 _MAX_CALLS = 10_000
 
 _HOW = {
@@ -42,6 +45,7 @@ class Member:
     state: State
     # The calls whose ends move it on from its state.
     awaited: list[Any]
+    # When it came to its state, or while it serves, when it last reported.
     since: float = field(default_factory=time.monotonic)
     server: Server | None = None
     # Whether it has served another model before.
@@ -61,8 +65,9 @@ class Member:
 
 
 class Pool:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, timeouts: Timeouts) -> None:
         self.model = model
+        self._timeouts = timeouts
         self._members: list[Member] = []
         self._numbers = itertools.count()
         self._losses = 0
@@ -85,9 +90,9 @@ class Pool:
     def members(self, state: State) -> list[Member]:
         return [member for member in self._members if member.state == state]
 
-    def roster(self) -> Roster:
+    def roster(self, share: float) -> Roster:
         servers = tuple(member.server for member in self._members if member.server)
-        return Roster(servers, str(self.failure or ""))
+        return Roster(servers, str(self.failure or ""), share)
 
     def note_progress(self) -> None:
         self._losses = 0
@@ -106,8 +111,8 @@ class Pool:
         self._remove(self.members("pending")[::-1][:surplus])
 
     def may_grow(self) -> bool:
-        # A model that has never loaded would only fail the same way again.
-        allowed = 1 if self.start_seconds is None else _MAX_FAILED_STARTS
+        # A model that has never loaded gets one more try, for a hub or a neighbour at fault.
+        allowed = 2 if self.start_seconds is None else _MAX_FAILED_STARTS
         may_start = self._failed_starts < allowed and self._losses < _MAX_LOSSES + len(self)
         return may_start and not self.failure
 
@@ -126,7 +131,9 @@ class Pool:
                 self.times[member.name] = ray.get(
                     member.actor.rest.remote(), timeout=_CLOSE_SECONDS
                 )
-            except ray.exceptions.RayError:
+            except ray.exceptions.RayError as error:
+                if isinstance(error, TimeoutError):
+                    ray.kill(member.actor)
                 self._remove([member])
             else:
                 self._members.remove(member)
@@ -151,8 +158,9 @@ class Pool:
                     self.release()
                     return verdicts
                 continue
+            member.since = time.monotonic()
             if member.state == "pending":
-                member.state, member.since = "starting", time.monotonic()
+                member.state = "starting"
                 continue
             if member.state == "starting":
                 say(self._admit(member, result))
@@ -162,7 +170,28 @@ class Pool:
             member.awaited.append(member.actor.serve.remote())
         for member in [member for member in self._members if member.name in unreachable]:
             say(self._lose(member, ConnectionError("it cannot be reached")))
+        for member in self._members.copy():
+            if cause := self._overdue(member):
+                ray.kill(member.actor)
+                say(self._lose(member, InfrastructureError(cause)))
         return verdicts
+
+    def _overdue(self, member: Member) -> str:
+        """A replica's own watchdog cannot tell of a start, or of a process that is frozen."""
+        silence, limits = time.monotonic() - member.since, self._timeouts
+        if member.state == "serving":
+            is_frozen = silence > limits.stall + _REPORT_SLACK
+            return (
+                f"its process has been silent for {duration(limits.stall)} (timeouts.stall)."
+                * is_frozen
+            )
+        # The wait for a GPU has a limit of its own, for the whole job.
+        if silence < limits.start or (member.state == "pending" and self.model.config.gpus):
+            return ""
+        return (
+            f"its start has not ended in {duration(limits.start)} (timeouts.start). "
+            "Ray's worker log on its node shows how far it came."
+        )
 
     def _new_name(self) -> str:
         return f"replica-{next(self._numbers)}"
@@ -175,7 +204,7 @@ class Pool:
         elif config.runs_on_cpus:
             options["scheduling_strategy"] = "SPREAD"
         # No CPU is reserved: replicas could otherwise take them all, and starve the scorers.
-        actor: Any = ray.remote(Replica).options(num_cpus=0, **options).remote()
+        actor: Any = ray.remote(Replica).options(num_cpus=0, **options).remote(self._timeouts)
         # Both at once, so that the engine starts whether or not the driver is looking.
         calls = [actor.placed.remote(), actor.begin.remote(name, config)]
         return Member(name, self.model, actor, "pending", calls)
@@ -202,6 +231,9 @@ class Pool:
         self._last_cause = cause
         if isinstance(error, InputError) and (member.state == "serving" or not self._members):
             self.failure = InputError(cause)
+        elif isinstance(error, EngineDiedError) and self.model.config.endpoint:
+            # Another replica would only be another client of the same server.
+            self.failure = InfrastructureError(cause)
         elif not self._members and not self.may_grow():
             self.failure = InfrastructureError(cause)
         return f"given up: {cause}" if self.failure else f"{member.name} is lost: {cause}"
@@ -220,8 +252,14 @@ class Pool:
 
 
 def dismiss(members: Collection[Member]) -> None:
-    # The GPU's memory must be free before Ray hands it to the next replica.
-    if closing := [member.actor.close.remote() for member in members if member.state == "serving"]:
+    """An engine's memory must be free before Ray hands its GPU to the next replica."""
+    serving = [member for member in members if member.state == "serving"]
+    # On a shared GPU an engine closes only between its neighbours' starts, which take minutes.
+    sharing = [member for member in serving if 0 < member.model.config.gpus < 1]
+    for member in sharing:
+        member.actor.leave.remote()
+    if closing := [member.actor.close.remote() for member in serving if member not in sharing]:
         ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
     for member in members:
-        ray.kill(member.actor)
+        if member not in sharing:
+            ray.kill(member.actor)

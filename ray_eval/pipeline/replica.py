@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import ray
+
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.timings import ReplicaTime
@@ -18,9 +20,11 @@ from ray_eval.engines import start_engine
 from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError, answer
 from ray_eval.engines.requirements import versions
 from ray_eval.engines.succession import Succession, Switch
+from ray_eval.job.schema import Timeouts
 from ray_eval.pipeline.cluster import node_cpus
 from ray_eval.pipeline.exchange import Answer, Mailbox, Request
 from ray_eval.pipeline.meter import Meter
+from ray_eval.pipeline.watchdog import Watchdog
 from ray_eval.store.swaps import SwapVerdict
 
 _REPORT_SECONDS = 2.0
@@ -40,12 +44,15 @@ class Ready:
 
 
 class Replica:
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._succession = Succession(self.start)
         self._ticket = ""
         self._mailboxes: dict[str, Mailbox] = defaultdict(lambda: Mailbox(self._metered))
         self._ended = asyncio.Event()
         self._cause: RayEvalError | None = None
+        # Why the watchdog has ended the engine's work, once it has.
+        self._complaint = ""
 
     async def placed(self) -> None:
         """Returns once Ray has found the actor its GPUs."""
@@ -71,12 +78,19 @@ class Replica:
         if config.runs_on_cpus:
             # Ray gives one thread to an actor that reserves no CPU.
             os.environ["OMP_NUM_THREADS"] = str(node_cpus())
+        elif config.engine == "vllm" and os.environ.get("OMP_NUM_THREADS") == "1":
+            # With none set, vLLM chooses how many threads load the weights.
+            del os.environ["OMP_NUM_THREADS"]
         return await asyncio.to_thread(start_engine, config)
 
     async def exchange(self, ticket: str, caller: str, requests: Sequence[Request]) -> list[Answer]:
         if ticket != self._ticket:
             raise EngineDiedError("the replica has gone on to another model")
-        return await self._mailboxes[caller].exchange(requests)
+        if not self._complaint:
+            answers = await self._mailboxes[caller].exchange(requests)
+            if answers or not self._complaint:
+                return answers
+        raise EngineDiedError(self._complaint)
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         return await answer(self._succession.engine, prompt, sampling)
@@ -87,7 +101,15 @@ class Replica:
             await asyncio.wait_for(self._ended.wait(), _REPORT_SECONDS)
         if self._cause:
             raise self._cause
-        return self._meter.added_to(self._started)
+        times = self._meter.added_to(self._started)
+        progress = self._succession.engine.progress
+        self._complaint = self._watchdog.complaint(progress, times.generating_seconds)
+        if self._complaint:
+            for mailbox in self._mailboxes.values():
+                mailbox.abandon()
+            self._cause = EngineDiedError(self._complaint)
+            raise self._cause
+        return times
 
     async def rest(self) -> ReplicaTime:
         """Ends its work for this model."""
@@ -101,12 +123,19 @@ class Replica:
     async def close(self) -> None:
         await self._succession.engine.close()
 
+    async def leave(self) -> None:
+        """Closes the engine and ends the actor, with nobody waiting for it."""
+        with suppress(Exception):
+            await asyncio.wait_for(self.close(), self._timeouts.start)
+        ray.kill(ray.get_runtime_context().current_actor)
+
     def _ready(self, name: str, config: EngineConfig, switch: Switch, began: float) -> Ready:
         slots, seconds = self._succession.engine.slots, round(time.monotonic() - began, 3)
         self._started = ReplicaTime(
             replica=name, gpus=config.gpus, start=switch.start, start_seconds=seconds
         )
         self._ticket, self._meter = uuid.uuid4().hex, Meter(slots)
+        self._watchdog = Watchdog(self._timeouts, config, slots)
         fresh = self._succession.fresh_seconds
         return Ready(self._ticket, slots, versions(), switch, self._started, fresh)
 
@@ -118,6 +147,10 @@ class Replica:
             self._cause = self._cause or error
             self._ended.set()
             raise
+        except Exception as error:
+            self._watchdog.note_failure(error)
+            raise
+        self._watchdog.note_reply()
         self._meter.count(reply)
         return reply
 

@@ -29,6 +29,10 @@ class Router:
     def leases(self) -> int:
         return self._load.total()
 
+    @property
+    def is_given_up(self) -> bool:
+        return bool(self._roster.given_up)
+
     def update(self, roster: Roster) -> None:
         self._roster = roster
         self._serve()
@@ -79,7 +83,7 @@ class Router:
             self._moved.set()
 
     def _choose(self, family: int) -> Server | None:
-        alive = self._alive()
+        alive = [it for it in self._alive() if self._load[it.name] < self._roster.share]
         if (least := min(alive, key=self._use, default=None)) is None:
             return None
         # No sample queues at home while a slot is free elsewhere.

@@ -60,16 +60,16 @@ def run_stream(run: Run, backlog: Backlog, order: Order, board: Any) -> None:
     """Returns once every row is scored."""
     terms = Terms.new(backlog.lost_by_scorer)
     scorer: dict[str, Any] = {"run": run, "cells": backlog.cells, "terms": terms}
-    branches = []
+    branches, where = [], _scorers_place(run, backlog)
     if order.items:
         fewest, most = _BLOCK_ROWS
         rows = min(max(math.ceil(len(order.items) / _BLOCKS_AIMED_AT), fewest), most)
         generated = _generated(run, backlog, order, rows, board)
         blocks = math.ceil(_SCORER_ROWS / rows)
-        branches.append(_scored(generated, partial(score, **scorer), blocks, run))
+        branches.append(_scored(generated, partial(score, **scorer), blocks, where))
     if backlog.to_score:
         stored = _source(_stored_blocks(backlog))
-        branches.append(_scored(stored, partial(score_stored, **scorer), 1, run))
+        branches.append(_scored(stored, partial(score_stored, **scorer), 1, where))
     for _ in reduce(ray.data.Dataset.union, branches).iter_internal_ref_bundles():
         pass
     # Last, since it deletes parts. The cells of a sweep have theirs in common.
@@ -112,16 +112,26 @@ def _generated(run: Run, backlog: Backlog, order: Order, rows: int, board: Any) 
     )
 
 
-def _scored(source: ray.data.Dataset, scorer: Any, blocks: int, run: Run) -> ray.data.Dataset:
-    # A folder may exist on the driver's node alone, and that node may offer no CPUs.
+def _scorers_place(run: Run, backlog: Backlog) -> dict[str, Any]:
+    """Ray's options for the scorer tasks."""
+    # A folder may exist on the driver's node alone.
     in_folder = isinstance(run.store, Folder)
+    pool = {"compute": ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS)}
+    # A task that asks for a CPU can make an autoscaler add a GPU node, or wait for ever.
+    uses_gpus = backlog.to_generate and backlog.model.config.gpus
+    if in_folder or not (uses_gpus and ray.cluster_resources().get("CPU")):
+        return pool | {"num_cpus": 0, "label_selector": on_driver_node()}
+    return pool | {"num_cpus": 1}
+
+
+def _scored(
+    source: ray.data.Dataset, scorer: Any, blocks: int, where: dict[str, Any]
+) -> ray.data.Dataset:
     return source.map_batches(
         scorer,
         batch_size=blocks,
         batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS),
-        num_cpus=0 if in_folder else 1,
-        label_selector=on_driver_node() if in_folder else None,
+        **where,
         # Spread out, scorers would start a process on every node, and keep idle GPU nodes up.
         scheduling_strategy="DEFAULT",
         max_retries=_RETRIES,
@@ -129,9 +139,10 @@ def _scored(source: ray.data.Dataset, scorer: Any, blocks: int, run: Run) -> ray
 
 
 def _source(blocks: Iterable[Sequence[object]]) -> ray.data.Dataset:
-    """Each block goes to Ray's object store as it is made, so the driver holds none."""
-    stored: list[Any] = [ray.put(pack(block, number)) for number, block in enumerate(blocks)]
-    return ray.data.from_arrow_refs(stored)
+    # `from_arrow` would ask Ray for a CPU to look at each block, which the head may not offer.
+    packed = [pack(block, number) for number, block in enumerate(blocks)]
+    source: ray.data.Dataset = ray.data.from_blocks(packed)
+    return source
 
 
 def _stored_blocks(backlog: Backlog) -> Iterator[list[tuple[Item, str]]]:

@@ -18,7 +18,8 @@ from ray_eval.core.results import Result, Results
 MARKS = {
     "simulated": "made up by the simulated engine, not by a model",
     "demo": "bundled demo data, not a benchmark",
-    "limited": "only part of the data (--limit)",
+    "limited": "only part of the data (--limit, or a task's limit)",
+    "plain_text": "no chat template was found, so the model got its prompts as plain text",
     "custom_data": "the data differs from the reference copy",
     "unverified_data": "the data has the reference copy's size, and could not be checked further",
     "shots_from_scored": "the examples are other rows of the split that is scored",
@@ -124,7 +125,11 @@ def _entry(result: Result, *, named: bool) -> str:
         *([result.metric] if named and not (result.primary or is_gain) else []),
         *(["incomplete"] if any(result.counts[status] for status in UNSCORED) else []),
         *([f"n={result.n}"] if "few_questions" in result.marks else []),
-        *(mark for mark in result.marks if mark in ("doubtful_judge", "off_protocol")),
+        *(
+            mark
+            for mark in result.marks
+            if mark in ("doubtful_judge", "off_protocol", "plain_text")
+        ),
     ]
     figures = _shown(result, result.value) + (f" {_interval(result)}" if is_gain else "")
     return "".join(f"({note}) " for note in notes) + figures

@@ -9,6 +9,7 @@ from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method
 from ray_eval.core.metric import Scores
+from ray_eval.core.reasoning import split
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, labelled
 from ray_eval.scoring.interpreter import InvalidProgramError
 from ray_eval.scoring.passing import pass_scores
@@ -53,9 +54,16 @@ def _grade(
 ) -> Grade:
     if method and method.ranks and finals:
         return _ranked(benchmark, sample, method.choose(finals, sample.problem))
+    # A cached reply may hold reasoning in tags that its engine did not know.
+    finals = [
+        replace(it, text=split(it.text, cut_off=it.finish == "length").answer) for it in finals
+    ]
     parsed: list[Answer | Flagged] = []
     fault = ""
     for reply in finals:
+        if reply.finish == "filtered":
+            parsed.append(None)
+            continue
         try:
             concluded = method.conclude(reply, sample.problem) if method else reply
             parsed.append(benchmark.parse(concluded, sample.problem))

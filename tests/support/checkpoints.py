@@ -64,3 +64,16 @@ def lora(folder, base, *, seed, prefix="base_model.model"):
     merged = shutil.copytree(base, folder.with_name(f"{folder.name}-merged"))
     save_file(weights, merged / "model.safetensors", {"format": "pt"})
     return folder
+
+
+def bare_checkpoint(folder, tokenizer=None, **settings):
+    """A Llama's settings, and perhaps a tokenizer, with no weights."""
+    from transformers import AutoTokenizer
+
+    shape = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
+    kind = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(shape | kind | settings))
+    if tokenizer:
+        AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
+    return folder

@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -113,15 +114,15 @@ def s3_server(folder):
 
 
 class Cluster:
-    """A head with two CPUs, and the nodes that are added to it."""
+    """A head with no GPU, and the nodes that are added to it."""
 
-    def __init__(self, *, dashboard, autoscaling):
+    def __init__(self, *, dashboard, autoscaling, cpus):
         self.folder = Path(tempfile.mkdtemp(dir=Path.home()))
         self.nodes = []
         port, dashboard_port = free_port(), free_port()
         self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard_port}"
         self._head = [
-            *("--head", f"--port={port}", f"--temp-dir={self.folder}", "--num-cpus=2"),
+            *("--head", f"--port={port}", f"--temp-dir={self.folder}", f"--num-cpus={cpus}"),
             *("--num-gpus=0", f"--include-dashboard={dashboard}"),
             *(f"--dashboard-port={dashboard_port}", f"--dashboard-agent-listen-port={free_port()}"),
             *("--object-store-memory=300000000", f"--ray-client-server-port={free_port()}"),
@@ -136,6 +137,7 @@ class Cluster:
             (self.folder / "autoscaling.json").write_text(json.dumps(autoscaling))
             self._head.append(f"--autoscaling-config={self.folder / 'autoscaling.json'}")
             self._environment |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+            self._environment["PYTHONPATH"] = str(Path(__file__).parents[2])
 
     def start_head(self):
         self._start([*RAY, "start", "--block", *self._head])
@@ -168,9 +170,9 @@ class Cluster:
 
 
 @contextmanager
-def ray_cluster(*, workers=(), dashboard=False, autoscaling=None):
+def ray_cluster(*, workers=(), dashboard=False, autoscaling=None, cpus=2):
     """With a node for each number of logical GPUs in `workers`. RAY_ADDRESS points at it."""
-    cluster = Cluster(dashboard=dashboard, autoscaling=autoscaling)
+    cluster = Cluster(dashboard=dashboard, autoscaling=autoscaling, cpus=cpus)
     try:
         cluster.start_head()
         for gpus in workers:
@@ -185,20 +187,28 @@ def ray_cluster(*, workers=(), dashboard=False, autoscaling=None):
 
 @contextmanager
 def http_server(respond):
-    """Serves `respond(request) -> (status, body[, headers])`. Gives the server's URL."""
+    """Serves `respond(request) -> (status, body[, headers])`. Gives the server's URL.
+
+    A body that is a generator is sent as a stream of events.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def serve(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, body, *headers = respond(self)
-            body = body if isinstance(body, bytes) else json.dumps(body).encode()
-            common = {"Content-Type": "application/json", "Content-Length": len(body)}
+            if isinstance(body, Generator):
+                pieces = (f"data: {json.dumps(event)}\n\n".encode() for event in body)
+                common = {"Content-Type": "text/event-stream"}
+            else:
+                pieces = [body if isinstance(body, bytes) else json.dumps(body).encode()]
+                common = {"Content-Type": "application/json", "Content-Length": len(pieces[0])}
             with suppress(ConnectionError):
                 self.send_response(status)
                 for name, value in {**common, **dict(*headers)}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(body * (self.command != "HEAD"))
+                for piece in pieces if self.command != "HEAD" else ():
+                    self.wfile.write(piece)
 
         do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = serve  # noqa: N815
 
@@ -221,3 +231,12 @@ def completion(content, finish="stop", **fields):
     message = {"role": "assistant", "content": content, **fields}
     choices = [{"index": 0, "message": message, "finish_reason": finish}]
     return 200, {"choices": choices, "usage": {"prompt_tokens": 7, "completion_tokens": 3}}
+
+
+def chunk(content=None, finish=None, **fields):
+    """One event of a streamed chat completion."""
+    return {"choices": [{"delta": {"content": content, **fields}, "finish_reason": finish}]}
+
+
+def is_preflight(request):
+    return b"Reply with the word OK" in request.body

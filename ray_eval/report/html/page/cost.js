@@ -3,10 +3,16 @@
 function costSection() {
   const usesGpus = Object.values(report.models).some((gpus) => gpus > 0);
   const time = usesGpus ? "GPU minutes" : "engine minutes";
+  // An endpoint may not have counted its tokens.
+  const mean = (cells, count) =>
+    cells.some((it) => it[count] == null)
+      ? NaN
+      : d3.sum(cells, (it) => it[count]) / d3.sum(cells, (it) => it.samples);
+  const rounded = (count) => Number.isFinite(count) && whole(Math.round(count));
   const costOf = (result, cells) => ({
     ...result,
-    tokens: d3.sum(cells, (it) => it.completion_tokens) / d3.sum(cells, (it) => it.samples),
-    prompt: d3.sum(cells, (it) => it.prompt_tokens) / d3.sum(cells, (it) => it.samples),
+    tokens: mean(cells, "completion_tokens"),
+    prompt: mean(cells, "prompt_tokens"),
     // Beside models on GPUs, one that has none has no such time.
     minutes:
       (d3.sum(cells, (it) => it.replica_seconds) / 60) *
@@ -40,8 +46,8 @@ function costSection() {
         table(`Cost, ${scope}`, rows, [
           ...named("model", "method", "context"),
           number("points", (it) => figure(it, "value"), samplesOf),
-          number("prompt tokens", (it) => whole(Math.round(it.prompt)), samplesOf),
-          number("generated tokens", (it) => whole(Math.round(it.tokens)), samplesOf),
+          number("prompt tokens", (it) => rounded(it.prompt), samplesOf),
+          number("generated tokens", (it) => rounded(it.tokens), samplesOf),
           number(time, (it) => Number.isFinite(it.minutes) && it.minutes.toFixed(2)),
         ]),
       ),

@@ -1,0 +1,111 @@
+"""The arguments that vLLM is started with, and the start and end of its processes."""
+
+import multiprocessing
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import psutil
+from filelock import FileLock
+from vllm import AsyncEngineArgs
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from ray_eval.core.errors import InfrastructureError, explain
+from ray_eval.core.identity import digest
+from ray_eval.engines.arguments import parallel_size, set_window
+from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.checkpoints import fetch
+
+# vLLM sizes its batches for the GPU only if it is told what it is used for.
+USAGE = UsageContext.LLM_CLASS
+# The share of its part of a GPU that a replica may fill.
+_MEMORY_USE = 0.9
+# Replies come back in pieces, to show progress. One token a piece would keep a core busy.
+_TOKENS_A_PIECE = 16
+# vLLM's older model runner makes the logits of a prompt's whole step at once, outside the memory
+# that it has planned for: 10 GB for 16,384 tokens of a vocabulary of 152,000.
+_SCORED_TOKENS_A_STEP = 2048
+_LOGGED_ERROR = re.compile(r"\b\w+(?:Error|Exception): .+")
+_OWN_STREAMS = (Path("/proc/self/fd/1"), Path("/proc/self/fd/2"))
+_EXIT_SECONDS = 10
+
+
+def engine_arguments(config: EngineConfig, model: str) -> Any:
+    """`model` is the path or hub id that vLLM is to load."""
+    assert config.weights
+    args = {
+        "disable_log_stats": True,
+        "stream_interval": _TOKENS_A_PIECE,
+        "tokenizer_mode": config.chat_format.tokenizer_mode,
+        **config.args,
+        "model": model,
+        "revision": config.weights.revision,
+        "max_model_len": set_window(config.args),
+    }
+    if config.adapter:
+        args |= {"enable_lora": True, "max_lora_rank": config.lora_rank}
+    if config.tokenizer:
+        args |= {
+            "tokenizer": fetch(config.tokenizer, weights=False),
+            "tokenizer_revision": config.tokenizer.revision,
+        }
+    if parallel_size(args) > 1:
+        # Inside an actor vLLM would ask Ray for GPUs of its own, on top of this actor's.
+        args["distributed_executor_backend"] = "mp"
+    if 0 < config.gpus < 1:
+        args.setdefault("gpu_memory_utilization", _MEMORY_USE * config.gpus)
+    if config.scores_prompts and args.get("max_num_batched_tokens") is None:
+        planned = AsyncEngineArgs(**args).create_engine_config(USAGE)
+        steps = planned.scheduler_config
+        if steps.enable_chunked_prefill and not planned.use_v2_model_runner:
+            most = max(_SCORED_TOKENS_A_STEP, steps.max_num_seqs)
+            args["max_num_batched_tokens"] = min(steps.max_num_batched_tokens, most)
+    return AsyncEngineArgs(**args)
+
+
+def launch(config: EngineConfig, model: str, log: "Log") -> Any:
+    arguments = engine_arguments(config, model)
+    try:
+        with _turn_on_gpu(config.gpus):
+            return AsyncLLM.from_engine_args(arguments, usage_context=USAGE)
+    except RuntimeError as error:
+        raise InfrastructureError(f"vLLM did not start: {log.root_cause(error)}") from error
+
+
+def shut_down(llm: Any, gpus: float) -> None:
+    """vLLM kills its processes, but does not wait for them to let go of the GPU."""
+    cores, this = multiprocessing.active_children(), psutil.Process()
+    workers = set(this.children(recursive=True)) - set(this.children())
+    with _turn_on_gpu(gpus):
+        llm.shutdown()
+        for core in cores:
+            core.join(_EXIT_SECONDS)
+        psutil.wait_procs(workers, _EXIT_SECONDS)
+
+
+def _turn_on_gpu(gpus: float) -> AbstractContextManager[object]:
+    """A starting engine measures the GPU's free memory, and fails if a neighbour changes it."""
+    if not 0 < gpus < 1:
+        return nullcontext()
+    gpu = digest(os.getuid(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return FileLock(Path(tempfile.gettempdir()) / f"ray_eval-gpu-{gpu}.lock")
+
+
+class Log:
+    """What this process and its children write from now on, where that goes to files."""
+
+    def __init__(self, streams: Sequence[Path] = _OWN_STREAMS) -> None:
+        self._starts = {it: it.stat().st_size for it in streams if it.is_file()}
+
+    def root_cause(self, error: Exception) -> str:
+        """vLLM's exceptions only say to see above: the cause is in what its child has logged."""
+        for stream, start in self._starts.items():
+            lines = stream.read_bytes()[start:].decode(errors="replace").splitlines()
+            if causes := _LOGGED_ERROR.findall("\n".join(it for it in lines if " ERROR " in it)):
+                return f"{causes[0]} (log: {stream.resolve()})"
+        return explain(error)
