@@ -16,9 +16,10 @@ auth:
 docker:
   # Head and workers must have the same versions of Python and Ray.
   head_image: rayproject/ray:2.61.0-py311-cpu
-  worker_image: rayproject/ray:2.61.0-py311-gpu
+  # vLLM's wheels are built for CUDA 13, and compile some kernels with the image's compiler.
+  worker_image: rayproject/ray:2.61.0-py311-cu130
   container_name: ray
-  run_options: ["--ulimit nofile=65536:65536"]
+  run_options: ["--ulimit nofile=65536:65536", "--env-file /home/ubuntu/secrets.env"]
   # vLLM's tensor-parallel processes talk through shared memory.
   worker_run_options: ["--ipc=host"]
 
@@ -29,8 +30,10 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: m6i.4xlarge
+      # AWS's newest image with Docker and an NVIDIA driver, which must be 580 or newer.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       IamInstanceProfile: &role
-        # Yours to create: docs/clusters.md says what it must allow.
+        # Yours to create: jobs/iam-policy.json has what it must allow.
         Name: ray-eval
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
@@ -40,6 +43,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g6e.2xlarge
+      ImageId: *image
       IamInstanceProfile: *role
       BlockDeviceMappings: &model_disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 1000, VolumeType: gp3, Throughput: 750}}
@@ -49,22 +53,32 @@ available_node_types:
     resources: {CPU: 48, GPU: 4}
     node_config:
       InstanceType: g6e.12xlarge
+      ImageId: *image
       IamInstanceProfile: *role
       BlockDeviceMappings: *model_disk
 
+# Only what pip needs. `ray up` adds the cluster's token by itself.
 file_mounts:
-  /home/ray/ray_eval: .
-  # From `ray get-auth-token --generate`. Every node and every client needs the same token.
-  /home/ray/.ray/auth_token: ~/.ray/auth_token
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [".gitignore"]
+  /home/ray/ray_eval/ray_eval: ray_eval
+  /home/ray/ray_eval/pyproject.toml: pyproject.toml
+  /home/ray/ray_eval/README.md: README.md
+  /home/ray/ray_eval/constraints.txt: constraints.txt
+rsync_exclude: ["**/__pycache__"]
+
+# Each node reads its secrets from Parameter Store, with its role. If there are none, the file is empty.
+initialization_commands:
+  - >-
+    umask 077 && aws ssm get-parameters --names /ray-eval/secrets --with-decryption
+    --query 'Parameters[].Value' --output text > /home/ubuntu/secrets.env
 
 head_setup_commands:
-  - pip install "/home/ray/ray_eval[coft,openai]"
+  - cd ~/ray_eval && pip install -c constraints.txt ".[coft,openai]"
   - python -m spacy download en_core_web_sm
 worker_setup_commands:
-  - pip install "/home/ray/ray_eval[coft,vllm]" vllm==0.32.0
+  - cd ~/ray_eval && pip install -c constraints.txt ".[coft,vllm]" vllm==0.32.0
   - python -m spacy download en_core_web_sm
+  # A node whose driver is missing or too old must fail here, and not join the cluster.
+  - python -c "import torch; torch.zeros(1).cuda()"
 
 head_start_ray_commands:
   - ray stop

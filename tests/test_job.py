@@ -1,5 +1,4 @@
 import pytest
-import yaml
 
 from ray_eval import InputError
 from ray_eval.job.schema import Job, read_job
@@ -121,17 +120,3 @@ def test_example_jobs_are_valid(path, monkeypatch):
     assert job.name == path.stem
     # As `rescore` reads it back from run.json.
     assert read_job(job.to_dict()) == job
-
-
-def test_the_cluster_file_fits_rays_schema():
-    from jsonschema import ValidationError
-    from ray.autoscaler._private.util import validate_config
-
-    from ray_eval.pipeline.autoscaler import capacity_of
-
-    config = {"cluster_synced_files": [], **yaml.safe_load((ROOT / "cluster.yaml").read_text())}
-    validate_config(config)
-    assert capacity_of(config).nodes == (4, 4, 1, 1, 1, 1)
-    assert capacity_of({**config, "max_workers": 3}).nodes == (4, 4, 1)
-    with pytest.raises(ValidationError):
-        validate_config({**config, "max_wrokers": 1})

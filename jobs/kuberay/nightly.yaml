@@ -5,14 +5,15 @@ kind: RayCronJob
 metadata:
   name: ray-eval-nightly
 spec:
+  # In the time zone of KubeRay's operator, which is usually UTC.
   schedule: "0 2 * * *"
   jobTemplate:
-    entrypoint: python -m ray_eval run /home/ray/jobs/nightly.yaml
+    entrypoint: python -m ray_eval run /home/ray/jobs/nightly.yaml deadline=21h
     runtimeEnvYAML: |
       env_vars:
         EVAL_BUCKET: evals
     shutdownAfterJobFinishes: true
-    # Before the next night begins, which resumes this one's work.
+    # In case the job's own deadline is not kept. The next night resumes this one's work.
     activeDeadlineSeconds: 79200
     rayClusterSpec:
       rayVersion: 2.61.0
@@ -20,13 +21,16 @@ spec:
         mode: token
       enableInTreeAutoscaling: true
       headGroupSpec:
-        rayStartParams: {}
+        # On a GPU node, the image would otherwise show the head every GPU of the host.
+        rayStartParams: {num-gpus: "0"}
         template:
           spec:
             containers:
               - name: head
-                # Yours to build: rayproject/ray:2.61.0-py311-gpu, with ray_eval[vllm] installed.
-                image: ray-eval:0.1.0
+                # Built from the Dockerfile. Write the name that you have pushed it under.
+                image: &image ray-eval:0.1.0
+                env:
+                  - {name: NVIDIA_VISIBLE_DEVICES, value: void}
                 envFrom:
                   - secretRef: {name: ray-eval}
                 resources:
@@ -44,10 +48,18 @@ spec:
           rayStartParams: {}
           template:
             spec:
+              tolerations:
+                - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
               containers:
                 - name: worker
-                  image: ray-eval:0.1.0
+                  image: *image
                   envFrom:
                     - secretRef: {name: ray-eval}
                   resources:
                     limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: 1}
+                    requests: {cpu: "8", memory: 64Gi, nvidia.com/gpu: 1, ephemeral-storage: 150Gi}
+                  volumeMounts:
+                    # Weights from S3 and the hub, and what vLLM compiles.
+                    - {name: cache, mountPath: /home/ray/.cache}
+              volumes:
+                - {name: cache, emptyDir: {}}
