@@ -27,15 +27,17 @@ from perf.workload import sums
 from ray_eval.report.tables import print_table
 
 RIVALS = ("bare", "staged", "ray_data_llm", "lm_eval")
-_ON_CPU = {"dtype": "float32", "enforce_eager": True, "max_num_batched_tokens": 1024}
+_ON_CPU = {"dtype": "float32", "enforce_eager": True}
 # By size: the engine's arguments, the rows of each cell, the median length and the limit.
-_SETTINGS: dict[str, tuple[dict[str, Any], int, int, int]] = {
-    "7b": ({"max_num_seqs": 512, "max_model_len": 8192}, 160, 148, 1536),
-    "small": ({"max_num_seqs": 16, "max_model_len": 2048, **_ON_CPU}, 20, 32, 332),
-    "tiny": ({"max_num_seqs": 16, "max_model_len": 2048, **_ON_CPU}, 4, 8, 64),
+# No batch limit is set, so that each way runs with what its users get by default.
+SETTINGS: dict[str, tuple[dict[str, Any], int, int, int]] = {
+    "7b": ({}, 160, 148, 1536),
+    "1b": ({}, 160, 148, 1536),
+    "small": (_ON_CPU, 20, 32, 332),
+    "tiny": (_ON_CPU, 4, 8, 64),
 }
 # A 7B model on an H200 in outline: a start takes nearly twice as long as the generation.
-_SIMULATED = {"max_num_seqs": 512, "seconds_per_token": 0.012, "median_tokens": 20_000}
+_SIMULATED = {"max_num_seqs": 1024, "seconds_per_token": 0.012, "median_tokens": 20_000}
 _SIMULATED |= {"start_seconds": 45, "swap_seconds": 3}
 
 
@@ -151,14 +153,14 @@ def checkpoints(options: argparse.Namespace, folder: Path) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--engine", choices=("simulated", "vllm"), default="simulated")
-    parser.add_argument("--size", choices=SHAPES, default="7b", help="all but 7b are for the CPU")
+    parser.add_argument("--size", choices=SHAPES, default="7b", help="small and tiny suit the CPU")
     parser.add_argument("--checkpoints", type=int, default=6)
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--data", help="GSM8K's test.jsonl; by default, made-up sums")
     parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=RIVALS)
     parser.add_argument("--engine-args", type=json.loads, default={}, help="JSON, to be added")
     options = parser.parse_args()
-    args, rows, median, limit = _SETTINGS[options.size]
+    args, rows, median, limit = SETTINGS[options.size]
     args = (args if options.engine == "vllm" else _SIMULATED) | options.engine_args
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -1,11 +1,13 @@
 """The measurements measure what they say. Their figures are no test's business."""
 
+import os
 import subprocess
 import sys
 
 import pandas as pd
+import pytest
 
-from perf import schedule
+from perf import gpu, schedule
 
 
 def test_busy_slots_and_the_schedule_without_overhead(monkeypatch):
@@ -27,3 +29,29 @@ def test_every_rival_in_the_race_generates_the_same_tokens():
     rows = [line.removeprefix("ray_eval, ").split() for line in done.stdout.splitlines()[4:8]]
     assert [row[0] for row in rows] == ["first", "with", "bare", "staged"]
     assert len({row[-7] for row in rows}) == 1
+
+
+@pytest.mark.timeout(1200)
+def test_the_check_of_a_gpu_runs_shrunk_on_the_cpu_and_offline(vllm_args):
+    """Its limits on time are lifted, so that it passes or fails by what is right alone."""
+    command = [sys.executable, "-m", "perf.gpu", "--size=tiny", "--minutes=60", "--ratio=1000"]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=offline)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [line.partition(":")[0] for line in done.stdout.splitlines()] == [
+        f"pass  {name}"
+        for name in (
+            "defaults",
+            "generation",
+            "swap",
+            "memory",
+            "half GPUs",
+            "log-likelihood",
+            "time",
+        )
+    ]
+
+
+def test_the_check_of_a_gpu_fails_what_it_could_not_measure():
+    lines = gpu.verdicts({}, ratio=1, tolerance=1)
+    assert {(passed, said) for _, passed, said in lines} == {(False, "not measured")}
