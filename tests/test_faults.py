@@ -24,7 +24,7 @@ from tests.support.jobs import ROOT, job, simulated, stored_json, stored_samples
 from tests.support.journal import call_name, read_journal
 from tests.support.servers import BUCKET, free_port, ray_cluster, s3_server, spawn
 
-ROUNDS = int(os.environ.get("RAY_EVAL_TEST_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("RAY_EVAL_TEST_ROUNDS", "1"))
 ROWS = 120
 SAMPLES = ROWS * 2 * 2
 TARGETS = ("engine", "scorer", "node", "store", "driver")

@@ -171,6 +171,10 @@ def test_a_cut_off_reply_is_a_thought_if_the_servers_template_opens_one(brief, t
     assert asked.count(True) == 1
 
 
+def test_a_cut_off_reply_is_a_thought_if_others_come_with_theirs_apart():
+    assert ask(in_turn(completion(THOUGHT, "length"), completion("OK", reasoning="Hm."))).text == ""
+
+
 def test_a_model_that_names_its_tags_is_known_to_think():
     tags = "<plan>", "</plan>"
     assert ask(in_turn(completion(THOUGHT, "length")), tags=tags).text == ""

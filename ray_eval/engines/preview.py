@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt
@@ -45,6 +46,10 @@ def reader_of(config: EngineConfig) -> Reader:
     if config.chat_template and config.chat_format.source == "vllm":
         doubt = "the chat format is in vLLM's code"
         return Reader(as_messages, _estimate, _set_window(config), doubt)
+    if config.chat_format.source == "mistral" and not find_spec("mistral_common"):
+        return Reader(
+            as_messages, _estimate, _set_window(config), "mistral-common is not installed"
+        )
     try:
         return _tokenizing(config)
     except RayEvalError:

@@ -47,7 +47,7 @@ class UnseenTemplate:
         self._tags = tags
         self._asking = asyncio.Lock()
         # None until a reply has shown it. A model whose tags are named is known to think.
-        self._opens_block: bool | None = True if tags else None
+        self._thinks_first: bool | None = True if tags else None
 
     async def reply(self, raw: Reply, stop: Sequence[str], ask_briefly: Ask | None = None) -> Reply:
         """`ask_briefly` gets a reply to look at, if one is cut off before any has finished."""
@@ -61,14 +61,15 @@ class UnseenTemplate:
         return replace(reply, reasoning="\n\n".join(filter(None, [raw.reasoning, reply.reasoning])))
 
     def _learn_from(self, raw: Reply) -> None:
-        if split(raw.text, self._tags).began_inside:
-            self._opens_block = True
-        elif raw.finish == "stop" and self._opens_block is None:
-            self._opens_block = False
+        # A server that sets reasoning apart may still give an unfinished thought as the content.
+        if raw.reasoning or split(raw.text, self._tags).began_inside:
+            self._thinks_first = True
+        elif raw.finish == "stop" and self._thinks_first is None:
+            self._thinks_first = False
 
     async def _begins_with_reasoning(self, ask_briefly: Ask | None) -> bool:
         async with self._asking:
-            if self._opens_block is None and ask_briefly:
+            if self._thinks_first is None and ask_briefly:
                 self._learn_from(await ask_briefly())
-                self._opens_block = bool(self._opens_block)
-        return bool(self._opens_block)
+                self._thinks_first = bool(self._thinks_first)
+        return bool(self._thinks_first)

@@ -15,7 +15,9 @@ COLUMNS = {
 }
 
 
-def own_copy(path: str, *stems: str, rows: int, sha256: str = "") -> Split:
+def own_copy(
+    path: str, *stems: str, rows: int, sha256: str = "", fingerprint: str | None = None
+) -> Split:
     """A table that users bring: the authors' file, that in another format, or a hub copy's."""
     folder, _, name = path.partition("/")
     others = [
@@ -30,4 +32,4 @@ def own_copy(path: str, *stems: str, rows: int, sha256: str = "") -> Split:
             f"{stem}.xlsx - *.csv",
         )
     ]
-    return Split((Download(path, "", sha256, other_paths=tuple(others)),), rows, None)
+    return Split((Download(path, "", sha256, other_paths=tuple(others)),), rows, fingerprint)

@@ -137,6 +137,7 @@ VIQUAD = Benchmark(
             "validation",
             rows=3821,
             sha256="53d586afa4b053b372c86cc509e112ec4cce7d72eb08e5c2629429cc6f14b0c7",
+            fingerprint="ad547c4d7e5c329e9138a5e3870a429b",
         ),
         "train": own_copy("viquad/train.json", rows=28457),
     },

@@ -90,6 +90,7 @@ VSMEC = Benchmark(
             "test",
             rows=693,
             sha256="eacd711c583a4930e7f87774f5e520ed707dcdce9c15593e85ed96334730fa66",
+            fingerprint="e882a2d59f7098355b8e854de016ec33",
         ),
         "dev": own_copy(
             "vsmec/valid_nor_811.xlsx",
@@ -98,12 +99,14 @@ VSMEC = Benchmark(
             "dev",
             rows=686,
             sha256="9b77b226980d0441868906b984023715ae1f0eaae39693065703d2ee639aa932",
+            fingerprint="2db53a131e8956f6346bc7c583711dbe",
         ),
         "train": own_copy(
             "vsmec/train_nor_811.xlsx",
             "train",
             rows=5548,
             sha256="007cc58aa8cf4c38f2327be9a0c7711f4557d3978e5c88b819cf3b60eb21e0e5",
+            fingerprint="fb0f51151ac731e0d01d4dafacf1b27a",
         ),
     },
     load=load,
