@@ -237,7 +237,8 @@ def test_secrets_are_nowhere_in_the_store_the_logs_or_the_output(cluster, tmp_pa
     def respond(request):
         if "is 3 plus" in request.body.decode():
             # As servers do, and worse.
-            quoted = [request.path, str(request.headers), "planted-password", "planted-query"]
+            quoted = [request.path, request.headers["Authorization"], "planted-1", "planted-2"]
+            quoted += ["planted-password", "planted-query"] * ("?" in request.path)
             return 400, {"error": quoted}
         return completion("It is 1")
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from base64 import b64encode
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -20,7 +21,7 @@ _URL_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]+")
 _SHORTEST_SECRET = 8
 
 _declared: set[str] = set()
-_from_urls: set[str] = set()
+_values: set[str] = set()
 
 
 def read_secret(variable: str) -> str:
@@ -35,9 +36,26 @@ def declare_url(url: str) -> None:
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     basic = b64encode(f"{user}:{password}".encode()).decode()
     queried = [value for name, value in parse_qsl(parts.query) if _is_secret(name, value)]
-    for value in (password or user, basic, *queried):
+    declare((password or user, basic, *queried))
+
+
+def declare(values: Iterable[str]) -> None:
+    """Has this process redact them from now on."""
+    for value in values:
         if len(value) >= _SHORTEST_SECRET:
-            _from_urls.update((value, quote(value, safe="")))
+            _values.update((value, quote(value, safe="")))
+
+
+def secrets_in(settings: Any) -> Iterator[str]:
+    """Those that a JSON value holds, for a process that lacks this one's environment."""
+    if isinstance(settings, str):
+        yield from (value for value in _in_environment() if value in settings)
+    elif isinstance(settings, dict):
+        for name, inner in settings.items():
+            yield from [inner] if _is_secret(name, inner) else secrets_in(inner)
+    elif isinstance(settings, list):
+        for inner in settings:
+            yield from secrets_in(inner)
 
 
 def url_identity(url: str) -> str:
@@ -48,12 +66,15 @@ def url_identity(url: str) -> str:
 
 def redact(text: str) -> str:
     """`text` without the environment's secrets, or the user and query of any URL."""
-    for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and (name in _declared or _is_secret(name, value)):
-            text = text.replace(value.strip() or value, MASK)
-    for value in _from_urls.copy():
+    for value in (*_in_environment(), *_values.copy()):
         text = text.replace(value, MASK)
     return _URL_QUERY.sub(rf"\1{MASK}", _URL_USER.sub(f"{MASK}@", text))
+
+
+def _in_environment() -> Iterator[str]:
+    for name, value in os.environ.items():
+        if len(value) >= _SHORTEST_SECRET and (name in _declared or _is_secret(name, value)):
+            yield value.strip() or value
 
 
 def _is_secret(name: str, value: object) -> bool:

@@ -25,6 +25,8 @@ class Endpoint:
     base_url: str | None = field(repr=False)
     api_key: str = field(repr=False)
     concurrency: int
+    # Other secrets in its requests, which the server may quote in an error.
+    secrets: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

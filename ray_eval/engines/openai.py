@@ -14,7 +14,7 @@ import openai
 from ray_eval.core.background import in_background
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Message, Prompt, Reply, Sampling, Token, with_system
-from ray_eval.core.secrets import declare_url
+from ray_eval.core.secrets import declare, declare_url
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.chat_completion import ChatCompletion
@@ -66,6 +66,7 @@ class OpenAI:
         if config.chat_template_kwargs:
             self._extra_body |= {"chat_template_kwargs": dict(config.chat_template_kwargs)}
         declare_url(config.endpoint.base_url or "")
+        declare(config.endpoint.secrets)
         # The client retries with back-off, and honours Retry-After.
         self._client = openai.AsyncOpenAI(
             base_url=config.endpoint.base_url,

@@ -9,7 +9,7 @@ from functools import partial
 from ray_eval.core.errors import InputError, RayEvalError
 from ray_eval.core.generation import Sampling
 from ray_eval.core.identity import model_key
-from ray_eval.core.secrets import read_secret, url_identity
+from ray_eval.core.secrets import read_secret, secrets_in, url_identity
 from ray_eval.engines import checkpoints
 from ray_eval.engines.adapters import lora_rank
 from ray_eval.engines.arguments import check_arguments, reply_settings
@@ -186,7 +186,8 @@ def _endpoint(spec: ModelSpec) -> Endpoint:
         # What stands in `api_key_env` may be the key itself.
         name = variable if variable and variable.isupper() else "the variable in `api_key_env`"
         raise InputError(f"{name} is not set. Set it to the API key where the driver runs.")
-    return Endpoint(spec.base_url, key, spec.concurrency)
+    secrets = tuple(secrets_in([spec.base_url, spec.engine_args]))
+    return Endpoint(spec.base_url, key, spec.concurrency, secrets)
 
 
 @contextmanager
