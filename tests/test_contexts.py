@@ -1,5 +1,7 @@
 """What a job's contexts make of its data, before any cluster is needed."""
 
+from dataclasses import replace
+
 import pytest
 
 from ray_eval import InputError
@@ -178,6 +180,13 @@ def test_the_gain_from_highlighting_is_paired(ranked):
     assert (gain.context, gain.metric, gain.primary) == ("k=5, highlight=word", "f1_gain", False)
     assert 0 < gain.ci_low < gain.value == pytest.approx(0.15)
     assert (gain.ci_low, gain.ci_high) == pytest.approx((alike.ci_low, alike.ci_high))
+
+    (plain, before), (marked, after) = (graded(*pair, 0.02) for pair in planned[:2])
+    [fewer] = highlighting_gains([(plain, before[1::2]), (marked, after)])
+    assert (fewer.value, fewer.n) == (pytest.approx(0.2), len(after) // 2)
+    assert "limited" in fewer.marks
+    shorter = replace(plain, sampling=replace(plain.sampling, max_tokens=5))
+    assert list(highlighting_gains([(shorter, before), (marked, after)])) == []
 
 
 def test_evidence_that_only_the_marked_prompt_shows_gives_no_gain(real_data):

@@ -11,6 +11,7 @@ from ray_eval.core.generation import SCORE_WHOLE, Message, Reply, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import Endpoint, EngineConfig
 from ray_eval.engines.openai import check
+from ray_eval.engines.replies import UnseenTemplate
 from ray_eval.job.models import locate
 from ray_eval.job.schema import ModelSpec
 from tests.support.servers import chunk, completion, free_port, http_server, is_preflight
@@ -173,6 +174,16 @@ def test_a_cut_off_reply_is_a_thought_if_the_servers_template_opens_one(brief, t
 
 def test_a_cut_off_reply_is_a_thought_if_others_come_with_theirs_apart():
     assert ask(in_turn(completion(THOUGHT, "length"), completion("OK", reasoning="Hm."))).text == ""
+
+
+def test_one_stray_tag_does_not_make_thoughts_of_all_cut_off_replies():
+    async def last(raws):
+        template = UnseenTemplate(None)
+        return [await template.reply(raw, ()) for raw in raws][-1]
+
+    raws = [Reply(text, "stop") for text in ("4", "a</think>4", "4")]
+    assert asyncio.run(last([*raws, Reply("4, as", "length")])).text == "4, as"
+    assert asyncio.run(last([raws[1], Reply("4, as", "length")])).text == ""
 
 
 def test_a_model_that_names_its_tags_is_known_to_think():

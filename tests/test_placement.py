@@ -60,18 +60,20 @@ def test_another_replica_must_outweigh_its_start_and_have_a_batch():
 
 
 def test_a_replica_leaves_work_for_others_until_they_are_known_not_to_be_worth_it():
-    def share(nodes, generated=0, seconds=0):
+    def share(nodes, generated=0, seconds=0, models=1):
         model = place(Located(ModelSpec(model="m")), Capacity(nodes), None)
         order = Order([None] * 1319, [], np.arange(1.0, 1320))
         pool = SimpleNamespace(slots=1024, placed=1, start_seconds=100, members=lambda _: [1])
         pool.note_progress = lambda: None
         lane = Lane(SimpleNamespace(model=model), order, pool)
+        other = SimpleNamespace(model=model, needs_replicas=True)
         lane.observe(Tally(generated), seconds)
-        return lane.share(Capacity(nodes))
+        return lane.share(Capacity(nodes), [lane, *[other] * (models - 1)])
 
     assert [share((1,)), share((4,)), share((8, 8))] == [math.inf, 330, 132]
     assert share((4,), generated=128, seconds=3) == math.inf
     assert share((4,), generated=128, seconds=300) == 330
+    assert [share((4,), models=count) for count in (3, 4, 9)] == [660, math.inf, math.inf]
 
 
 def test_switches_that_change_replies_change_the_key(monkeypatch):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -51,3 +52,19 @@ def test_a_row_that_failed_under_one_subset_counts_under_none():
 
 def test_fifteen_subsets_give_no_shares():
     assert shares(list(ablation(lambda steps, row: True))[1:]) == []
+
+
+@pytest.mark.parametrize("limited", [slice(15, 16), slice(0, 15)])
+def test_cells_with_other_limits_are_paired_on_the_samples_that_all_have(limited):
+    def is_right(steps, row):
+        return 1 in steps if row % 2 else 2 in steps
+
+    cells = list(ablation(is_right))
+    cells[limited] = [(cell, graded[1::2]) for cell, graded in cells[limited]]
+    first, second, *_ = shares(cells)
+    assert (first.value, second.value, first.n) == (pytest.approx(100), 0, 200)
+
+
+def test_a_subset_that_was_sampled_otherwise_gives_no_shares():
+    (cell, graded), *rest = ablation(lambda steps, row: True)
+    assert shares([(replace(cell, sampling=Sampling(5)), graded), *rest]) == []

@@ -2,13 +2,16 @@
 
 import asyncio
 import time
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
+from ray_eval.core.generation import Sampling
 from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.plugin import _Plugged
 from ray_eval.job.schema import Timeouts
 from ray_eval.pipeline import pool, watchdog
 from ray_eval.pipeline.cluster import connected
@@ -80,6 +83,26 @@ def test_a_replica_whose_process_is_frozen_is_replaced(run, monkeypatch, tmp_pat
     assert "replica-0" not in set(stored_samples(results.run).replica)
 
 
+def test_a_plug_in_engine_that_blocks_is_not_taken_for_frozen():
+    class Blocking(ray_eval.EnginePlugin):
+        async def generate(self, prompt, sampling):
+            turns.append("call")
+            return ray_eval.Reply("It is 1", "stop")
+
+    async def report():
+        while turns.count("call") < 5:
+            turns.append("report")
+            await asyncio.sleep(0)
+
+    async def play():
+        engine = _Plugged(Blocking("m"), None)
+        await asyncio.gather(*(engine.generate((), Sampling(9)) for _ in range(5)), report())
+
+    turns = []
+    asyncio.run(play())
+    assert ("call", "call") not in pairwise(turns)
+
+
 def test_an_endpoint_that_only_fails_is_given_up_and_a_rerun_goes_on(run):
     asked, is_mended = [], False
 
@@ -146,3 +169,11 @@ def test_a_few_failures_among_long_replies_are_borne(monkeypatch):
         assert dog.complaint(progress=now, busy_seconds=now) == ""
     assert dog.complaint(progress=now, busy_seconds=now + 899) == ""
     assert "no token has come for 15m" in dog.complaint(progress=now, busy_seconds=now + 901)
+
+
+def test_an_outage_that_has_ended_is_borne_while_the_next_replies_are_long(monkeypatch):
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: now))
+    dog = watchdog.Watchdog(Timeouts(), EngineConfig("openai", "m"), slots=4)
+    for now in (*range(120), 600):
+        dog.note_failure(ValueError("503"))
+        assert dog.complaint(progress=now, busy_seconds=now) == ""

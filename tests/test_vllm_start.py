@@ -81,6 +81,13 @@ def test_a_step_of_scoring_stays_small_where_its_logits_are_made_at_once(
     assert (limits.max_num_seqs, limits.max_num_batched_tokens) == (1024, tokens)
 
 
+def test_scoring_starts_on_a_vllm_that_has_only_the_newer_runner(planned, monkeypatch):
+    steps = SimpleNamespace(scheduler_config=SimpleNamespace(enable_chunked_prefill=True))
+    monkeypatch.setattr("vllm.AsyncEngineArgs.create_engine_config", lambda *_: steps)
+    monkeypatch.setattr("vllm.v1.executor.Executor.get_class", lambda _: None)
+    assert planned("H100", scores_prompts=True) is steps
+
+
 @pytest.mark.parametrize(
     ("given", "window"), [(None, -1), ("auto", -1), ("4k", 4000), ("4K", 4096)]
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ray_eval.analysis.summary import Graded, cell_results
+from ray_eval.analysis.summary import Graded, cell_results, on_shared_samples
 from ray_eval.core.cell import UNSCORED, Cell, Grade
 from ray_eval.core.metric import Floats, Metric, Sums
 from ray_eval.core.results import Result
@@ -15,17 +15,19 @@ _BEFORE = "unmarked "
 
 def highlighting_gains(cells: Sequence[tuple[Cell, Graded]]) -> Iterator[Result]:
     """For one model. A sample has both its scores, so they stay paired when samples are drawn."""
-    by_name = {cell.name: graded for cell, graded in cells}
+    # A cell that was sampled otherwise differs by more than the marks, and is no baseline.
+    by_name = {(cell.name, cell.sampling.in_effect): graded for cell, graded in cells}
     for cell, graded in cells:
         if cell.unmarked is None:
             continue
-        baseline = by_name.get(replace(cell.name, context=cell.unmarked), ())
+        unmarked = replace(cell.name, context=cell.unmarked)
+        baseline = by_name.get((unmarked, cell.sampling.in_effect), ())
         # A method that shows evidence only when it is marked would gain from more than the marks.
         unseen = not cell.method.shows_evidence and any(it.problem.evidence for it, _ in baseline)
         if baseline and not unseen:
-            pairs = zip(graded, baseline, strict=True)
-            paired = [(sample, _both(after, before)) for (sample, after), (_, before) in pairs]
-            yield from cell_results(cell, [_gain(cell.benchmark.metrics[0])], paired)
+            marked, shared = on_shared_samples(cell, graded, [graded, baseline])
+            paired = [(sample, _both(*grades)) for sample, grades in shared]
+            yield from cell_results(marked, [_gain(cell.benchmark.metrics[0])], paired)
 
 
 def _both(after: Grade, before: Grade) -> Grade:

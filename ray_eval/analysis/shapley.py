@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import comb
 
-from ray_eval.analysis.summary import Graded, cell_results
+from ray_eval.analysis.summary import Graded, cell_results, on_shared_samples
 from ray_eval.core.cell import UNSCORED, Cell, Grade
 from ray_eval.core.metric import Metric, mean
 from ray_eval.core.results import Result
@@ -36,22 +36,20 @@ def ablation_results(
     Shapley values are linear, so those of an accuracy are the means of each sample's own. Taking
     them so keeps the 16 cells paired when samples are drawn for the intervals.
     """
-    ablations: dict[tuple[str, str], dict[Coalition, tuple[Cell, Graded]]] = defaultdict(dict)
+    ablations: dict[object, dict[Coalition, tuple[Cell, Graded]]] = defaultdict(dict)
     for cell, graded in cells:
         if isinstance(cell.method, Comat):
-            place = cell.name.benchmark, cell.name.context
+            place = cell.name.benchmark, cell.name.context, cell.sampling.in_effect
             ablations[place][frozenset(cell.method.steps)] = cell, graded
     for ablation in ablations.values():
         if len(ablation) < 2 ** len(STEPS):
             continue
         cell, graded = ablation[frozenset(STEPS)]
         metric = (cell.benchmark.metrics if judged else cell.benchmark.unjudged_metrics)[0]
+        cell, rows = on_shared_samples(cell, graded, [it for _, it in ablation.values()])
         shared = [
-            (
-                sample,
-                _shares({steps: rows[index][1] for steps, (_, rows) in ablation.items()}, metric),
-            )
-            for index, (sample, _) in enumerate(graded)
+            (sample, _shares(dict(zip(ablation, grades, strict=True)), metric))
+            for sample, grades in rows
         ]
         metrics = [replace(mean(_name(step), metric.unit), signed=True) for step in STEPS]
         yield metric, cell_results(cell, metrics, shared)

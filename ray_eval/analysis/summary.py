@@ -55,6 +55,20 @@ def summarise(
             )
 
 
+def on_shared_samples(
+    cell: Cell, graded: Graded, others: Sequence[Graded]
+) -> tuple[Cell, list[tuple[Sample, list[Grade]]]]:
+    """Each sample that all have, with its grade in each of `others`. Tasks' limits may differ."""
+    by_id = [{sample.id: grade for sample, grade in other} for other in others]
+    shared = [
+        (sample, [grades[sample.id] for grades in by_id])
+        for sample, _ in graded
+        if all(sample.id in grades for grades in by_id)
+    ]
+    marks = cell.marks + ("limited",) * (len(shared) < len(graded))
+    return replace(cell, marks=tuple(dict.fromkeys(marks))), shared
+
+
 def failures(cell: CellName, graded: Graded) -> Iterator[str]:
     """A line for each of the commonest reasons why samples of the cell are unscored."""
     ids = defaultdict(list)

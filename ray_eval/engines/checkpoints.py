@@ -157,7 +157,10 @@ def _from_hub(checkpoint: Checkpoint, name: str) -> bytes | None:
         )
     except (hub.errors.HfHubHTTPError, hub.errors.LocalEntryNotFoundError) as error:
         # With the hub out of reach, a tokenizer that was downloaded before is taken as it is.
-        if _status(error) == 404 or hub.try_to_load_from_cache(filename=_TOKENIZER, **place):
+        status = _status(error)
+        if status == 404 or (
+            not status and hub.try_to_load_from_cache(filename=_TOKENIZER, **place)
+        ):
             return None
         raise InfrastructureError(
             f"cannot get the {name} of {checkpoint.address} ({explain(error.__cause__ or error)}). "

@@ -1,5 +1,6 @@
 """The base of a user's own engine, and what makes one behave as the others do."""
 
+import asyncio
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ from ray_eval.core.plugin import blamed
 from ray_eval.core.reasoning import Tags
 from ray_eval.engines.base import Engine, EngineConfig
 from ray_eval.engines.replies import UnseenTemplate, storable
+
+_PAUSE_SECONDS = 0.001
 
 
 class EnginePlugin(ABC):
@@ -39,9 +42,13 @@ class _Plugged:
     def __init__(self, plugin: EnginePlugin, tags: Tags | None) -> None:
         self._template = UnseenTemplate(tags)
         self._plugin = plugin
+        self._starting = asyncio.Lock()
         self.slots = plugin.slots
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        # If `generate` blocks, the replica can still report and send replies between two calls.
+        async with self._starting:
+            await asyncio.sleep(_PAUSE_SECONDS)
         with blamed(type(self._plugin), InfrastructureError):
             raw = await self._plugin.generate(prompt, sampling)
             if not (isinstance(raw, Reply) and raw.finish in get_args(Finish)):

@@ -1,6 +1,7 @@
 """From raw output to a `Reply`: reasoning is set apart, and then stop strings are applied."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -46,8 +47,8 @@ class UnseenTemplate:
     def __init__(self, tags: Tags | None) -> None:
         self._tags = tags
         self._asking = asyncio.Lock()
-        # None until a reply has shown it. A model whose tags are named is known to think.
-        self._thinks_first: bool | None = True if tags else None
+        # How many replies have begun with reasoning, and how many finished ones have not.
+        self._seen: Counter[bool] = Counter()
 
     async def reply(self, raw: Reply, stop: Sequence[str], ask_briefly: Ask | None = None) -> Reply:
         """`ask_briefly` gets a reply to look at, if one is cut off before any has finished."""
@@ -63,13 +64,18 @@ class UnseenTemplate:
     def _learn_from(self, raw: Reply) -> None:
         # A server that sets reasoning apart may still give an unfinished thought as the content.
         if raw.reasoning or split(raw.text, self._tags).began_inside:
-            self._thinks_first = True
-        elif raw.finish == "stop" and self._thinks_first is None:
-            self._thinks_first = False
+            self._seen[True] += 1
+        elif raw.finish == "stop":
+            self._seen[False] += 1
 
     async def _begins_with_reasoning(self, ask_briefly: Ask | None) -> bool:
+        # A model whose tags are named is known to think.
+        if self._tags:
+            return True
         async with self._asking:
-            if self._thinks_first is None and ask_briefly:
+            if ask_briefly and not self._seen:
                 self._learn_from(await ask_briefly())
-                self._thinks_first = bool(self._thinks_first)
-        return bool(self._thinks_first)
+                # If that reply was cut off too, the question is not put again.
+                self._seen[False] += not self._seen
+        # By the majority, so that one stray tag does not blank every later reply.
+        return self._seen[True] >= max(self._seen[False], 1)

@@ -18,9 +18,10 @@ from ray_eval.engines.checkpoints import Checkpoint, read_files
 JINJA_MODES = ("auto", "hf", "slow")
 
 _FORMAT_IN_VLLM = re.compile(r"DeepseekV(?:32|4)|KimiK3|Inkling|HYV4VL")
+# tokenizer_config.json comes last: once the hub's cache has it, the rest were looked for too.
 _FILES = (
-    *("chat_template.jinja", "tokenizer_config.json"),
-    *("chat_template.json", "processor_config.json", "tekken.json"),
+    *("chat_template.jinja", "chat_template.json", "processor_config.json", "tekken.json"),
+    "tokenizer_config.json",
 )
 
 

@@ -62,7 +62,8 @@ def engine_arguments(config: EngineConfig, model: str) -> Any:
     if config.scores_prompts and args.get("max_num_batched_tokens") is None:
         planned = AsyncEngineArgs(**args).create_engine_config(USAGE)
         steps = planned.scheduler_config
-        if steps.enable_chunked_prefill and not planned.use_v2_model_runner:
+        # From 0.35 there is only the newer runner, and no such property.
+        if steps.enable_chunked_prefill and not getattr(planned, "use_v2_model_runner", True):
             most = max(_SCORED_TOKENS_A_STEP, steps.max_num_seqs)
             args["max_num_batched_tokens"] = min(steps.max_num_batched_tokens, most)
     return AsyncEngineArgs(**args)

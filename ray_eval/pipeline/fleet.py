@@ -122,7 +122,9 @@ class Fleet:
                 say = partial(_say, watcher, lane.model.name)
                 for verdict in lane.pool.poll(lane.tally.unreachable, say):
                     verdicts[verdict.key] = add_verdict(run.store, verdict)
-            rosters = {it.model.name: it.pool.roster(it.share(self._capacity)) for it in lanes}
+            rosters = {
+                it.model.name: it.pool.roster(it.share(self._capacity, lanes)) for it in lanes
+            }
             tallies = ray.get(board.post_rosters.remote(rosters))
             seconds, last = time.monotonic() - last, time.monotonic()
             for lane in lanes:

@@ -1,6 +1,7 @@
 """One model's way through a run."""
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import Future
 
 from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
@@ -68,19 +69,21 @@ class Lane:
             starts = self._replica_seconds * (1 - done) / done / start
         return worthwhile_replicas(starts, self.remaining, self.pool.slots)
 
-    def share(self, capacity: Capacity) -> float:
+    def share(self, capacity: Capacity, lanes: Sequence["Lane"]) -> float:
         """The most samples for one replica to hold.
 
         One large GPU could take all of a small job at once, and leave the others nothing.
         """
         gpus, total = self.model.config.gpus, len(self.order.items)
+        others = (it.model for it in lanes if it is not self and it.needs_replicas)
+        spare = capacity.gpus - sum((it.spec.replicas or 1) * it.config.gpus for it in others)
         likely = self.worthwhile() if self._is_pace_known else math.inf
         replicas = min(
             self.model.spec.replicas or likely,
-            capacity.replicas(gpus) if gpus else 1,
+            min(capacity.replicas(gpus), spare / gpus) if gpus else 1,
             total // least_batch(self.pool.slots),
         )
-        replicas = max(replicas, self.pool.placed)
+        replicas = max(math.floor(replicas), self.pool.placed)
         return math.ceil(total / replicas) if replicas > 1 else math.inf
 
     @property

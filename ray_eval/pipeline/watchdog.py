@@ -19,19 +19,19 @@ class Watchdog:
         # The last sign of progress, and the engine's busy time when that was seen.
         self._seen: object = None
         self._seen_at = 0.0
-        # Since the last reply.
-        self._failures = 0
-        self._first_failure = 0.0
+        # Since the last reply: the time of the first failure, and the failures past the limit.
+        self._first_failure: float | None = None
+        self._late_failures = 0
         self._last_error = ""
 
     def note_reply(self) -> None:
         self._replies += 1
-        self._failures = 0
+        self._first_failure, self._late_failures, self._last_error = None, 0, ""
 
     def note_failure(self, error: Exception) -> None:
-        if not self._failures:
+        if self._first_failure is None:
             self._first_failure = time.monotonic()
-        self._failures += 1
+        self._late_failures += time.monotonic() - self._first_failure > self._error_seconds
         self._last_error = explain(error)
 
     def complaint(self, progress: float, busy_seconds: float) -> str:
@@ -41,10 +41,9 @@ class Watchdog:
         """
         if self._seen != (progress, self._replies):
             self._seen, self._seen_at = (progress, self._replies), busy_seconds
-        last = f" The last error: {self._last_error}" if self._failures else ""
-        # A few bad rows among long replies must not count, so a whole batch has to fail.
-        is_failing = self._failures > self._slots
-        if is_failing and time.monotonic() - self._first_failure > self._error_seconds:
+        last = self._last_error and f" The last error: {self._last_error}"
+        # A whole batch has to fail, since long replies may be under way after an outage.
+        if self._late_failures > self._slots:
             limit = duration(self._error_seconds)
             return f"every request has failed for {limit} (timeouts.errors).{last}"
         if busy_seconds - self._seen_at > self._stall_seconds:
