@@ -156,3 +156,10 @@ def test_the_driver_knows_a_format_in_code_by_the_architecture(tmp_path):
 def test_a_variable_that_the_template_never_reads_is_refused(hub_model):
     with pytest.raises(InputError, match="never reads 'thinking'"):
         locate(ModelSpec(model=hub_model, chat_template_kwargs={"thinking": False}))
+
+
+@pytest.mark.parametrize("name", ["chat_template.json", "processor_config.json"])
+def test_a_damaged_processors_template_is_not_passed_over(smol, name):
+    (smol / name).write_text('{"chat_template": "{{ mess')
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        placed(smol)

@@ -6,7 +6,6 @@ The driver needs this for keys and marks, and may have neither transformers nor 
 import json
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -55,11 +54,11 @@ def find_chat_format(
     weights: Checkpoint, tokenizer: Checkpoint | None, args: Mapping[str, Any]
 ) -> ChatFormat:
     """In vLLM's order: a format in its code, the processor's template, and then the tokenizer's."""
-    config = _settings(read_files(weights, ["config.json"]), "config.json")
-    files = read_files(tokenizer or weights, _FILES)
+    config = _settings(weights, read_files(weights, ["config.json"]), "config.json")
+    files = read_files(source := tokenizer or weights, _FILES)
 
     def template_in(name: str) -> str:
-        found = _settings(files, name).get("chat_template") or ""
+        found = _settings(source, files, name).get("chat_template") or ""
         # A list holds several, each with its name.
         named = found if isinstance(found, list) else [{"name": "default", "template": found}]
         return next((it["template"] for it in named if it["name"] == "default"), "")
@@ -79,8 +78,11 @@ def find_chat_format(
     return ChatFormat("tokenizer" if own else "none", own, tekken, mode)
 
 
-def _settings(files: Mapping[str, bytes], name: str) -> dict[str, Any]:
-    """A damaged file is left for the engine to report, so that it stops no other model."""
-    with suppress(ValueError, TypeError):
+def _settings(checkpoint: Checkpoint, files: Mapping[str, bytes], name: str) -> dict[str, Any]:
+    try:
         return dict(json.loads(files.get(name, b"{}")))
-    return {}
+    except (ValueError, TypeError) as error:
+        # No engine starts without these two, so it reports them, and the other models go on.
+        if name in ("config.json", "tokenizer_config.json"):
+            return {}
+        raise InputError(f"{checkpoint.address}/{name} is damaged. Save it again.") from error
