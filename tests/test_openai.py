@@ -179,7 +179,7 @@ def test_a_cut_off_reply_is_a_thought_if_others_come_with_theirs_apart():
 def test_one_stray_tag_does_not_make_thoughts_of_all_cut_off_replies():
     async def last(raws):
         template = UnseenTemplate(None)
-        return [await template.reply(raw, ()) for raw in raws][-1]
+        return [await template.reply(raw, SAMPLING, ask=None) for raw in raws][-1]
 
     raws = [Reply(text, "stop") for text in ("4", "a</think>4", "4")]
     assert asyncio.run(last([*raws, Reply("4, as", "length")])).text == "4, as"

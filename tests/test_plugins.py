@@ -224,3 +224,15 @@ def test_a_worker_with_another_version_of_the_package_refuses(package, tmp_path)
     with pytest.raises(InputError, match="lab_evals cannot load: its code differs"):
         pickle.loads(sent)
     assert planned(spec)[1].key != cell.key
+
+
+@pytest.mark.parametrize(
+    ("brief", "text"),
+    [('Reply("Hm.</think>OK", "stop")', ""), ('Reply("OK", "stop")', "12?"), ("1 / 0", "12?")],
+)
+def test_an_engines_first_reply_may_be_a_thought_with_no_tag(tmp_path, brief, text):
+    first = "number = int(prompt[-1].content.split()[-1]) + self.plus"
+    source = changed(first, f'return {brief} if prompt else Reply("12?", "length")')
+    engine = start_engine(planned(plugged(tmp_path, source))[0].config)
+    reply = asyncio.run(engine.generate((), Sampling(9)))
+    assert (reply.text, reply.finish) == (text, "length")

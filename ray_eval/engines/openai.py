@@ -13,13 +13,13 @@ import openai
 
 from ray_eval.core.background import in_background
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.generation import Message, Prompt, Reply, Sampling, Token, with_system
+from ray_eval.core.generation import Prompt, Reply, Sampling, Token, with_system
 from ray_eval.core.secrets import declare, declare_url
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.chat_completion import ChatCompletion
 from ray_eval.engines.echo import Echoed, echoed_logprobs
-from ray_eval.engines.replies import UnseenTemplate
+from ray_eval.engines.replies import BRIEF, UnseenTemplate
 
 _OVER_WINDOW = re.compile(
     # OpenAI, llama.cpp and most others.
@@ -39,9 +39,6 @@ _OPTIONAL = (
     *("top_p", "top_k", "min_p", "reasoning_effort"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
 )
-_BRIEF = (Message("user", "Reply with the word OK."),)
-# Room to think about that.
-_BRIEF_TOKENS = 2048
 _CONNECT_SECONDS = 10
 _CHECK_SECONDS = 60
 _CHECK_RETRIES = 3
@@ -86,12 +83,9 @@ class OpenAI:
         self.progress = 0
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
-        brief = replace(sampling, max_tokens=_BRIEF_TOKENS)
         try:
             raw = await self.complete(prompt, sampling)
-            return await self._template.reply(
-                raw, sampling.stop, lambda: self.complete(_BRIEF, brief)
-            )
+            return await self._template.reply(raw, sampling, self.complete)
         except openai.APIError as error:
             raise _translate(error, self._config) from None
 
@@ -245,7 +239,7 @@ async def _try(engine: OpenAI, config: EngineConfig, sampling: Sampling, system:
         await engine.logprobs("One, two,", " three, four.")
         return
     try:
-        await engine.complete(with_system(_BRIEF, system), sampling)
+        await engine.complete(with_system(BRIEF, system), sampling)
     except openai.APIError as error:
         problem = _translate(error, config)
         # In a run these may be about one request. Here they can only be about the job.

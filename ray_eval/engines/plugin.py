@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
 
-from ray_eval.core.errors import InfrastructureError, InputError
+from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
 from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
 from ray_eval.core.origins import Reference
 from ray_eval.core.plugin import blamed
@@ -46,6 +46,17 @@ class _Plugged:
         self.slots = plugin.slots
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        raw = await self._complete(prompt, sampling)
+        return await self._template.reply(raw, sampling, self._try_to_complete)
+
+    async def _try_to_complete(self, prompt: Prompt, sampling: Sampling) -> Reply:
+        """A plug-in may know only its benchmark's questions. An empty reply shows nothing."""
+        try:
+            return await self._complete(prompt, sampling)
+        except RayEvalError:
+            return Reply("", "length")
+
+    async def _complete(self, prompt: Prompt, sampling: Sampling) -> Reply:
         # If `generate` blocks, the replica can still report and send replies between two calls.
         async with self._starting:
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -54,8 +65,7 @@ class _Plugged:
             if not (isinstance(raw, Reply) and raw.finish in get_args(Finish)):
                 raise TypeError('`generate` must return one such as Reply("some text", "stop")')
             counts = (it and int(it) for it in (raw.prompt_tokens, raw.completion_tokens))
-            raw = Reply(storable(raw.text), raw.finish, storable(raw.reasoning), *counts)
-        return await self._template.reply(raw, sampling.stop)
+            return Reply(storable(raw.text), raw.finish, storable(raw.reasoning), *counts)
 
     async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
         raise InputError(f"the {self._plugin.name} engine gives no log-probabilities. Use another.")

@@ -1,14 +1,17 @@
 """From raw output to a `Reply`: reasoning is set apart, and then stop strings are applied."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from ray_eval.core.generation import Finish, Reply
+from ray_eval.core.generation import Finish, Message, Prompt, Reply, Sampling
 from ray_eval.core.reasoning import Tags, split
 
-Ask = Callable[[], Awaitable[Reply]]
+Ask = Callable[[Prompt, Sampling], Awaitable[Reply]]
+
+BRIEF = (Message("user", "Reply with the word OK."),)
+# Room to think about that.
+_BRIEF_TOKENS = 2048
 
 
 def make_reply(
@@ -48,34 +51,34 @@ class UnseenTemplate:
         self._tags = tags
         self._asking = asyncio.Lock()
         # How many replies have begun with reasoning, and how many finished ones have not.
-        self._seen: Counter[bool] = Counter()
+        self._thinking = self._plain = 0
+        self._has_asked = False
 
-    async def reply(self, raw: Reply, stop: Sequence[str], ask_briefly: Ask | None = None) -> Reply:
-        """`ask_briefly` gets a reply to look at, if one is cut off before any has finished."""
+    async def reply(self, raw: Reply, sampling: Sampling, ask: Ask) -> Reply:
+        """`ask` gets a short reply to look at, if one is cut off before any has finished."""
         self._learn_from(raw)
         is_bare = not raw.reasoning and split(raw.text, self._tags, cut_off=True).answer == raw.text
         is_doubtful = raw.finish == "length" and raw.text and is_bare
-        if is_doubtful and await self._begins_with_reasoning(ask_briefly):
+        if is_doubtful and await self._begins_with_reasoning(sampling, ask):
             return replace(raw, text="", reasoning=raw.text.strip())
         counts = raw.prompt_tokens, raw.completion_tokens
-        reply = make_reply(raw.text, raw.finish, stop, *counts, self._tags)
+        reply = make_reply(raw.text, raw.finish, sampling.stop, *counts, self._tags)
         return replace(reply, reasoning="\n\n".join(filter(None, [raw.reasoning, reply.reasoning])))
 
     def _learn_from(self, raw: Reply) -> None:
         # A server that sets reasoning apart may still give an unfinished thought as the content.
         if raw.reasoning or split(raw.text, self._tags).began_inside:
-            self._seen[True] += 1
+            self._thinking += 1
         elif raw.finish == "stop":
-            self._seen[False] += 1
+            self._plain += 1
 
-    async def _begins_with_reasoning(self, ask_briefly: Ask | None) -> bool:
+    async def _begins_with_reasoning(self, sampling: Sampling, ask: Ask) -> bool:
         # A model whose tags are named is known to think.
         if self._tags:
             return True
         async with self._asking:
-            if ask_briefly and not self._seen:
-                self._learn_from(await ask_briefly())
-                # If that reply was cut off too, the question is not put again.
-                self._seen[False] += not self._seen
+            if not (self._thinking or self._plain or self._has_asked):
+                self._learn_from(await ask(BRIEF, replace(sampling, max_tokens=_BRIEF_TOKENS)))
+                self._has_asked = True
         # By the majority, so that one stray tag does not blank every later reply.
-        return self._seen[True] >= max(self._seen[False], 1)
+        return self._thinking >= max(self._plain, 1)
