@@ -120,3 +120,29 @@ def test_a_long_run_merges_as_it_goes(replies, monkeypatch):
     asyncio.run(generate())
     assert len(replies.store.files("cache")) == 1 + 8
     assert replies.texts() == [*map(str, range(40))]
+
+
+@pytest.mark.parametrize(("reasoning", "asked_again"), [("Hm.", [2]), ("", [])])
+def test_an_endpoints_stored_thought_with_no_tag_is_asked_for_again(
+    tmp_path, reasoning, asked_again
+):
+    model = {"model": "m", "engine": "openai", "base_url": "http://127.0.0.1:1", "revision": "1"}
+    spec, data = job(model, benchmarks=["gsm8k"]), sums(tmp_path / "sums.jsonl", 4)
+    store = open_store(str(tmp_path / "store"))
+    first = backlog_of(spec, store.uri, data)
+    items, [cell] = first.to_generate, first.cells.values()
+
+    def write(run, at, reply):
+        made = Generation(items[at].key, (Call((), reply),), (0,), 1.0, "", datetime.now(UTC))
+        cache.write_part(store, run, cell, [made])
+
+    def left(run="new"):
+        return [items.index(it) for it in backlog_of(spec, store.uri, data, run).to_generate]
+
+    write("old", 0, Reply("1", "stop", reasoning))
+    write("old", 1, Reply("2", "stop", reasoning))
+    write("old", 2, Reply("Maybe 3. Wait", "length"))
+    write("old", 3, Reply("4, as", "length", reasoning))
+    assert (left(), left("old")) == (asked_again, [])
+    write("later", 2, Reply("", "length", "Maybe 3. Wait"))
+    assert left() == []

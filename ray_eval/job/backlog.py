@@ -42,12 +42,15 @@ def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:
     lost: set[tuple[CellName, str]] = set()
     # The cells of a sweep differ only in their prompts, and so share their parts.
     stored: dict[str, dict[str, str]] = {}
+    is_unseen = bool(plan.model.config.endpoint or plan.model.config.plugin)
     for cell, items in plan.cells:
         scored, errors = samples.tried(run, cell.name)
         lost |= {(cell.name, id_) for id_, error in errors if error.startswith(LOST)}
         for item in (item for item in items if item.score_key not in scored):
             if cell.key not in stored:
-                stored[cell.key] = cache.index(run.store, run.id, cell, other_runs=other_runs)
+                stored[cell.key] = cache.index(
+                    run.store, run.id, cell, other_runs=other_runs, unseen_template=is_unseen
+                )
             if part := stored[cell.key].get(item.key):
                 to_score[part].append(item)
             else:

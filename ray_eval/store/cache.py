@@ -3,7 +3,7 @@
 import re
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -67,13 +67,16 @@ def has_replies(store: Store, model_key: str) -> bool:
     return bool(store.folders(f"cache/{model_key}"))
 
 
-def index(store: Store, run_id: str, cell: Cell, *, other_runs: bool) -> dict[str, str]:
+def index(
+    store: Store, run_id: str, cell: Cell, *, other_runs: bool, unseen_template: bool = False
+) -> dict[str, str]:
     """The part that holds each stored generation of the cell, by the generation's key.
 
     The run's own replies come first and then the oldest, so a reply that was once served from the
-    cache is always served.
+    cache is always served. With `unseen_template`, as for an endpoint, other runs' thoughts that
+    were stored as answers are left out.
     """
-    return _index(store, _folder(cell), run_id, other_runs)
+    return _index(store, _folder(cell), run_id, other_runs, unseen_template)
 
 
 def attempts(store: Store, stored: Sequence[tuple[Item, str]]) -> list[Attempt]:
@@ -141,15 +144,19 @@ def _name(part: str) -> _Name:
     return _Name(writer, 0, _MERGED_ROWS)
 
 
-def _index(store: Store, folder: str, run_id: str, other_runs: bool) -> dict[str, str]:
+def _index(
+    store: Store, folder: str, run_id: str, other_runs: bool, unseen_template: bool = False
+) -> dict[str, str]:
+    keys_of_others = _keys_without_thoughts if unseen_template else _keys
+
     def listed() -> dict[str, str]:
         parts = [entry.key for entry in _parts(store, folder)]
         own = [part for part in parts if _name(part).writer == run_id]
         others = [part for part in parts if other_runs and _name(part).writer != run_id]
-        keys = in_parallel(lambda part: get_table(store, part, ["key"])["key"], own + others)
+        keys = _keys(store, own) + keys_of_others(store, others)
         found: dict[str, str] = {}
         for part, held in zip(own + others, keys, strict=True):
-            for key in held.to_pylist():
+            for key in held:
                 found.setdefault(key, part)
         return found
 
@@ -158,6 +165,27 @@ def _index(store: Store, folder: str, run_id: str, other_runs: bool) -> dict[str
         with suppress(GoneError):
             return listed()
     return listed()
+
+
+def _keys(store: Store, parts: Sequence[str]) -> list[list[str]]:
+    return in_parallel(lambda part: get_table(store, part, ["key"])["key"].to_pylist(), parts)
+
+
+def _keys_without_thoughts(store: Store, parts: Sequence[str]) -> list[list[str]]:
+    """If most replies have reasoning, one that is cut off with none is a thought with no tag."""
+
+    def kinds(part: str) -> list[tuple[str, list[str]]]:
+        rows = get_table(store, part, ["key", "calls"]).to_pylist()
+        return [(it["key"], [_kind(call["reply"]) for call in it["calls"]]) for it in rows]
+
+    found = in_parallel(kinds, parts)
+    count = Counter(kind for part in found for _, calls in part for kind in calls)
+    thinks = count["reasoned"] >= max(count["stop"], 1)
+    return [[key for key, calls in part if not (thinks and "length" in calls)] for part in found]
+
+
+def _kind(reply: dict[str, str]) -> str:
+    return "reasoned" if reply["reasoning"] else reply["finish"]
 
 
 def _read_all(store: Store, places: Sequence[tuple[str, str]]) -> dict[str, Generation]:
