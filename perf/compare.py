@@ -13,7 +13,7 @@ import time
 from multiprocessing import Pool
 from pathlib import Path
 
-from perf.stores import guesser, job_of, played
+from perf.stores import guesser, job_of, scripted_run
 
 ROWS = 3000
 # Between them: exact tests, clusters, token F1 and span F1, and twelve metrics.
@@ -31,7 +31,7 @@ def made(folder: Path, run_id: str, data: str | None) -> str:
     if not (folder / "runs" / run_id / "metrics.json").exists():
         answer = guesser(lambda cell: SKILLS[run_id], seed=run_id)
         job = job_of(MODELS, [{"benchmarks": BENCHMARKS}])
-        played(job, answer, folder, run_id, data=data, limit=ROWS)
+        scripted_run(job, answer, folder, run_id, data=data, limit=ROWS)
     return str(folder / "runs" / run_id)
 
 

@@ -48,11 +48,11 @@ def checkpoints(size: str, folder: Path) -> Figures:
 def night(size: str, folder: Path) -> Figures:
     """Three checkpoints in turn: a fresh engine, a trial of swapping, and a swap."""
     from ray_eval.engines.base import Engine, EngineConfig
-    from ray_eval.pipeline.replica import Replica
+    from ray_eval.pipeline.actors import ReplicaActor
 
     notes = folder / "engines.jsonl"
 
-    class Watched(Replica):
+    class Watched(ReplicaActor):
         async def start(self, config: EngineConfig) -> Engine:
             before = _memory_in_use(size)
             engine: Any = await super().start(config)
@@ -91,16 +91,16 @@ def halves(size: str, folder: Path) -> Figures:
     import ray
 
     from ray_eval.pipeline import pool
-    from ray_eval.pipeline.replica import Replica
+    from ray_eval.pipeline.actors import ReplicaActor
 
-    class Together(Replica):
+    class Together(ReplicaActor):
         async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
             (folder / f"{os.getpid()}.serving").touch()
             while len(list(folder.glob("*.serving"))) < 2:
                 await asyncio.sleep(0.1)
             return await super().generate(prompt, sampling)
 
-    pool.Replica = Together  # type: ignore[attr-defined]
+    pool.ReplicaActor = Together  # type: ignore[attr-defined]
     vocabulary, window = _EXTENTS[size]
     numbers = random.Random(0).choices([*map(str, range(vocabulary // 2))], k=window)
     with (data := folder / "quiz.jsonl").open("w") as file:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from perf.stores import guesser, job_of, played
+from perf.stores import guesser, job_of, scripted_run
 from ray_eval.core.cell import Cell
 
 BENCHMARKS = [
@@ -35,7 +35,7 @@ def main(folder: str, data: str | None = None) -> None:
     run = Path(folder).absolute() / "runs/report"
     if not (run / "metrics.json").exists():
         job = job_of(list(SKILLS), [{"benchmarks": BENCHMARKS}]) | {"judge": "none"}
-        played(job, guesser(skill), folder, run.name, data=data)
+        scripted_run(job, guesser(skill), folder, run.name, data=data)
     for _ in range(3):
         started = time.perf_counter()
         subprocess.run([sys.executable, "-m", "ray_eval", "report", run], check=True)

@@ -79,22 +79,22 @@ def imposed_length(heat: Heat, checkpoint: str, prompt: Prompt) -> int:
 
 
 def ours(heat: Heat, replica: Any = None) -> Finish:
-    """`replica` is a subclass of `Replica` to use in its place."""
+    """`replica` is a subclass of `ReplicaActor` to use in its place."""
     import ray
 
     import ray_eval
     from ray_eval.pipeline import pool
-    from ray_eval.pipeline.replica import Replica
+    from ray_eval.pipeline.actors import ReplicaActor
 
     names = {address: name for name, address in heat.checkpoints.items()}
 
-    class Imposing(replica or Replica):  # type: ignore[misc]
+    class Imposing(replica or ReplicaActor):  # type: ignore[misc]
         async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
             length = imposed_length(heat, names[self._succession.current.model], prompt)
             reply: Reply = await super().generate(prompt, replace(sampling, max_tokens=length))
             return reply
 
-    pool.Replica = Imposing  # type: ignore[attr-defined]
+    pool.ReplicaActor = Imposing  # type: ignore[attr-defined]
     common = {"engine": heat.engine, "engine_args": heat.engine_args}
     job = {
         "models": [{"name": name, "model": address, **common} for address, name in names.items()],

@@ -27,7 +27,8 @@ from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.timings import ReplicaTime
 from ray_eval.engines.base import EngineConfig
 from ray_eval.pipeline import pool
-from ray_eval.pipeline.replica import Ready, Replica
+from ray_eval.pipeline.actors import ReplicaActor
+from ray_eval.pipeline.replica import Ready
 
 SLOTS = 64
 SAMPLES_FOR_A_SLOT = 20
@@ -46,8 +47,8 @@ class Call(NamedTuple):
     tokens: int
 
 
-def journaled(folder: Path, replicas: int, slowdown: float) -> type[Replica]:
-    class Journaled(Replica):
+def journaled(folder: Path, replicas: int, slowdown: float) -> type[ReplicaActor]:
+    class Journaled(ReplicaActor):
         async def begin(self, name: str, config: EngineConfig) -> Ready:
             self.journal: list[Call] = []
             self.file = folder / name
@@ -124,7 +125,7 @@ def measure(replicas: int, slowdown: float, folder: Path) -> None:
     data = sums(folder / "data.jsonl", replicas * SLOTS * SAMPLES_FOR_A_SLOT // len(MIXED))
     for night in ("no history", "history"):
         (journals := folder / night).mkdir()
-        pool.Replica = journaled(journals, replicas, slowdown)  # type: ignore[attr-defined]
+        pool.ReplicaActor = journaled(journals, replicas, slowdown)  # type: ignore[attr-defined]
         assert ray_eval.run(
             job, store=folder / "store", data=data, cache=False, quiet=True
         ).complete

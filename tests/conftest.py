@@ -14,16 +14,17 @@ import ray_eval
 from tests.support import servers
 from tests.support.jobs import job, sums
 from tests.support.own import definition, task_of
+from tests.support.shared_cluster import SharedCluster, nodes_for
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HEAVY = (
-    *("autoscaling", "docs", "engines", "faults", "gpt2", "own_runs", "package", "perf"),
-    *("pipeline", "recovery", "reuse", "served", "signals", "speed", "submit", "swapping"),
-    *("timeouts", "vllm_start"),
-)
+CLUSTER = SharedCluster()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="with the long races and more fault rounds")
 
 
 def pytest_configure(config):
@@ -39,6 +40,8 @@ def pytest_configure(config):
     os.environ.update(
         HOME=str(home),
         RAY_TMPDIR=str(home),
+        # Nothing listens here, so a test that has asked for no cluster cannot start one.
+        RAY_ADDRESS=f"127.0.0.1:{servers.free_port()}",
         RAY_EVAL_CACHE=str(home / "cache"),
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="disabled",
@@ -66,11 +69,29 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Under `-n 2 --dist loadgroup`, all that starts Ray or a model takes turns in one process."""
+def pytest_collection_modifyitems(config, items):
+    """Under `-n 2 --dist loadgroup`, all that starts Ray or vLLM takes turns in one process."""
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("long")])
+        items[:] = [it for it in items if not it.get_closest_marker("long")]
     for item in items:
-        if item.path.stem.removeprefix("test_") in HEAVY or "missing_extra" in item.name:
+        if nodes_for(item) or item.get_closest_marker("heavy"):
             item.add_marker(pytest.mark.xdist_group("heavy"))
+    # Those that share a cluster come one after another.
+    items.sort(key=nodes_for)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    try:
+        return (yield)
+    finally:
+        if nodes_for(item) != nodes_for(nextitem):
+            CLUSTER.stop()
+
+
+def pytest_sessionfinish():
+    CLUSTER.stop()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -158,14 +179,41 @@ def checks_credentials(s3):
         pytest.skip("needs SeaweedFS's `weed` on the PATH: moto accepts any credentials")
 
 
-@pytest.fixture
-def run(tmp_path):
-    """Runs models on `rows` sums, into one store. The module provides the cluster."""
+@pytest.fixture(autouse=True)
+def cluster(request):
+    """The shared one, for a test that is marked as needing it."""
+    return CLUSTER.start(nodes) if (nodes := nodes_for(request.node)) else None
 
-    def run(*models, rows=20, sampling=None, **options):
-        spec = job(*models, benchmarks=["gsm8k"], sampling=sampling)
+
+@pytest.fixture
+def local(cluster):
+    return cluster is None
+
+
+@pytest.fixture
+def replica(monkeypatch, local):
+    """A decorator that has the test's executor use a subclass of `Replica`."""
+
+    def use(kind):
+        if local:
+            monkeypatch.setattr("ray_eval.pipeline.local.Replica", kind)
+        else:
+            from ray_eval.pipeline.actors import ReplicaActor
+
+            actor = type(kind.__name__, (kind, ReplicaActor), {})
+            monkeypatch.setattr("ray_eval.pipeline.pool.ReplicaActor", actor)
+
+    return use
+
+
+@pytest.fixture
+def run(tmp_path, local):
+    """Runs models on `rows` sums, into one store. `keys` are more of the job's."""
+
+    def run(*models, rows=20, sampling=None, keys=None, **options):
+        spec = job(*models, benchmarks=["gsm8k"], sampling=sampling, **(keys or {}))
         data = sums(tmp_path / "sums.jsonl", rows)
-        return ray_eval.run(spec, store=tmp_path / "store", data=data, **options)
+        return ray_eval.run(spec, store=tmp_path / "store", data=data, local=local, **options)
 
     return run
 

@@ -6,6 +6,8 @@ import ray_eval
 from tests.support.jobs import job, simulated, stored_json
 from tests.support.servers import ray_cluster
 
+pytestmark = pytest.mark.heavy
+
 # Ray's own autoscaler, with the provider that starts "nodes" as local processes.
 CONFIG = {
     "cluster_name": "test",

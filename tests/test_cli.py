@@ -10,15 +10,14 @@ import pytest
 
 import ray_eval
 from tests.support.jobs import command, job, simulated
-from tests.support.servers import free_port, http_server
+from tests.support.servers import http_server
 
 
 @pytest.fixture
 def refused(tmp_path):
     def refused(spec, *arguments, code=2, **environment):
         (tmp_path / "job.yaml").write_text(json.dumps(spec))
-        # Nothing listens here, so a job that got as far as Ray would end another way.
-        environment = {**os.environ, "RAY_ADDRESS": f"127.0.0.1:{free_port()}", **environment}
+        environment = {**os.environ, **environment}
         done = command("run", "job.yaml", *arguments, cwd=tmp_path, env=environment)
         message, last = done.stderr.splitlines()
         assert (done.returncode, done.stdout) == (code, "")
@@ -58,9 +57,7 @@ def test_an_unknown_model(refused):
 def test_a_missing_extra(refused, tmp_path, engine, module, extra):
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")
-    message = refused(
-        job({"model": ".", "engine": engine}), PYTHONPATH=str(tmp_path), RAY_ADDRESS="local"
-    )
+    message = refused(job({"model": ".", "engine": engine}), "--local", PYTHONPATH=str(tmp_path))
     assert f"pip install '.[{extra}]'" in message
 
 

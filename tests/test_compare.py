@@ -7,14 +7,15 @@ from dataclasses import replace
 import pytest
 
 import ray_eval
-from perf.stores import guesser, job_of, played
+from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from ray_eval.core.generation import Reply
 from ray_eval.core.metric import accuracy
 from ray_eval.methods import METHODS
 from tests.support import vlue
-from tests.support.jobs import command, sums
-from tests.support.played import FAILURES, play
+from tests.support.jobs import command, simulated, sums
+from tests.support.scripted import play
 
 BASE = {"wrong": range(200)}
 
@@ -177,18 +178,22 @@ def test_a_metric_that_one_run_lacks_is_not_compared(tmp_path, monkeypatch):
 
 
 def test_judges(real_data, tmp_path):
-    def run(run_id, judge, passes=lambda item: True):
+    def run(run_id, judge, **args):
         job = job_of(["m"], [{"benchmarks": "olympiadbench_en"}])
-        job["judge"] = {"name": "j", "model": judge, "engine": "simulated"} if judge else "none"
-        options = {"data": real_data, "limit": 6, "passes": passes}
-        return played(job, lambda *_: FAILURES["unparsed"], tmp_path, run_id, **options)
+        job["judge"] = simulated(judge, args=args) | {"name": "j"} if judge else "none"
+        return scripted_run(job, answer, tmp_path, run_id, data=real_data, limit=6)
+
+    def answer(cell, sample):
+        ids.append(sample.id)
+        return Reply(f"No idea about [{sample.id}].", "stop")
 
     def compared(*runs):
         found = ray_eval.compare(*runs).comparisons
         return [(it.metric, it.primary, it.n, it.verdict, it.notes[:1]) for it in found]
 
-    first, verdicts = run("first", "j"), iter([None, *[False] * 5])
-    judged, symbolic = compared(first, run("mute", "j", lambda item: next(verdicts)))
+    ids = []
+    first = run("first", "j")
+    judged, symbolic = compared(first, run("mute", "j", fail_on=f"[{ids[0]}]"))
     assert (judged[:3], symbolic[:3]) == (
         ("judge_alignment", True, 5),
         ("symbolic_accuracy", False, 6),
@@ -216,7 +221,7 @@ def test_every_metric_of_real_benchmarks_is_what_the_run_reports(real_data, tmp_
     ]
     answer = guesser(lambda cell: 0.8 if cell.name.model == "base" else 0.3)
     job = job_of(["base", "new"], [{"benchmarks": names}])
-    run = played(job, answer, tmp_path, "r", data=real_data, limit=150)
+    run = scripted_run(job, answer, tmp_path, "r", data=real_data, limit=150)
     reported = {(it.cell, it.subset, it.metric): it.value for it in ray_eval.show(run).results}
     found = between(run, subsets=True)
     assert 2 * len(found.comparisons) == len(reported)
@@ -242,7 +247,7 @@ def test_the_vlue_score_is_compared_too(real_data, tmp_path):
     (data / "vihos").symlink_to(real_data / "vihos")
     answer = guesser(lambda cell: 0.9 if cell.name.model == "base" else 0.1)
     job = job_of(["base", "new"], [{"benchmarks": "vlue"}])
-    run = played(job, answer, tmp_path, "r", data=data, limit=50)
+    run = scripted_run(job, answer, tmp_path, "r", data=data, limit=50)
     scores = [it.value for it in ray_eval.show(run).results if it.benchmark == "vlue"]
     [found] = [it for it in between(run).comparisons if it.benchmark == "vlue"]
     assert [found.base, found.candidate] == pytest.approx(scores)

@@ -33,11 +33,10 @@ import yaml
 
 from ray_eval.cli.commands import app
 from ray_eval.job.schema import TaskSpec
-from ray_eval.pipeline.cluster import connected
 from tests.support import manual, stand_ins
 from tests.support.jobs import ROOT, stored_json
 from tests.support.manual import PAGES
-from tests.support.servers import BUCKET, ray_cluster
+from tests.support.servers import BUCKET
 from tests.support.vlue import write
 
 # By how they begin.
@@ -81,22 +80,17 @@ class Reader:
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with ray_cluster(), connected():
-        yield
-
-
-@pytest.fixture(scope="module")
 def mirror(real_data, tmp_path_factory):
     return stand_ins.small_mirror(real_data, tmp_path_factory.mktemp("mirror"))
 
 
 @pytest.fixture
-def reader(page, real_data, mirror, nlp, s3, cluster, tmp_path, monkeypatch, capfd):
+def reader(page, real_data, mirror, nlp, s3, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(shutil.copytree(ROOT / "jobs", tmp_path / "home/jobs").parent)
     monkeypatch.setenv("RAY_EVAL_DATA", str(mirror))
     monkeypatch.setenv("EVAL_BUCKET", BUCKET)
     stand_ins.simulate_models(monkeypatch)
+    stand_ins.run_locally(monkeypatch)
     stand_ins.stay_offline(monkeypatch, real_data, tmp_path)
     if page != README:
         for block in (it for it in manual.blocks(README) if it.file):

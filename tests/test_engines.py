@@ -13,7 +13,7 @@ from ray_eval.engines.base import EngineConfig, answer
 from tests.support.checkpoints import tiny_checkpoint
 
 # A test that takes only the first two shares their engines with the rest.
-ENGINES = ["transformers", "vllm", "simulated"]
+ENGINES = ["transformers", pytest.param("vllm", marks=pytest.mark.heavy), "simulated"]
 WINDOW = 256
 COUNT = "Count from 1 to 50, with commas."
 

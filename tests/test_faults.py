@@ -1,6 +1,7 @@
 """Seeded rounds in which an engine, a scorer, a node, the S3 server and the driver are killed.
 
-RAY_EVAL_TEST_ROUNDS sets how many. With `-s`, each prints its figures, and the last their sum.
+One is played, or with `--all` as many as RAY_EVAL_TEST_ROUNDS says.
+With `-s`, each prints its figures, and the last their sum.
 """
 
 import io
@@ -24,7 +25,9 @@ from tests.support.jobs import ROOT, job, simulated, stored_json, stored_samples
 from tests.support.journal import call_name, read_journal
 from tests.support.servers import BUCKET, free_port, ray_cluster, s3_server, spawn
 
-ROUNDS = int(os.environ.get("RAY_EVAL_TEST_ROUNDS", "1"))
+pytestmark = pytest.mark.heavy
+
+ROUNDS = int(os.environ.get("RAY_EVAL_TEST_ROUNDS", "3"))
 ROWS = 120
 SAMPLES = ROWS * 2 * 2
 TARGETS = ("engine", "scorer", "node", "store", "driver")
@@ -182,7 +185,9 @@ def stored_replies(store, run):
     return found
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(it, marks=pytest.mark.long) for it in range(1, ROUNDS))]
+)
 def test_whatever_dies_the_same_command_finishes_the_job(
     seed, cluster, server, data, undisturbed, totals, tmp_path
 ):

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 import ray_eval
 from perf.outcomes import Design, counts_of, pairs_of
-from perf.stores import guesser, job_of, played
+from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InfrastructureError, InputError
 from ray_eval.analysis.measuring import measure
 from ray_eval.analysis.verdicts import conclude
@@ -22,7 +22,7 @@ from ray_eval.job.preflight import preflight
 from ray_eval.store import open_store
 from ray_eval.store.runs import Run, write_record
 from tests.support.jobs import command, job, simulated, stored_json
-from tests.support.played import play
+from tests.support.scripted import play
 
 MODELS = {
     "base": {"wrong": range(200)},
@@ -79,7 +79,7 @@ def test_a_tolerance_is_in_points_whatever_the_unit(real_data, tmp_path):
         return Reply(f"Final Answer: {'qq' if fails else cell.benchmark.spell(sample)}", "stop")
 
     job = job_of(["base", "new"], [{"benchmarks": "webq"}])
-    run = played(job, answer, tmp_path, "r", data=real_data, limit=300)
+    run = scripted_run(job, answer, tmp_path, "r", data=real_data, limit=300)
     assert [verdict(run, "new", tolerance=it) for it in (5, 15)] == ["regression", "pass"]
 
 
@@ -294,7 +294,9 @@ def test_show_says_when_latest_is_not_the_newest(tmp_path, capsys):
 
 def test_a_run_that_is_deleted_from_s3_is_gone(bucket):
     for run_id in ("monday", "tuesday"):
-        played(job_of(["m"], [{"benchmarks": ["demo"]}]), guesser(lambda _: 1), bucket, run_id)
+        scripted_run(
+            job_of(["m"], [{"benchmarks": ["demo"]}]), guesser(lambda _: 1), bucket, run_id
+        )
     store = open_store(bucket)
     for entry in store.files("runs/tuesday"):
         store.delete(entry.key)

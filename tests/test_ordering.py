@@ -1,11 +1,12 @@
 """The order in which samples start."""
 
 import itertools
+import shutil
 from dataclasses import replace
 
 import pytest
 
-from perf.stores import played
+from perf.stores import scripted_run
 from ray_eval.core.generation import Reply
 from ray_eval.job.lengths import known_lengths
 from ray_eval.job.ordering import order_of
@@ -24,7 +25,9 @@ def night(tmp_path):
 
         spec = job(simulated(model), benchmarks=["gsm8k"], **keys)
         data = sums(tmp_path / "sums.jsonl", 6)
-        return played(spec, answer, tmp_path, f"night-{next(numbers)}", data=data, limit=limit)
+        return scripted_run(
+            spec, answer, tmp_path, f"night-{next(numbers)}", data=data, limit=limit
+        )
 
     return night
 
@@ -33,6 +36,7 @@ def night(tmp_path):
 def order(tmp_path):
     def order(spec=None, data=None):
         spec = spec or job(benchmarks=["gsm8k"])
+        shutil.rmtree(tmp_path / "cache", ignore_errors=True)
         backlog = backlog_of(spec, tmp_path, data or sums(tmp_path / "sums.jsonl", 6))
         found = order_of(backlog, known_lengths(open_store(str(tmp_path)), [backlog]))
         assert sorted(found.items, key=id) == sorted(backlog.to_generate, key=id)

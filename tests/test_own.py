@@ -12,7 +12,7 @@ import yaml
 from sklearn.metrics import f1_score
 
 import ray_eval
-from perf.stores import job_of, played
+from perf.stores import job_of, scripted_run
 from ray_eval import InputError
 from ray_eval.core.generation import Reply
 from ray_eval.job.judging import case_of
@@ -336,7 +336,7 @@ def test_runs_are_compared_gated_and_reported_without_the_definition(tmp_path):
         return Reply(f"Final Answer: {'a' if errs else sample.gold}", "stop")
 
     spec = job_of(["base", "tuned"], [{"benchmarks": [mine]}])
-    run = played(
+    run = scripted_run(
         spec | {"gate": {"baseline": "base", "required": "mine"}}, answer, tmp_path / "s", "r"
     )
     (tmp_path / "mine.jsonl").unlink()
@@ -358,7 +358,7 @@ def test_runs_with_other_scorer_options_get_no_verdict(tmp_path):
     def play(run_id, scorer):
         mine = definition(tmp_path, "question,answer\nQ,a\n", scorer=scorer)
         spec = job_of(["m"], [{"benchmarks": [mine]}])
-        return played(spec, lambda *_: Reply("A", "stop"), tmp_path / "s", run_id)
+        return scripted_run(spec, lambda *_: Reply("A", "stop"), tmp_path / "s", run_id)
 
     gate = ray_eval.gate(play("a", "exact"), play("b", {"name": "exact", "case_sensitive": True}))
     assert gate.verdict == "inconclusive"

@@ -1,4 +1,4 @@
-"""Users' own benchmarks and plug-ins, on a cluster."""
+"""Users' own benchmarks and plug-ins, in whole runs."""
 
 import json
 import shutil
@@ -7,17 +7,9 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.pipeline.cluster import connected
 from tests.support.jobs import ROOT, counts, job, simulated, stored_samples
 from tests.support.own import definition, values
 from tests.support.plugins import SOURCE, plugged
-from tests.support.servers import ray_cluster
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with ray_cluster(), connected():
-        yield
 
 
 def test_an_edit_to_a_plug_in_redoes_what_depends_on_it_and_no_more(tmp_path):
@@ -28,7 +20,7 @@ def test_an_edit_to_a_plug_in_redoes_what_depends_on_it_and_no_more(tmp_path):
         spec = plugged(tmp_path, rest)
         (tmp_path / "scorer.py").write_text(scorer)
         spec["plugins"].append(tmp_path / "scorer.py")
-        results = ray_eval.run(spec, store=tmp_path, **options)
+        results = ray_eval.run(spec, store=tmp_path, local=True, **options)
         return values(results).get("near"), set(stored_samples(results.run).cached), results
 
     assert run(scorer, rest, run_id="first")[:2] == (50, {False})
@@ -37,7 +29,7 @@ def test_an_edit_to_a_plug_in_redoes_what_depends_on_it_and_no_more(tmp_path):
     assert run(stricter, rest)[:2] == (25, {True})
     with pytest.raises(InputError, match="a scorer has changed"):
         run(stricter, rest, run_id="first")
-    assert values(ray_eval.rescore(tmp_path / "runs/first"))["near"] == 25
+    assert values(ray_eval.rescore(tmp_path / "runs/first", local=True))["near"] == 25
 
     # A scorer that breaks loses no reply.
     value, cached, broken = run(scorer.replace("1 + miss", "0"), rest.replace("+ self.plus", "* 2"))
@@ -55,8 +47,8 @@ def test_a_rubric_is_judged_and_a_new_one_generates_nothing(tmp_path):
         spec = job(
             simulated(args={"reply": "Roses\nare red"}), benchmarks=[poems], methods=[], judge=judge
         )
-        assert rubric in ray_eval.dry_run(spec, store=tmp_path).judge_prompt
-        return ray_eval.run(spec, store=tmp_path, run_id=rubric)
+        assert rubric in ray_eval.dry_run(spec, store=tmp_path, local=True).judge_prompt
+        return ray_eval.run(spec, store=tmp_path, run_id=rubric, local=True)
 
     [result] = (first := run("Rhymes")).results
     assert (result.metric, result.value, result.judge) == ("judge_pass", 100, "referee")
@@ -69,8 +61,8 @@ def test_a_rubric_is_judged_and_a_new_one_generates_nothing(tmp_path):
 def test_another_scorer_can_be_tried_on_a_finished_run(tmp_path):
     mine = definition(tmp_path, "question,answer\nWho?,the red fox\n")
     spec = job(simulated(args={"reply": "Final Answer: fox"}), benchmarks=[mine])
-    exact = ray_eval.run(spec, store=tmp_path)
-    rescored = ray_eval.rescore(exact.run, ["tasks.0.benchmarks.mine.scorer=token_f1"])
+    exact = ray_eval.run(spec, store=tmp_path, local=True)
+    rescored = ray_eval.rescore(exact.run, ["tasks.0.benchmarks.mine.scorer=token_f1"], local=True)
     assert values(exact) == {"exact_match": 0}
     assert values(rescored) == pytest.approx({"f1": 200 / 3, "exact_match": 0})
 
@@ -82,8 +74,8 @@ def test_the_jobs_and_runs_of_an_earlier_release_still_serve(name, primary, tmp_
     )
     then = ray_eval.show(f"runs/{name}")
     assert then.results[0].value == pytest.approx(primary)
-    assert ray_eval.rescore(then.run).results == then.results
-    now = ray_eval.run(f"{name}.yaml", store=".")
+    assert ray_eval.rescore(then.run, local=True).results == then.results
+    now = ray_eval.run(f"{name}.yaml", store=".", local=True)
     assert (now.results, stored_samples(now.run).cached.all()) == (then.results, True)
     assert {it.delta for it in ray_eval.compare(then.run, now.run).comparisons} == {0}
 
@@ -92,7 +84,7 @@ def test_passes_are_counted_from_the_replies_of_a_vote(tmp_path):
     rows = [{"question": f"Is it {n} or {n + 1}?", "answer": n} for n in range(30)]
     methods = ["self_consistency", {"name": "self_consistency", "pass_at": [1, 5]}]
     spec = job(benchmarks=[definition(tmp_path, rows, scorer="number")], methods=methods)
-    results = ray_eval.run(spec, store=tmp_path)
+    results = ray_eval.run(spec, store=tmp_path, local=True)
     samples = stored_samples(results.run)
     assert samples.key.nunique() == 30
     right = [
@@ -113,11 +105,11 @@ def test_likelihoods_are_those_of_lm_evaluation_harness(tmp_path, hub_model):
     model = {"model": hub_model, "engine_args": {"max_model_len": 64}}
     quiz = definition(tmp_path, rows, scorer="choice")
     spec = job(model, benchmarks=[quiz], methods=["loglikelihood"])
-    [preview] = ray_eval.dry_run(spec, store=tmp_path).cells
+    [preview] = ray_eval.dry_run(spec, store=tmp_path, local=True).cells
     assert preview.prompt == "Question: What is the capital of France?\nAnswer: Lyon"
     assert preview.over_window == 1
 
-    results = ray_eval.run(spec, store=tmp_path)
+    results = ray_eval.run(spec, store=tmp_path, local=True)
     assert counts(results.results[0]) == {"ok": 2, "too_long": 1}
     samples = stored_samples(results.run)
     found = [

@@ -2,7 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.jobs import ROOT
+
+pytestmark = pytest.mark.heavy
 
 
 def test_a_wheel_runs_outside_the_checkout_on_a_ray_of_its_own(tmp_path):
@@ -22,7 +26,7 @@ def test_a_wheel_runs_outside_the_checkout_on_a_ray_of_its_own(tmp_path):
     done = subprocess.run(
         [site / "bin/ray-eval", "run", ROOT / "jobs/simulated.yaml"],
         cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(site)},
+        env={**os.environ, "PYTHONPATH": str(site), "RAY_ADDRESS": "local"},
         capture_output=True,
         text=True,
     )

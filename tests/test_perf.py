@@ -10,6 +10,11 @@ import pytest
 from perf import gpu, schedule
 
 
+@pytest.fixture(autouse=True)
+def own_ray(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS")
+
+
 def test_busy_slots_and_the_schedule_without_overhead(monkeypatch):
     monkeypatch.setattr(schedule, "SLOTS", 2)
     calls = pd.DataFrame({"began": [0, 0, 1, 6], "ended": [4, 2, 3, 9]})
@@ -19,6 +24,8 @@ def test_busy_slots_and_the_schedule_without_overhead(monkeypatch):
     assert schedule.without_overhead([2, 2, 1, 1, 1], [1, 3]) == 3
 
 
+@pytest.mark.heavy
+@pytest.mark.long
 def test_every_rival_in_the_race_generates_the_same_tokens():
     quick = '{"seconds_per_token": 0.0001, "start_seconds": 0, "swap_seconds": 0}'
     options = ["--size", "tiny", "--checkpoints", "1", "--engine-args", quick]
@@ -32,6 +39,8 @@ def test_every_rival_in_the_race_generates_the_same_tokens():
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.heavy
+@pytest.mark.long
 def test_the_check_of_a_gpu_runs_shrunk_on_the_cpu_and_offline(vllm_args):
     """Its limits on time are lifted, so that it passes or fails by what is right alone."""
     command = [sys.executable, "-m", "perf.gpu", "--size=tiny", "--minutes=60", "--ratio=1000"]

@@ -1,5 +1,6 @@
 import math
 import os
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -89,5 +90,6 @@ def test_switches_that_change_replies_change_the_key(monkeypatch):
         placed((), batch_invariant=True)
 
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "0")
+    monkeypatch.delitem(sys.modules, "vllm", raising=False)
     start_engine(replace(invariant.config, engine="simulated"))
     assert os.environ["VLLM_BATCH_INVARIANT"] == "1"

@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 import ray_eval
-from perf.stores import job_of, played
+from perf.stores import job_of, scripted_run
 from ray_eval import InputError
 from ray_eval.core import identity
 from ray_eval.core.generation import Reply, Sampling, Token
@@ -117,7 +117,7 @@ def test_pass_at_k_of_a_built_in_benchmark_is_compared(tmp_path):
         return Reply(f"Final Answer: {sample.gold if cell.name.model == 'a' else -1}", "stop")
 
     task = {"benchmarks": ["demo"], "methods": [{"name": "self_consistency", "pass_at": 1}]}
-    run = played(job_of("ab", [task]), answer, tmp_path, "r")
+    run = scripted_run(job_of("ab", [task]), answer, tmp_path, "r")
     found = ray_eval.compare(f"{run}@a", f"{run}@b").comparisons
     assert [(it.metric, it.primary, it.delta) for it in found if it.benchmark == "demo"] == [
         ("exact_match", True, -100),

@@ -1,4 +1,4 @@
-"""One fault at a time, on a cluster of a head and a node with one logical GPU."""
+"""One fault at a time, in one process or on a cluster with one logical GPU."""
 
 import asyncio
 import json
@@ -18,8 +18,6 @@ import ray.data
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
-from ray_eval.pipeline import pool
-from ray_eval.pipeline.cluster import connected
 from ray_eval.pipeline.replica import Replica
 from ray_eval.scoring import isolation
 from ray_eval.scoring.isolation import Terms
@@ -29,18 +27,11 @@ from tests.support.servers import (
     http_server,
     is_preflight,
     process,
-    ray_cluster,
     wait_until,
 )
+from tests.support.shared_cluster import ONE_GPU, on_both_executors
 
 SLOW = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 2}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    # One connection for all, since Ray starts its workers anew for each.
-    with ray_cluster(workers=[1]) as cluster, connected():
-        yield cluster
 
 
 def parts(tmp_path):
@@ -70,6 +61,7 @@ def test_a_bad_row_ends_nothing_and_is_all_that_a_rerun_generates(run):
         )
 
 
+@on_both_executors
 def test_an_engine_that_dies_is_replaced(run):
     results = run(simulated(args={"die_after": 20}, replicas=1), rows=100)
     samples = stored_samples(results.run)
@@ -77,6 +69,7 @@ def test_an_engine_that_dies_is_replaced(run):
     assert (samples.id.nunique(), samples.replica.nunique()) == (100, 5)
 
 
+@on_both_executors
 def test_a_row_that_kills_its_engine_takes_no_other_with_it(run):
     results = run(simulated(args={"die_on": "is 7 plus", "seconds_per_token": 0.02}), rows=12)
     assert counts(results.results[0]) == {"ok": 11, "error": 1}
@@ -93,7 +86,9 @@ def test_a_model_that_cannot_load_stops_no_other(run, tmp_path):
     assert "simulated death" in results.failures[1]
 
 
-def test_a_row_or_a_constructor_that_kills_its_process_ends_with_the_cause(run, monkeypatch):
+@ONE_GPU
+def test_a_row_or_a_constructor_that_kills_its_process_ends_with_the_cause(run, replica):
+    @replica
     class Crashing(Replica):
         async def start(self, config):
             if config.model == "stillborn":
@@ -105,7 +100,6 @@ def test_a_row_or_a_constructor_that_kills_its_process_ends_with_the_cause(run, 
                 os._exit(1)
             return await super().generate(prompt, sampling)
 
-    monkeypatch.setattr(pool, "Replica", Crashing)
     results = run(simulated(args=SLOW), simulated("stillborn", gpus=0), rows=12)
     assert [*map(counts, results.results)] == [{"ok": 11, "error": 1}, {"error": 12}]
     assert "first id 7: replicas keep dying on it" in results.failures[0]
@@ -146,6 +140,7 @@ def test_a_scorer_that_raises_hangs_or_dies_loses_no_reply(run, monkeypatch):
     ("refusal", "message"),
     [((401, {}), "key was refused"), ((429, {"error": {"code": "insufficient_quota"}}), "quota")],
 )
+@on_both_executors
 def test_a_refused_key_or_quota_stops_the_model_at_once(run, refusal, message):
     asked = []
 
@@ -160,7 +155,11 @@ def test_a_refused_key_or_quota_stops_the_model_at_once(run, refusal, message):
     assert (status.state, message in status.failures[-1]) == ("failed", True)
 
 
-def test_a_long_generation_is_not_timed_out_and_holds_back_no_other_row(run, tmp_path, monkeypatch):
+@ONE_GPU
+def test_a_long_generation_is_not_timed_out_and_holds_back_no_other_row(
+    run, tmp_path, replica, monkeypatch
+):
+    @replica
     class Lingering(Replica):
         async def generate(self, prompt, sampling):
             if "is 0 plus" in prompt[-1].content:
@@ -168,7 +167,6 @@ def test_a_long_generation_is_not_timed_out_and_holds_back_no_other_row(run, tmp
                     await asyncio.sleep(0.1)
             return await super().generate(prompt, sampling)
 
-    monkeypatch.setattr(pool, "Replica", Lingering)
     monkeypatch.setattr(ray.data.DataContext.get_current(), "execution_no_progress_timeout_s", 1)
     with ThreadPoolExecutor(1) as thread:
         results = thread.submit(run, rows=4, run_id="r")
@@ -183,24 +181,27 @@ def test_a_long_generation_is_not_timed_out_and_holds_back_no_other_row(run, tmp
     assert results.result().complete
 
 
+@ONE_GPU
 def test_a_generate_stage_that_dies_repeats_nothing_that_it_stored(run, cluster, tmp_path):
     with ThreadPoolExecutor(1) as thread:
         # Each block of eight has a row that is not stored yet.
         results = thread.submit(run, simulated(args=SLOW | {"seconds_per_token": 0.2}), rows=24)
         wait_until(lambda: parts(tmp_path), "a stored reply")
-        [stage] = cluster.processes("MapWorker(MapBatches(Generate")
+        [stage] = cluster.processes("MapWorker(MapBatches(GenerateActor")
         stage.kill()
     assert results.result().complete
     assert len(pd.read_parquet(tmp_path / "store/cache")) == 24
 
 
-def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path):
+@on_both_executors
+def test_an_interrupted_run_is_finished_by_the_same_command(tmp_path, local):
     slow = {"reply": "It is 1", "seconds_per_token": 0.1, "max_num_seqs": 2}
     spec = job(
         simulated(args=slow, replicas=1), benchmarks=["gsm8k"], store=str(tmp_path / "store")
     )
     (tmp_path / "job.yaml").write_text(json.dumps(spec))
     arguments = ["run", tmp_path / "job.yaml", "--data", sums(tmp_path / "sums.jsonl", 80)]
+    arguments += ["--local"] * local
     with process([sys.executable, "-m", "ray_eval", *arguments], tmp_path / "log") as driver:
         wait_until(lambda: list(tmp_path.glob("store/cache/*/*/*.parquet")), "a stored reply")
         driver.send_signal(signal.SIGTERM)
@@ -220,7 +221,7 @@ def test_two_drivers_on_one_run_generate_each_reply_once(tmp_path):
     spec = job(simulated(args=SLOW), benchmarks=["gsm8k"], store=str(tmp_path / "store"))
     (tmp_path / "job.yaml").write_text(json.dumps(spec))
     driver = [sys.executable, "-m", "ray_eval", "run", tmp_path / "job.yaml", "--run-id", "r"]
-    driver += ["--data", sums(tmp_path / "sums.jsonl", 40)]
+    driver += ["--local", "--data", sums(tmp_path / "sums.jsonl", 40)]
     with process(driver, tmp_path / "log") as one, process(driver, tmp_path / "log") as two:
         assert (one.wait(200), two.wait(200)) == (0, 0)
     log = (tmp_path / "log").read_text()
@@ -229,6 +230,7 @@ def test_two_drivers_on_one_run_generate_each_reply_once(tmp_path):
     assert len(stored_samples(str(tmp_path / "store/runs/r"))) == 40
 
 
+@ONE_GPU
 def test_secrets_are_nowhere_in_the_store_the_logs_or_the_output(cluster, tmp_path):
     planted = {
         name: f"planted-{name.lower()}-value" for name in ("GATEWAY", "HF_TOKEN", "TENANT_KEY")

@@ -1,14 +1,11 @@
 """`report.html` in real Chromium. `opened` fails on any console message or network request."""
 
-import asyncio
 import csv
 import io
 import json
 import shlex
 import shutil
 import unicodedata
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from itertools import combinations
 from pathlib import Path
 
@@ -16,16 +13,15 @@ import pytest
 from playwright.sync_api import expect
 
 import ray_eval
-from perf.stores import guesser, job_of, played
-from ray_eval.core.cell import Attempt
-from ray_eval.core.generation import Generation, Reply, Token
-from ray_eval.methods.running import run_method
-from ray_eval.scoring.grading import grade
+from perf.stores import guesser, job_of, scripted_run
+from ray_eval.core.generation import Reply, Token
+from ray_eval.engines.base import OverWindowError
+from ray_eval.engines.simulated import Simulated
 from tests.support import vlue
 from tests.support.jobs import ROOT, command
 from tests.support.own import definition
 from tests.support.pages import chromium, opened
-from tests.support.played import play
+from tests.support.scripted import play
 
 HOSTILE = '</script><script>alert(1)</script><!-- <img src="http://127.0.0.1:9/x" onerror=alert(2)>'
 FOREIGN = "Đà Nẵng rất đẹp. 答案是十八。"
@@ -188,9 +184,11 @@ def suites(real_data, tmp_path_factory):
         {"benchmarks": ["felm", "vlue"]},
         {"benchmarks": "nq", "contexts": {"noise": [0.4, 0.6, 0.8]}},
     ]
+    answer = guesser(lambda cell: 0.7)
     for run_id, step in (("monday", "step-1"), ("tuesday", "step-2")):
-        answer = guesser(lambda cell: 0.7)
-        run = played(job_of(["base", step], tasks), answer, folder, run_id, data=data, limit=30)
+        run = scripted_run(
+            job_of(["base", step], tasks), answer, folder, run_id, data=data, limit=30
+        )
     return ray_eval.write_report(run)
 
 
@@ -241,7 +239,7 @@ def test_a_square_of_a_confusion_matrix_leads_to_its_samples(browser, suites, be
 def test_offensive_spans_are_marked_in_place(browser, tmp_path):
     (tmp_path / "vihos.csv").write_text('content,index_spans\n🙁🙁 đồ ngốc này,"[6, 7, 8, 9]"\n')
     job, said = job_of(["m"], [{"benchmarks": "vihos"}]), Reply('Final Answer: ["đồ"]', "stop")
-    run = played(job, lambda *_: said, tmp_path, "r", data=tmp_path / "vihos.csv")
+    run = scripted_run(job, lambda *_: said, tmp_path, "r", data=tmp_path / "vihos.csv")
     with opened(browser, ray_eval.write_report(run)) as page:
         expect(page.locator(".card mark")).to_have_text(["ngốc", "đồ"])
         expect(page.locator("h1")).to_have_text("No baseline to compare with")
@@ -256,7 +254,7 @@ def own_report(folder, cases, scorer, method="direct", job=None, **keys):
         said = cases[int(sample.id)][2]
         return said if isinstance(said, Reply) else Reply.announcing(said)
 
-    run = played(job_of(["m"], [task]) | (job or {}), answer, folder / "store", "r")
+    run = scripted_run(job_of(["m"], [task]) | (job or {}), answer, folder / "store", "r")
     return ray_eval.write_report(run)
 
 
@@ -299,27 +297,16 @@ def test_own_tags_are_shown_with_their_words(browser, tmp_path):
 def test_a_weighed_choice_shows_its_total_log_likelihood(browser, tmp_path, monkeypatch):
     weights = {" no": [-0.639228, -1.5], " yes": [-0.25]}
 
-    async def weigh(prompt, sampling):
-        if "Long" in prompt[0].content:
-            return Reply("", "too_long")
-        logprobs = [] if "Empty" in prompt[0].content else weights[prompt[-1].content]
-        return Reply.of_tokens([Token(1, 2, it) for it in logprobs])
+    async def logprobs(engine, prefix, text, whole):
+        if "Long" in prefix:
+            raise OverWindowError
+        return [Token(1, 2, it) for it in ([] if "Empty" in prefix else weights[text])]
 
-    # `played` makes one call for a sample, and this method makes one for each choice.
-    def graded(cell, item, *_):
-        made = asyncio.run(run_method(cell.method, item.sample.problem, cell.sampling, weigh))
-        generation = Generation(item.key, *made, 1.0, "", datetime.now(UTC))
-        finals = generation.final_replies
-        return Attempt(item, generation), grade(cell.benchmark, item.sample, finals, cell.method)
-
-    def in_a_thread(*args):
-        """Chromium's event loop holds this one."""
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(graded, *args).result()
-
-    monkeypatch.setattr("perf.stores._graded", in_a_thread)
-    cases = [("Q", "yes", ""), ("Long", "no", ""), ("Empty", "no", "")]
-    with opened(browser, own_report(tmp_path, cases, "labels", "loglikelihood")) as page:
+    monkeypatch.setattr(Simulated, "logprobs", logprobs)
+    mine = definition(tmp_path, "question,answer\nQ,yes\nLong,no\nEmpty,no\n", scorer="labels")
+    job = job_of(["m"], [{"benchmarks": [mine], "methods": ["loglikelihood"]}])
+    run = ray_eval.run(job, store=tmp_path / "store", local=True).run
+    with opened(browser, f"{run}/report.html") as page:
         for summary in page.locator(".card summary").all():
             summary.click()
         expect(page.locator(".call")).to_have_count(6)

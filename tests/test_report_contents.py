@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import ray_eval
-from perf.stores import job_of, played
+from perf.stores import job_of, scripted_run
 from ray_eval import InputError
 from ray_eval.analysis.cost import Cost, costs_of
 from ray_eval.api.gate import gate_job
@@ -24,7 +24,7 @@ from ray_eval.store.finished import open_finished
 from ray_eval.store.runs import Run
 from tests.support.jobs import command, sums
 from tests.support.pages import contents
-from tests.support.played import play
+from tests.support.scripted import play
 
 
 def outcomes(file):
@@ -45,7 +45,7 @@ def test_it_stays_under_15_mb_and_keeps_the_flipped_and_the_failed(tmp_path):
         )
 
     job = job_of(["base", "new"], [{"benchmarks": "gsm8k", "methods": ["direct", "cot"]}])
-    run = played(job, answer, tmp_path, "r", data=sums(tmp_path / "sums.jsonl", 400))
+    run = scripted_run(job, answer, tmp_path, "r", data=sums(tmp_path / "sums.jsonl", 400))
     file = ray_eval.write_report(run)
     assert 13e6 < Path(file).stat().st_size < 15e6
     kinds = Counter(it.get("flip", it["status"]) for it in outcomes(file))

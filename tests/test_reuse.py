@@ -1,4 +1,4 @@
-"""The cache, rescoring, dry runs and old stores, on a cluster with no GPU."""
+"""The cache, rescoring, dry runs and old stores."""
 
 import json
 import os
@@ -13,7 +13,6 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
-from ray_eval.pipeline.cluster import connected
 from ray_eval.store import open_store
 from ray_eval.store.swaps import read_verdicts
 from tests.support.checkpoints import tiny_checkpoint
@@ -28,13 +27,7 @@ from tests.support.jobs import (
     sums,
     write_json_lines,
 )
-from tests.support.servers import completion, http_server, is_preflight, ray_cluster
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with ray_cluster(), connected():
-        yield
+from tests.support.servers import completion, http_server, is_preflight
 
 
 @pytest.fixture
@@ -82,7 +75,7 @@ def test_only_what_is_new_is_generated(endpoint, tmp_path):
     def run(*benchmarks, revision="1", **options):
         asked.clear()
         spec = job(model | {"revision": revision}, benchmarks=[gsm8k, *benchmarks])
-        samples = stored_samples(ray_eval.run(spec, store=tmp_path, **options).run)
+        samples = stored_samples(ray_eval.run(spec, store=tmp_path, local=True, **options).run)
         assert len(asked) == (~samples.cached).sum()
         return len(asked), set(samples.reply)
 
@@ -100,7 +93,7 @@ def test_rows_that_ask_the_same_get_one_reply(endpoint, tmp_path):
     model, asked = endpoint
     rows = [{"question": f"What is {n % 3}?", "answer": "#### 1"} for n in range(30)]
     data = write_json_lines(tmp_path / "data.jsonl", rows)
-    results = ray_eval.run(job(model, benchmarks=["gsm8k"]), store=tmp_path, data=data)
+    results = ray_eval.run(job(model, benchmarks=["gsm8k"]), store=tmp_path, data=data, local=True)
     assert (results.results[0].n, len(asked), stored_samples(results.run).reply.nunique()) == (
         30,
         3,
@@ -124,7 +117,7 @@ def test_a_checkpoint_that_overwrites_another_never_gets_its_answers(run, tmp_pa
 
 def test_names_stay_out_of_paths(tmp_path):
     spec = job(simulated("../../../model"), simulated() | {"name": "/a/../b"})
-    results = ray_eval.run(spec | {"name": "../../job"}, store=tmp_path / "a/b/store")
+    results = ray_eval.run(spec | {"name": "../../job"}, store=tmp_path / "a/b/store", local=True)
     assert Path(results.run).parent == tmp_path / "a/b/store/runs"
     keys = [entry.key for entry in open_store(str(tmp_path)).files("")]
     assert all(key.startswith("a/b/store/") and "model" not in key for key in keys)
@@ -143,7 +136,7 @@ def test_rescoring(run, tmp_path, monkeypatch):
     monkeypatch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=lambda *_: "2", version=99))
     monkeypatch.setattr("ray_eval.core.identity.RENDERING_VERSION", 99)
     monkeypatch.setattr("ray_eval.core.identity.request_key", lambda *both: str(both))
-    rescored = ray_eval.rescore(source.run)
+    rescored = ray_eval.rescore(source.run, local=True)
     [result], after = rescored.results, stored_samples(rescored.run)
     assert (result.value, counts(result)) == (pytest.approx(200 / 19), {"ok": 19, "error": 1})
     assert rescored.failures == source.failures
@@ -155,25 +148,25 @@ def test_rescoring(run, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="it is a rescoring of source"):
         run(model, run_id=Path(rescored.run).name)
     with pytest.raises(InputError, match=r"`sampling\.seed` cannot change"):
-        ray_eval.rescore(source.run, ["sampling.seed=1"])
+        ray_eval.rescore(source.run, ["sampling.seed=1"], local=True)
     with pytest.raises(InputError, match="sample 10 of sim/gsm8k/cot is in only the run"):
-        ray_eval.rescore(source.run, data=sums(tmp_path / "few.jsonl", 10))
+        ray_eval.rescore(source.run, data=sums(tmp_path / "few.jsonl", 10), local=True)
     data.rename(tmp_path / "moved.jsonl")
     with pytest.raises(InputError, match="which is gone"):
-        ray_eval.rescore(source.run)
+        ray_eval.rescore(source.run, local=True)
     (tmp_path / "moved.jsonl").rename(data)
     data.write_text(data.read_text().replace("What is 4 plus", "What is 4 times"))
     with pytest.raises(InputError, match="sample 4 of sim/gsm8k/cot asks something else"):
-        ray_eval.rescore(source.run)
+        ray_eval.rescore(source.run, local=True)
 
 
 def test_rescoring_with_another_judge(tmp_path):
     rows = [{"question": f"{n}?", "final_answer": [str(n)]} for n in range(4)]
     data = write_json_lines(tmp_path / "data.jsonl", rows)
     spec = job(simulated(args={"reply": "Final Answer: 1"}), benchmarks=["olympiadbench_en"])
-    ray_eval.run(spec, ["judge=none"], store=tmp_path, data=data)
+    ray_eval.run(spec, ["judge=none"], store=tmp_path, data=data, local=True)
     judge = json.dumps(simulated("lenient", args={"reply": "1"}))
-    done = command("rescore", tmp_path / "latest", f"judge={judge}")
+    done = command("rescore", "--local", tmp_path / "latest", f"judge={judge}")
     assert done.returncode == 0, done.stderr
     judged, symbolic = ray_eval.show(tmp_path / "latest").results
     assert (judged.judge, judged.value, symbolic.value) == ("lenient", 100, 25)
@@ -185,20 +178,20 @@ def test_a_dry_run_says_what_the_run_then_does(tmp_path, bucket):
     model = simulated(args={"max_model_len": 200, "fail_on": "word " * 20})
     spec = job(model, benchmarks=["olympiadbench_en"], judge=simulated("referee"))
     options = {"store": bucket, "data": write_json_lines(tmp_path / "data.jsonl", rows)}
-    preview = ray_eval.dry_run(spec, **options)
+    preview = ray_eval.dry_run(spec, local=True, **options)
     [cell] = preview.cells
     assert (preview.resumes, cell.samples, cell.stored, preview.judge_calls) == (None, 20, 0, 20)
     assert "Reference answer:" in preview.judge_prompt
     assert open_store(bucket).files("") == []
 
-    results = ray_eval.run(spec, **options)
+    results = ray_eval.run(spec, local=True, **options)
     samples = stored_samples(results.run)
     assert 0 < cell.over_window == (samples.status == "too_long").sum()
     assert cell.longest_prompt == samples.prompt_tokens.max()
     assert cell.prompt.endswith(samples.calls[0][0]["prompt"][-1]["content"])
-    again = ray_eval.dry_run(spec, **options)
+    again = ray_eval.dry_run(spec, local=True, **options)
     assert (again.resumes, again.cells[0].stored) == (results.run, 1 + cell.over_window)
-    assert ray_eval.dry_run(spec, cache=False, **options).cells[0].stored == 0
+    assert ray_eval.dry_run(spec, cache=False, local=True, **options).cells[0].stored == 0
 
 
 def test_a_dry_run_of_a_gpu_job_reads_no_weights(tmp_path, bucket, hub_model):
@@ -208,6 +201,7 @@ def test_a_dry_run_of_a_gpu_job_reads_no_weights(tmp_path, bucket, hub_model):
     model = {"model": f"{bucket}/tiny", "engine_args": {"tensor_parallel_size": 2}}
     (tmp_path / "job.yaml").write_text(json.dumps(job(model)))
     environment = {**os.environ, "RAY_EVAL_CACHE": str(tmp_path / "downloads")}
+    del environment["RAY_ADDRESS"]
     done = command("run", "job.yaml", "--dry-run", cwd=tmp_path, env=environment)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("=== tiny/demo/cot\n<|im_start|>system")
@@ -222,12 +216,12 @@ def test_a_dry_run_has_the_marks_once_they_are_known(tmp_path, nlp):
     spec = job(benchmarks=["nq"], highlighter={"scorer": simulated("scorer"), "graph": "none"})
     spec["tasks"][0]["contexts"] = {"k": 1, "highlight": ["none", "word"], "threshold": 1}
     options = {"store": tmp_path, "data": write_json_lines(tmp_path / "data.jsonl", rows)}
-    ray_eval.run(spec, ["tasks.0.contexts={k: 1}"], **options)
-    before = ray_eval.dry_run(spec, **options)
+    ray_eval.run(spec, ["tasks.0.contexts={k: 1}"], local=True, **options)
+    before = ray_eval.dry_run(spec, local=True, **options)
     assert [cell.stored for cell in before.cells] == [1, 0]
     assert "not been weighed" in before.notes[-1]
-    ray_eval.run(spec, **options)
-    marked = ray_eval.dry_run(spec, **options).cells[1]
+    ray_eval.run(spec, local=True, **options)
+    marked = ray_eval.dry_run(spec, local=True, **options).cells[1]
     assert (marked.stored, "**river**" in marked.prompt) == (1, True)
     assert len(ray_eval.prune_cache(tmp_path, older_than_days=0, models=["highlighter"])) == 2
 
@@ -243,10 +237,10 @@ def test_a_checkpoints_own_code_runs_only_on_request(tmp_path, hub_model):
     )
     for call in (ray_eval.dry_run, ray_eval.run):
         with pytest.raises(ray_eval.RayEvalError, match="trust_remote_code"):
-            call(job(str(folder)), store=tmp_path)
+            call(job(str(folder)), store=tmp_path, local=True)
     assert not (tmp_path / "ran").exists()
     trusted = {"model": str(folder), "engine_args": {"trust_remote_code": True}}
-    ray_eval.dry_run(job(trusted), store=tmp_path)
+    ray_eval.dry_run(job(trusted), store=tmp_path, local=True)
     assert (tmp_path / "ran").exists()
 
 
@@ -254,11 +248,14 @@ def test_a_jobs_gate_bears_a_bad_row_if_its_policy_does(tmp_path):
     data, right = sums(tmp_path / "sums.jsonl", 20), {"reply": "Final Answer: 1"}
     models = simulated("base", args=right), simulated("new", args=right | {"fail_on": "is 7 plus"})
     spec = job(*models, benchmarks=["gsm8k"], gate="base", name="nightly")
-    assert ray_eval.run(spec, store=tmp_path, data=data, run_id="r").gate.verdict == "inconclusive"
+    assert (
+        ray_eval.run(spec, store=tmp_path, data=data, run_id="r", local=True).gate.verdict
+        == "inconclusive"
+    )
 
     (tmp_path / "job.yaml").write_text(json.dumps(spec | {"gate": {"baseline": "base"}}))
     options = ("--store", tmp_path, "--data", data, "--json")
-    done = command("run", tmp_path / "job.yaml", "gate.missing_rows=1", *options)
+    done = command("run", "--local", tmp_path / "job.yaml", "gate.missing_rows=1", *options)
     assert done.stderr.endswith(f"{tmp_path}/runs/r incomplete, gate: pass (exit 0)\n")
     assert (done.returncode, json.loads(done.stdout)["gate"]["verdict"]) == (0, "pass")
     assert (tmp_path / "runs/r/gate.md").read_text().startswith("## Gate: pass")
@@ -277,11 +274,11 @@ def test_a_store_of_an_earlier_release_is_read_rescored_and_finished(stored, tmp
     for run in sorted(store.glob("runs/*")):
         assert ray_eval.status(run).models[0].total == 6
         if (run / "metrics.json").exists():
-            assert ray_eval.rescore(run).results == ray_eval.show(run).results
+            assert ray_eval.rescore(run, local=True).results == ray_eval.show(run).results
 
     model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
     parts = [pd.read_parquet(part) for part in stored.glob("cache/*/*/*.unfinished.parquet")]
-    results = ray_eval.run(job(model), store=store, run_id="unfinished")
+    results = ray_eval.run(job(model), store=store, run_id="unfinished", local=True)
     reused = stored_samples(results.run).generated_at.isin(pd.concat(parts).generated_at)
     assert (results.complete, reused.sum()) == (True, 5)
     assert results.results[0].value == pytest.approx(100 / 3)

@@ -10,7 +10,7 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from tests.support.jobs import command, sums
-from tests.support.played import play
+from tests.support.scripted import play
 
 REPLIES = ["=1+1", " @SUM(A1)", "\t+cmd", "-2+3", "-8", 'Đà Nẵng, "x"\n\u2028\x1b[2J', "x" * 40_000]
 

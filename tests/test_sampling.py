@@ -17,7 +17,7 @@ from ray_eval.job.schema import read_job
 from ray_eval.methods.running import run_method
 from ray_eval.scoring.grading import grade
 from tests.support.jobs import backlog_of, job, simulated, sums
-from tests.support.played import play
+from tests.support.scripted import play
 
 CARD = {"top_k": 20, "min_p": 0.05, "presence_penalty": 1.5, "frequency_penalty": 0.5}
 CARD |= {"repetition_penalty": 1.1, "reasoning_effort": "low"}

@@ -15,6 +15,8 @@ from ray_eval.engines.base import Endpoint, EngineConfig
 from ray_eval.engines.openai import check
 from tests.support.servers import free_port, process, wait_until
 
+pytestmark = pytest.mark.heavy
+
 WINDOW = 96
 COUNT = "Count from 1 to 50, with commas."
 

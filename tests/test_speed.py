@@ -1,4 +1,4 @@
-"""What keeps GPUs at work, by the order of events and never by the clock. Two logical GPUs."""
+"""What keeps GPUs at work, by the order of events and never by the clock."""
 
 import asyncio
 import json
@@ -13,26 +13,22 @@ from playwright.sync_api import expect
 import ray_eval
 from ray_eval.job import preflight
 from ray_eval.pipeline import pool
-from ray_eval.pipeline.cluster import connected
 from ray_eval.pipeline.replica import Replica
 from tests.support.jobs import command, job, simulated, stored_samples, write_json_lines
 from tests.support.pages import chromium, opened
-from tests.support.servers import ray_cluster, wait_until
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with ray_cluster(workers=[2]), connected():
-        yield
+from tests.support.servers import wait_until
+from tests.support.shared_cluster import FOUR_GPUS, ONE_GPU, on_both_executors
 
 
 def starts(results):
     return {it.model: [one.start for one in it.replicas] for it in results.timings[-1].models}
 
 
-def test_a_dry_replica_goes_on_while_its_fellow_still_works(tmp_path, monkeypatch):
+@FOUR_GPUS
+def test_a_dry_replica_goes_on_while_its_fellow_still_works(tmp_path, replica):
+    @replica
     class Lingering(Replica):
-        """One sample of `a` ends only once `b` has been answered, which needs the other GPU."""
+        """One sample of `a` ends only once `b` has been answered, which needs the other node."""
 
         async def prepare(self, config):
             (tmp_path / f"{config.model} fetched").touch()
@@ -46,33 +42,36 @@ def test_a_dry_replica_goes_on_while_its_fellow_still_works(tmp_path, monkeypatc
             (tmp_path / f"{model} answered").touch()
             return await super().generate(prompt, sampling)
 
-    monkeypatch.setattr(pool, "Replica", Lingering)
+    wide = {"tensor_parallel_size": 2}
     # That sample is asked twice, and its twin waits with no replica.
     rows = [{"question": f"What is {n % 40} plus 1?", "answer": "#### 1"} for n in range(41)]
-    spec = job(simulated("a", replicas=2), simulated("b"), benchmarks=["gsm8k"])
+    spec = job(
+        simulated("a", args=wide, replicas=2), simulated("b", args=wide), benchmarks=["gsm8k"]
+    )
     data = write_json_lines(tmp_path / "data.jsonl", rows)
     results = ray_eval.run(spec, store=tmp_path / "store", data=data)
     assert (results.complete, starts(results)) == (True, {"a": ["fresh"] * 2, "b": ["trial"]})
 
 
-def test_history_and_swaps_change_no_key_and_no_result(run, tmp_path, monkeypatch):
+@on_both_executors
+def test_history_and_swaps_change_no_key_and_no_result(run, tmp_path, replica, monkeypatch):
     class Noting(Replica):
         async def generate(self, prompt, sampling):
             with (tmp_path / self._succession.current.model).open("a") as file:
                 print(json.dumps(prompt[-1].content.removeprefix("Question: ")), file=file)
             return await super().generate(prompt, sampling)
 
-    args = {"tensor_parallel_size": 2, "median_tokens": 100, "max_num_seqs": 4}
+    args = {"median_tokens": 100, "max_num_seqs": 4}
     models = [simulated(name, args=args) for name in "abc"]
     sampling = {"temperature": 1, "max_tokens": 999}
     first = run(*models, rows=40, sampling=sampling)
     assert sorted(it for own in starts(first).values() for it in own) == ["fresh", "swap", "trial"]
     before = stored_samples(first.run)
 
-    monkeypatch.setattr(pool, "Replica", Noting)
+    replica(Noting)
     monkeypatch.setattr("ray_eval.job.lengths._SOURCES", 1)
     # In one block, whose order no other can disturb.
-    monkeypatch.setattr("ray_eval.pipeline.stream._BLOCK_ROWS", (40, 40))
+    monkeypatch.setattr("ray_eval.pipeline.blocks._BLOCK_ROWS", (40, 40))
     second = run(*models[::-1], rows=40, sampling=sampling, cache=False)
     assert sorted(it for own in starts(second).values() for it in own) == ["fresh", "swap", "swap"]
     columns = ["model", "id", "key", "reply", "score_key"]
@@ -84,7 +83,9 @@ def test_history_and_swaps_change_no_key_and_no_result(run, tmp_path, monkeypatc
     assert len(list(tmp_path.glob("store/cache/*/*/*"))) == 6
 
 
-def test_an_engine_starts_while_slow_data_loads(run, tmp_path, monkeypatch):
+@ONE_GPU
+def test_an_engine_starts_while_slow_data_loads(run, tmp_path, replica, monkeypatch):
+    @replica
     class Announcing(Replica):
         async def start(self, config):
             (tmp_path / "started").touch()
@@ -96,12 +97,12 @@ def test_an_engine_starts_while_slow_data_loads(run, tmp_path, monkeypatch):
         return load(*arguments)
 
     load = preflight.load_tasks
-    monkeypatch.setattr(pool, "Replica", Announcing)
     monkeypatch.setattr(preflight, "load_tasks", load_tasks)
     monkeypatch.setattr(preflight, "_PATIENCE_SECONDS", 0)
     assert starts(run()) == {"sim": ["fresh"]}
 
 
+@on_both_executors
 def test_a_run_says_where_its_time_went(run):
     args = {"reply": "It is 1", "start_seconds": 1, "seconds_per_token": 0.1, "max_num_seqs": 4}
     run(simulated("<b>", args=args | {"fail_on": "is 7 plus"}, replicas=1))

@@ -19,6 +19,8 @@ from tests.support.own import MINE, values
 from tests.support.plugins import plugged
 from tests.support.servers import RAY, process, ray_cluster, wait_until
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture(scope="module")
 def dashboard():

@@ -1,4 +1,4 @@
-"""Real vLLM, with one model after another on one logical GPU. transformers says what is right."""
+"""Real vLLM, with one model after another. transformers says what is right."""
 
 import json
 import multiprocessing
@@ -8,20 +8,13 @@ import psutil
 import pytest
 
 from perf.checkpoints import random_checkpoint
-from ray_eval.pipeline import pool
-from ray_eval.pipeline.cluster import connected
 from ray_eval.pipeline.replica import Replica
 from tests.support.checkpoints import lora
 from tests.support.jobs import stored_json, stored_samples
-from tests.support.servers import ray_cluster
 
 TOKENS = 6
 
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with ray_cluster(workers=[1]), connected():
-        yield
+pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture
@@ -34,9 +27,10 @@ def checkpoint(tmp_path, hub_model):
 
 
 @pytest.fixture
-def evaluate(run, tmp_path, monkeypatch, vllm_args):
+def evaluate(run, tmp_path, replica, vllm_args):
     """Gives each model's replies, and how its engine began."""
 
+    @replica
     class Alone(Replica):
         """Fails as a GPU would, if a process of the engine before is still there."""
 
@@ -52,7 +46,6 @@ def evaluate(run, tmp_path, monkeypatch, vllm_args):
             return engine
 
     def evaluate(*models, failing=0):
-        monkeypatch.setattr(pool, "Replica", Alone)
         common = {"engine": "vllm", "engine_args": vllm_args | {"max_model_len": 512}}
         results = run(*(it | common for it in models), rows=3, sampling={"max_tokens": TOKENS})
         assert len(results.failures) == failing, results.failures

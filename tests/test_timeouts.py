@@ -1,4 +1,4 @@
-"""Every wait ends, with its cause and with nothing lost. The cluster has one logical GPU."""
+"""Every wait ends, with its cause and with nothing lost."""
 
 import asyncio
 import time
@@ -14,30 +14,15 @@ from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.plugin import _Plugged
 from ray_eval.job.schema import Timeouts
 from ray_eval.pipeline import pool, watchdog
-from ray_eval.pipeline.cluster import connected
 from ray_eval.pipeline.replica import Replica
-from tests.support.jobs import counts, job, simulated, stored_samples, sums
-from tests.support.servers import completion, http_server, is_preflight, ray_cluster
+from tests.support.jobs import counts, job, simulated, stored_samples
+from tests.support.servers import completion, http_server, is_preflight
+from tests.support.shared_cluster import ONE_GPU, on_both_executors
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with ray_cluster(workers=[1]), connected():
-        yield
-
-
-@pytest.fixture
-def run(cluster, tmp_path):
-    def run(*models, rows=6, **keys):
-        spec = job(*models, benchmarks=["gsm8k"], **keys)
-        return ray_eval.run(
-            spec, store=tmp_path / "store", data=sums(tmp_path / "sums.jsonl", rows)
-        )
-
-    return run
-
-
-def test_a_start_that_hangs_ends_and_one_that_fails_once_is_tried_again(run, monkeypatch):
+@on_both_executors
+def test_a_start_that_hangs_ends_and_one_that_fails_once_is_tried_again(run, replica, monkeypatch):
+    @replica
     class Unlucky(Replica):
         async def begin(self, name, config):
             if config.model == "stuck":
@@ -46,29 +31,31 @@ def test_a_start_that_hangs_ends_and_one_that_fails_once_is_tried_again(run, mon
                 raise InfrastructureError("the hub is busy")
             return await super().begin(name, config)
 
-    monkeypatch.setattr(pool, "Replica", Unlucky)
     monkeypatch.setattr(pool.Member, "can_serve", lambda *_: False)
-    results = run(simulated("stuck"), simulated(), timeouts={"start": 3})
+    results = run(simulated("stuck"), simulated(), rows=6, keys={"timeouts": {"start": 3}})
     assert [result.n for result in results.results] == [0, 6]
     assert "cannot load: its start has not ended in 3s (timeouts.start)" in results.failures[0]
 
 
-def test_a_reply_that_hangs_ends_and_a_slow_one_does_not(run, monkeypatch):
+@on_both_executors
+def test_a_reply_that_hangs_ends_and_a_slow_one_does_not(run, replica):
+    @replica
     class Hanging(Replica):
         async def generate(self, prompt, sampling):
             if "is 3 plus" in prompt[-1].content:
                 await asyncio.Event().wait()
             return await super().generate(prompt, sampling)
 
-    monkeypatch.setattr(pool, "Replica", Hanging)
     slow = {"reply": "It is 1", "seconds_per_token": 2}
-    results = run(simulated(args=slow), timeouts={"stall": 1})
+    results = run(simulated(args=slow), rows=6, keys={"timeouts": {"stall": 1}})
     assert counts(results.results[0]) == {"ok": 5, "error": 1}
     assert "first id 3: replicas keep dying on it: no token has come for 1s" in results.failures[0]
     assert set(stored_samples(results.run).replica.dropna()) == {"replica-0"}
 
 
-def test_a_replica_whose_process_is_frozen_is_replaced(run, monkeypatch, tmp_path):
+@ONE_GPU
+def test_a_replica_whose_process_is_frozen_is_replaced(run, replica, monkeypatch, tmp_path):
+    @replica
     class Freezing(Replica):
         async def generate(self, prompt, sampling):
             if not (tmp_path / "frozen").exists():
@@ -76,9 +63,8 @@ def test_a_replica_whose_process_is_frozen_is_replaced(run, monkeypatch, tmp_pat
                 time.sleep(999)
             return await super().generate(prompt, sampling)
 
-    monkeypatch.setattr(pool, "Replica", Freezing)
     monkeypatch.setattr(pool, "_REPORT_SLACK", 4)
-    results = run(simulated(), timeouts={"stall": 2})
+    results = run(simulated(), rows=6, keys={"timeouts": {"stall": 2}})
     assert results.complete
     assert "replica-0" not in set(stored_samples(results.run).replica)
 
@@ -116,7 +102,7 @@ def test_an_endpoint_that_only_fails_is_given_up_and_a_rerun_goes_on(run):
     with http_server(respond) as url:
         model = {"model": "m", "engine": "openai", "base_url": url, "concurrency": 4}
         model["engine_args"] = {"max_retries": 0}
-        first = run(model, rows=300, timeouts={"errors": "2s"})
+        first = run(model, rows=300, keys={"timeouts": {"errors": "2s"}})
         assert counts(first.results[0]) == {"ok": 10, "error": 290}
         assert "every request has failed for 2s (timeouts.errors)" in first.failures[0]
         assert "the upstream is down" in first.failures[0]
@@ -127,9 +113,8 @@ def test_an_endpoint_that_only_fails_is_given_up_and_a_rerun_goes_on(run):
         assert sum(not is_preflight(it) for it in asked) == 290
 
 
-def test_a_judge_that_refuses_its_settings_does_so_before_any_engine_starts(
-    cluster, tmp_path, monkeypatch
-):
+@ONE_GPU
+def test_a_judge_that_refuses_its_settings_does_so_before_any_engine_starts(tmp_path, monkeypatch):
     requested = []
     monkeypatch.setattr(pool.Pool, "resize", lambda _, count: requested.append(count))
     (data := tmp_path / "data.jsonl").write_text('{"question": "?", "final_answer": ["1"]}')
@@ -142,6 +127,7 @@ def test_a_judge_that_refuses_its_settings_does_so_before_any_engine_starts(
     assert requested == []
 
 
+@on_both_executors
 def test_a_deadline_keeps_what_is_done_and_a_rerun_does_the_rest(run, monkeypatch, tmp_path):
     def has_passed(deadline):
         return deadline.seconds == 5400 and any(tmp_path.glob("store/cache/*/*/*.parquet"))
@@ -149,7 +135,7 @@ def test_a_deadline_keeps_what_is_done_and_a_rerun_does_the_rest(run, monkeypatc
     monkeypatch.setattr("ray_eval.job.deadline.Deadline.has_passed", property(has_passed))
     slow = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 2}
     models = simulated("a", args=slow), simulated("b", args=slow)
-    first = run(*models, rows=400, deadline="1h30m")
+    first = run(*models, rows=400, keys={"deadline": "1h30m"})
     done = sum(result.n for result in first.results)
     assert 0 < done < 400
     assert all("the job's deadline of 1h30m has passed" in it for it in first.failures)

@@ -95,6 +95,7 @@ def test_the_window_as_people_write_it(planned, given, window):
     assert planned("L40S", max_model_len=given).model_config.original_max_model_len == window
 
 
+@pytest.mark.heavy
 def test_a_long_context_mistral_starts_and_what_does_not_fit_is_an_error(
     vllm_args, hub_model, tmp_path, monkeypatch
 ):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ray_eval.api.finalise import conclude, evaluate
 from ray_eval.api.judge_pass import judge_replies
@@ -13,11 +12,9 @@ from ray_eval.job.known_scores import without_known_scores
 from ray_eval.job.lease import Lease
 from ray_eval.job.models import Model
 from ray_eval.job.plan import ModelPlan
+from ray_eval.pipeline.executor import Executor
 from ray_eval.store import runs
 from ray_eval.store.runs import Record, Run
-
-if TYPE_CHECKING:
-    from ray_eval.pipeline.fleet import Fleet
 
 
 def conduct(
@@ -26,7 +23,7 @@ def conduct(
     plans: Sequence[ModelPlan],
     backlogs: Sequence[Backlog],
     judge: Model | None,
-    fleet: "Fleet",
+    executor: Executor,
     lease: Lease,
 ) -> Results:
     """Whatever it raises has the run's address as its last note."""
@@ -34,9 +31,9 @@ def conduct(
     runs.write_record(run, record)
     with noting(run):
         if "rescored_from" not in record:
-            fleet.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
+            executor.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
             backlogs = without_known_scores(run, backlogs)
-        outcomes = fleet.run(run, backlogs, lease)
+        outcomes = executor.run(run, backlogs, lease)
         for name, outcome in outcomes.items():
             known = record["models"][name]
             known["versions"] = outcome.versions or known.get("versions", {})
@@ -44,10 +41,10 @@ def conduct(
         judgement = None
         if judge:
             use_cache = record["use_cache"]
-            judgement = judge_replies(run, plans, judge, fleet, lease, use_cache=use_cache)
+            judgement = judge_replies(run, plans, judge, executor, lease, use_cache=use_cache)
             record["judge"]["versions"] = judgement.versions
         results = evaluate(run, plans, stopped, judgement, lease)
-        results = replace(results, timings=(*runs.read_timings(run), fleet.timings()))
+        results = replace(results, timings=(*runs.read_timings(run), executor.timings()))
         conclude(run, record, results, lease)
         if len(stopped) == len(plans) and not any(result.n for result in results.results):
             name, failure = next(iter(stopped.items()))

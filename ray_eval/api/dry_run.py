@@ -22,6 +22,7 @@ from ray_eval.job.preflight import Address, Checked, Inputs, preflight
 from ray_eval.job.record import new_record
 from ray_eval.job.resume import begun, choose_run, new_run
 from ray_eval.methods.running import first_prompts
+from ray_eval.pipeline.choice import survey
 from ray_eval.scoring.judge import Judge
 from ray_eval.store.base import Store
 from ray_eval.store.runs import is_complete
@@ -43,16 +44,13 @@ def dry_run(
     run_id: str | None = None,
     limit: int | None = None,
     cache: bool = True,
+    local: bool = False,
 ) -> Preview:
     """What `run` would do with the same arguments. Raises what it would raise at its start."""
     checked = preflight(job, overrides, store, data, run_id, limit)
     inputs = checked.inputs.result()
     _try_writing(checked.store)
-
-    from ray_eval.pipeline import cluster  # Ray is slow to import
-
-    with cluster.connected():
-        capacity, software = cluster.survey(checked.store, checked.job.origins)
+    capacity, software = survey(checked.job, checked.store, local=local)
     notes = [*inputs.warnings]
     if _lacks_gpus(checked, inputs, capacity, software):
         capacity, software = _ANY_GPUS, None

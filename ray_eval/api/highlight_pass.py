@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
 from ray_eval.contexts.highlight.recaller import Recaller
 from ray_eval.contexts.highlight.scorer import Weighed
@@ -17,12 +16,10 @@ from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.plan import ModelPlan, Task
 from ray_eval.job.record import model_record
 from ray_eval.job.views import View
+from ray_eval.pipeline.executor import Executor
 from ray_eval.store import cache, samples
 from ray_eval.store.base import Store
 from ray_eval.store.runs import Record, Run
-
-if TYPE_CHECKING:
-    from ray_eval.pipeline.fleet import Fleet
 
 
 def highlight_tasks(
@@ -32,13 +29,12 @@ def highlight_tasks(
     scorer: Model,
     models: Sequence[Model],
     judge: Model | None,
-    fleet: "Fleet",
+    executor: Executor,
     watcher: Watcher,
 ) -> tuple[list[Task], Record]:
     """The tasks with their marks put in, and what `run.json` says of the highlighter."""
     shared, plan, backlog = _to_weigh(store, tasks, recaller, scorer)
-    stored = backlog.total - len(backlog.to_generate)
-    watcher.say(f"{scorer.name}: {backlog.total:,} contexts, {stored:,} already scored")
+    watcher.say(f"{scorer.name}: {backlog.total:,} contexts, {backlog.answered:,} already scored")
     # A wrong API key should not come to light only after this pass.
     if backlog.to_generate:
         check_endpoint(scorer, [SCORE_ONLY])
@@ -47,7 +43,7 @@ def highlight_tasks(
         check_judge(judge)
     failure = None
     if backlog.to_generate or backlog.to_score:
-        failure = fleet.run(shared, [backlog], watcher)[scorer.name].failure
+        failure = executor.run(shared, [backlog], watcher)[scorer.name].failure
     return _marked(tasks, recaller, plan, _read(shared, plan, failure))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ray_eval.core.cell import Grade, Item, Status, Verdict
 from ray_eval.core.progress import Watcher
@@ -11,11 +10,9 @@ from ray_eval.job.backlog import subtract_stored
 from ray_eval.job.judging import cases, judge_name, plan_judge
 from ray_eval.job.models import Model
 from ray_eval.job.plan import ModelPlan
+from ray_eval.pipeline.executor import Executor
 from ray_eval.store import samples
 from ray_eval.store.runs import Run
-
-if TYPE_CHECKING:
-    from ray_eval.pipeline.fleet import Fleet
 
 _TOO_LONG = "the reply exceeds the judge's window. Raise its engine_args.max_model_len."
 
@@ -33,7 +30,7 @@ def judge_replies(
     run: Run,
     plans: Sequence[ModelPlan],
     judge: Model,
-    fleet: "Fleet",
+    executor: Executor,
     watcher: Watcher,
     *,
     use_cache: bool,
@@ -49,9 +46,9 @@ def judge_replies(
 
     # Unlike a model under test, a judge is meant to stay the same, so it needs no `revision`.
     backlog = subtract_stored(plan, run, other_runs=use_cache)
-    stored = len(items) - len(backlog.to_generate)
+    stored = backlog.answered
     watcher.say(f"{judge.name}: {len(items):,} distinct replies, {stored:,} already judged")
-    [outcome] = fleet.run(run, [backlog], watcher).values()
+    [outcome] = executor.run(run, [backlog], watcher).values()
 
     grades = samples.grades(samples.collect(run, cell, items, outcome.failure))
     pairs = zip(items, grades, strict=True)

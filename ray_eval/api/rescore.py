@@ -15,13 +15,13 @@ from ray_eval.core.secrets import MASK
 from ray_eval.datasets.load import data_address
 from ray_eval.job.judging import check_judge, locate_judge
 from ray_eval.job.lease import leased
-from ray_eval.job.models import place
 from ray_eval.job.plan import load_tasks
 from ray_eval.job.preflight import Address
 from ray_eval.job.record import new_record, rescored_record
 from ray_eval.job.rescoring import Rescoring, plan_rescoring
 from ray_eval.job.resume import new_run
 from ray_eval.job.schema import Job, ModelSpec, read_job
+from ray_eval.pipeline.choice import open_executor
 from ray_eval.report.progress import watching
 from ray_eval.store import samples
 from ray_eval.store.addresses import find_run
@@ -31,12 +31,17 @@ _MAY_CHANGE = re.compile(r"(?:judge|plugins|tasks\.[^=]*\.(?:path|corpus|gold|sc
 
 
 def rescore(
-    run: Address, overrides: Sequence[str] = (), *, data: Address | None = None, quiet: bool = False
+    run: Address,
+    overrides: Sequence[str] = (),
+    *,
+    data: Address | None = None,
+    local: bool = False,
+    quiet: bool = False,
 ) -> Results:
     """Score a run's replies afresh, as a new run. No model but the judge is asked anything.
 
     `overrides` may change the judge, the paths of data and plug-ins, and an own benchmark's
-    `gold` and `scorer`.
+    `gold` and `scorer`. With `local`, it runs in this process with no Ray.
     """
     began = time.monotonic()
     source, earlier, model = find_run(run, latest_is_complete=False)
@@ -52,12 +57,11 @@ def rescore(
     work = plan_rescoring(source, earlier, job, tasks)
     found_judge = locate_judge(job, tasks)
 
-    from ray_eval.pipeline import cluster  # Ray is slow to import
-    from ray_eval.pipeline.fleet import Fleet
-
-    with cluster.connected(), watching(quiet=quiet) as watcher:
-        capacity, software = cluster.survey(source.store, job.origins)
-        judge = place(found_judge, capacity, software) if found_judge else None
+    with (
+        open_executor(job, source.store, began, local=local) as executor,
+        watching(quiet=quiet, bars=not local) as watcher,
+    ):
+        judge = executor.place(found_judge) if found_judge else None
         check_judge(judge)
         plans, backlogs = [it.plan for it in work], [it.backlog for it in work]
         today = new_record(job, tasks, plans, judge, mirror, earlier["limit"], earlier["use_cache"])
@@ -70,8 +74,7 @@ def rescore(
             write_record(this, record)
             for rescoring in work:
                 _carry_errors(this, rescoring)
-            fleet = Fleet(capacity, began, job)
-            results = conduct(this, record, plans, backlogs, judge, fleet, lease)
+            results = conduct(this, record, plans, backlogs, judge, executor, lease)
         report_run(this, watcher)
     return results
 

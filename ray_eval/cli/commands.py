@@ -41,6 +41,7 @@ Data = Annotated[
     str | None,
     Option(metavar="URI", help="A data mirror, or one benchmark's file. Default: RAY_EVAL_DATA."),
 ]
+Local = Annotated[bool, Option("--local", help="Run in this process, with no Ray.")]
 Benchmarks = Annotated[
     list[str] | None, Argument(help="Or suites. Default: all.", show_default=False)
 ]
@@ -70,6 +71,7 @@ def run(
     limit: Annotated[int | None, Option(metavar="N", help="Samples per benchmark.")] = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Ignore other runs' replies.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and count; load no model.")] = False,
+    local: Local = False,
     as_json: Json = False,
 ) -> None:
     """Evaluate models on benchmarks, or finish an unfinished run."""
@@ -77,7 +79,7 @@ def run(
     with reported(is_run=not dry_run):
         job, overrides = _job(words or [], model, benchmarks, methods, engine)
         call = ray_eval.dry_run if dry_run else ray_eval.run
-        outcome = call(job, overrides, cache=not no_cache, **options)
+        outcome = call(job, overrides, cache=not no_cache, local=local, **options)
     if isinstance(outcome, ray_eval.Preview):
         end_with_preview(outcome, as_json=as_json)
     end_with(outcome, as_json=as_json)
@@ -92,12 +94,13 @@ def rescore(
     data: Annotated[
         str | None, Option(metavar="URI", help="Where the data is now. Default: as in the run.")
     ] = None,
+    local: Local = False,
     as_json: Json = False,
 ) -> None:
     """Score a run's replies afresh, as a new run, and generate nothing."""
     advice = "mend the cause, and rescore the original run again"
     with reported(is_run=True, advice=advice):
-        results = ray_eval.rescore(run, overrides or [], data=data)
+        results = ray_eval.rescore(run, overrides or [], data=data, local=local)
     end_with(results, as_json=as_json, advice=advice)
 
 

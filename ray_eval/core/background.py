@@ -1,22 +1,64 @@
 """Work that goes on beside the driver's own."""
 
+import asyncio
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+InCaller = Callable[[Callable[[], object]], Awaitable[object]]
+
+_STOP_SECONDS = 30
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
     """In a daemon thread, which unlike an executor's lets an interrupted driver exit."""
     outcome: Future[T] = Future()
+    threading.Thread(target=_settle, args=(outcome, work, BaseException), daemon=True).start()
+    return outcome
 
-    def run() -> None:
+
+def run_async(main: Callable[[InCaller], Coroutine[Any, Any, T]]) -> T:
+    """On an event loop in another thread. Its argument lets `main` call functions in this one.
+
+    If this thread is interrupted, `main` is cancelled and has some time to clean up.
+    """
+    calls: SimpleQueue[tuple[Future[object], Callable[[], object]] | None] = SimpleQueue()
+    interrupted: Future[None] = Future()
+
+    def in_caller(work: Callable[[], object]) -> Awaitable[object]:
+        calls.put((outcome := Future[object](), work))
+        return asyncio.wrap_future(outcome)
+
+    async def until_interrupted() -> T:
+        task = asyncio.create_task(main(in_caller))
+        asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
+        return await task
+
+    ended = in_background(lambda: asyncio.run(until_interrupted()))
+    ended.add_done_callback(lambda _: calls.put(None))
+    try:
+        while call := calls.get():
+            _settle(*call, Exception)
+    except BaseException:
+        interrupted.set_result(None)
+        wait([ended], _STOP_SECONDS)
+        raise
+    if error := ended.exception():
+        raise _first_cause(error)
+    return ended.result()
+
+
+def _settle(outcome: Future[T], work: Callable[[], T], caught: type[BaseException]) -> None:
+    if outcome.set_running_or_notify_cancel():
         try:
             outcome.set_result(work())
-        except BaseException as error:
+        except caught as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
-    return outcome
+
+def _first_cause(error: BaseException) -> BaseException:
+    """A task group wraps what its tasks raise."""
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -93,6 +93,7 @@ class Benchmark:
     case: Callable[[str, Sample], Problem] | None = None
     # Of a user's own benchmark, as a job gives it.
     scorer: Mapping[str, JsonValue] = field(default_factory=dict)
+    scored_by_plugin: bool = False
 
     @property
     def is_own(self) -> bool:

@@ -120,7 +120,8 @@ class Transformers:
         mask = mask.to(device)
         rows = [(request, _sampler(request.completion.sampling)) for request in batch]
         cache = None
-        while rows:
+        # A batch whose requests have all been cancelled would keep its process from ending.
+        while not all(request.reply.done() for request, _ in rows):
             with torch.inference_mode():
                 output = self._model(
                     input_ids=ids,

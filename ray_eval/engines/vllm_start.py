@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,8 +80,12 @@ def launch(config: EngineConfig, model: str, log: "Log") -> Any:
 
 def shut_down(llm: Any, gpus: float) -> None:
     """vLLM kills its processes, but does not wait for them to let go of the GPU."""
-    cores, this = multiprocessing.active_children(), psutil.Process()
-    workers = set(this.children(recursive=True)) - set(this.children())
+    cores = multiprocessing.active_children()
+    # Not every grandchild, since a local run's scorers have children too.
+    workers: list[psutil.Process] = []
+    for core in cores:
+        with suppress(psutil.NoSuchProcess):
+            workers += psutil.Process(core.pid).children(recursive=True)
     with _turn_on_gpu(gpus):
         llm.shutdown()
         for core in cores:

@@ -24,6 +24,10 @@ class Backlog:
     # By cell and id, those on which a scorer has hung or died.
     lost_by_scorer: frozenset[tuple[CellName, str]] = frozenset()
 
+    @property
+    def answered(self) -> int:
+        return self.total - len(self.to_generate)
+
 
 def backlogs_of(plans: Sequence[ModelPlan], run: Run, *, use_cache: bool) -> list[Backlog]:
     return [subtract_stored(it, run, other_runs=use_cache and it.model.is_pinned) for it in plans]

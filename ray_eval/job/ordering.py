@@ -33,6 +33,11 @@ class Order:
     def tokens(self) -> float:
         return float(self.totals[-1]) if self.items else 0
 
+    @property
+    def repeated(self) -> set[str]:
+        """The keys that several items have."""
+        return {key for key, times in Counter(it.key for it in self.items).items() if times > 1}
+
     def share_of(self, done: int) -> float:
         """Of all the work, that of the first `done` items, which are the longest."""
         return float(self.totals[min(done, len(self.items)) - 1]) / self.tokens if done else 0

@@ -24,6 +24,8 @@ class Capacity:
     nodes: tuple[float, ...]
     # An autoscaler is at work whose limits cannot be read.
     open_ended: bool = False
+    # The job runs in one process, where a model has one replica whatever it asks for.
+    local: bool = False
 
     @property
     def gpus(self) -> float:
@@ -60,7 +62,7 @@ def choose_gpus(
             "engine_args.tensor_parallel_size; below 1, `gpus` shares one GPU."
         )
     if gpus:
-        _check_fit(gpus, model.replicas or 1, capacity)
+        _check_fit(gpus, 1 if capacity.local else model.replicas or 1, capacity)
     return gpus
 
 
@@ -84,6 +86,11 @@ def worthwhile_replicas(starts: float, samples: int, slots: int) -> int:
 
 def _check_fit(gpus: float, replicas: int, capacity: Capacity) -> None:
     fit = capacity.replicas(gpus)
+    if capacity.local and not fit:
+        raise InputError(
+            f"a replica needs {gpus:g} GPU(s), and this machine has {capacity.gpus:g}. Drop "
+            "--local and submit the job to a cluster, or use a model or an engine that fits here."
+        )
     if not capacity.gpus:
         raise InputError(
             f"a replica needs {gpus:g} GPU(s), and the cluster has none and cannot add any. "

@@ -1,4 +1,4 @@
-"""Runs a plan on Ray: engine actors, and one Ray Data stream for each model."""
+"""Carries out a plan: on Ray, with one Ray Data stream for each model, or in this process."""
 
 import os
 

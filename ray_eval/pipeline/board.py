@@ -14,7 +14,8 @@ class Server:
     """A replica that is ready."""
 
     name: str
-    actor: Any
+    # The replica itself, or on Ray its actor.
+    replica: Any
     ticket: str
     slots: int
 

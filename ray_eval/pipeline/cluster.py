@@ -65,9 +65,18 @@ def connected() -> Iterator[None]:
         ray.shutdown()
 
 
+def exists() -> bool:
+    """Whether `connected` would join a cluster, and not start one."""
+    return ray.is_initialized() or _address() not in (None, "", "local")
+
+
+def _address() -> str | None:
+    return os.environ.get("RAY_ADDRESS") or read_ray_address()
+
+
 def _check_address() -> None:
     """Ray would try a dead address for many minutes."""
-    address = os.environ.get("RAY_ADDRESS") or read_ray_address()
+    address = _address()
     if not address or address in ("auto", "local"):
         return
     host, _, port = address.rpartition(":")

@@ -6,12 +6,12 @@ from concurrent.futures import Future
 
 from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
 from ray_eval.core.progress import Progress
-from ray_eval.core.timings import ModelTime
 from ray_eval.job.backlog import Backlog
 from ray_eval.job.ordering import Order
 from ray_eval.job.placement import Capacity, least_batch, starts_in, worthwhile_replicas
 from ray_eval.pipeline.board import Tally
 from ray_eval.pipeline.cluster import unwrap
+from ray_eval.pipeline.executor import progress_of
 from ray_eval.pipeline.pool import Member, Pool
 
 # However quick the engine, a replica needs a new process.
@@ -28,10 +28,6 @@ class Lane:
         self.tally = Tally()
         self._serving_seconds = 0.0
         self._replica_seconds = 0.0
-
-    @property
-    def stored(self) -> int:
-        return self.backlog.total - len(self.order.items)
 
     @property
     def remaining(self) -> int:
@@ -91,27 +87,9 @@ class Lane:
         return self.tally.generated >= least_batch(self.pool.slots)
 
     def progress(self) -> Progress:
-        tally = self.tally
-        return Progress(
-            self.model.name,
-            self._state(),
-            self.backlog.total,
-            self.stored,
-            tally.generated,
-            tally.failed,
-            tally.tokens,
-            self._serving_seconds,
-            str((self.failure() if self.ended else self.pool.failure) or tally.first_error),
-            self.order.share_of(tally.generated + tally.failed),
-        )
-
-    def time(self) -> ModelTime:
-        return ModelTime(
-            model=self.model.name,
-            samples=self.backlog.total,
-            cached=self.stored,
-            replicas=tuple(self.pool.times.values()),
-        )
+        failure = self.failure() if self.ended else self.pool.failure
+        seconds = self._serving_seconds
+        return progress_of(self.backlog, self.order, self.tally, self._state(), seconds, failure)
 
     def failure(self) -> RayEvalError | None:
         if self.pool.failure or not self.stream or not (error := self.stream.exception()):

@@ -1,38 +1,25 @@
 """One model's replicas, as the driver sees them: asked for, placed, started, lost, passed on."""
 
-import itertools
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any, Literal
 
 import ray
 
-from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.timings import ReplicaTime, duration
-from ray_eval.engines.base import EngineDiedError
+from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.timings import duration
 from ray_eval.job.models import Model
 from ray_eval.job.schema import Timeouts
+from ray_eval.pipeline.actors import ReplicaActor
 from ray_eval.pipeline.board import Roster, Server
 from ray_eval.pipeline.cluster import on_driver_node, unwrap
-from ray_eval.pipeline.generate import DEATHS_TO_SUSPECT
-from ray_eval.pipeline.replica import Ready, Replica
+from ray_eval.pipeline.replica import CLOSE_SECONDS, Ready, can_follow
+from ray_eval.pipeline.replica_log import ReplicaLog
 from ray_eval.store.swaps import SwapVerdict
 
-# Replicas lost in a row, with no sample finished in between, before the model is given up.
-# More than one sample can cause, so that a single bad row cannot stop a model.
-_MAX_LOSSES = DEATHS_TO_SUSPECT + 3
-_MAX_FAILED_STARTS = 3
-_CLOSE_SECONDS = 30
 _REPORT_SLACK = 10
 _MAX_CALLS = 10_000
-
-_HOW = {
-    "swap": ", with its weights swapped in",
-    "trial": ", and a trial of swapping",
-    "shared": ", on the engine of the same weights",
-}
 
 State = Literal["pending", "starting", "serving"]
 
@@ -54,31 +41,17 @@ class Member:
     heir: str | None = None
 
     def can_serve(self, model: Model) -> bool:
-        old, new = self.model.config, model.config
-        # vLLM's modules read whether they are batch-invariant as they are imported.
-        alike = attrgetter("engine", "gpus", "batch_invariant")
-        return bool(alike(old) == alike(new) and not new.endpoint)
+        return can_follow(self.model.config, model.config)
 
     def prepare_for(self, model: Model) -> None:
         self.heir = model.name
         self.actor.prepare.remote(model.config)
 
 
-class Pool:
+class Pool(ReplicaLog):
     def __init__(self, model: Model, timeouts: Timeouts) -> None:
-        self.model = model
-        self._timeouts = timeouts
+        super().__init__(model, timeouts)
         self._members: list[Member] = []
-        self._numbers = itertools.count()
-        self._losses = 0
-        self._failed_starts = 0
-        self._last_cause = ""
-        self.failure: RayEvalError | None = None
-        self.times: dict[str, ReplicaTime] = {}
-        # Known once a replica has started.
-        self.start_seconds: float | None = None
-        self.slots = 1
-        self.versions: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self._members)
@@ -94,9 +67,6 @@ class Pool:
         servers = tuple(member.server for member in self._members if member.server)
         return Roster(servers, str(self.failure or ""), share)
 
-    def note_progress(self) -> None:
-        self._losses = 0
-
     def resize(self, wanted: int) -> None:
         """Asks Ray for replicas, which is also what makes an autoscaler add nodes.
 
@@ -111,13 +81,10 @@ class Pool:
         self._remove(self.members("pending")[::-1][:surplus])
 
     def may_grow(self) -> bool:
-        # A model that has never loaded gets one more try, for a hub or a neighbour at fault.
-        allowed = 2 if self.start_seconds is None else _MAX_FAILED_STARTS
-        may_start = self._failed_starts < allowed and self._losses < _MAX_LOSSES + len(self)
-        return may_start and not self.failure
+        return self.may_start(others=len(self))
 
     def inherit(self, member: Member, verdicts: Mapping[str, SwapVerdict]) -> None:
-        name = self._new_name()
+        name = self.new_name()
         switch = member.actor.switch.remote(name, self.model.config, verdicts)
         self._members.append(
             Member(name, self.model, member.actor, "starting", [switch], is_inherited=True)
@@ -128,9 +95,7 @@ class Pool:
         rested = []
         for member in members:
             try:
-                self.times[member.name] = ray.get(
-                    member.actor.rest.remote(), timeout=_CLOSE_SECONDS
-                )
+                self.times[member.name] = ray.get(member.actor.rest.remote(), timeout=CLOSE_SECONDS)
             except ray.exceptions.RayError as error:
                 if isinstance(error, TimeoutError):
                     ray.kill(member.actor)
@@ -165,8 +130,8 @@ class Pool:
             if member.state == "starting":
                 say(self._admit(member, result))
                 verdicts += filter(None, [result.switch.verdict])
-                result = result.time
-            self.times[member.name] = result
+            else:
+                self.times[member.name] = result
             member.awaited.append(member.actor.serve.remote())
         for member in [member for member in self._members if member.name in unreachable]:
             say(self._lose(member, ConnectionError("it cannot be reached")))
@@ -188,67 +153,37 @@ class Pool:
         # The wait for a GPU has a limit of its own, for the whole job.
         if silence < limits.start or (member.state == "pending" and self.model.config.gpus):
             return ""
-        return (
-            f"its start has not ended in {duration(limits.start)} (timeouts.start). "
-            "Ray's worker log on its node shows how far it came."
-        )
-
-    def _new_name(self) -> str:
-        return f"replica-{next(self._numbers)}"
+        return f"{self.overdue_start} Ray's worker log on its node shows how far it came."
 
     def _request(self) -> Member:
-        name, config = self._new_name(), self.model.config
+        name, config = self.new_name(), self.model.config
         options: dict[str, Any] = {"num_gpus": config.gpus, "max_concurrency": _MAX_CALLS}
         if config.endpoint:
             options["label_selector"] = on_driver_node()
         elif config.runs_on_cpus:
             options["scheduling_strategy"] = "SPREAD"
         # No CPU is reserved: replicas could otherwise take them all, and starve the scorers.
-        actor: Any = ray.remote(Replica).options(num_cpus=0, **options).remote(self._timeouts)
+        actor: Any = ray.remote(ReplicaActor).options(num_cpus=0, **options).remote(self._timeouts)
         # Both at once, so that the engine starts whether or not the driver is looking.
         calls = [actor.placed.remote(), actor.begin.remote(name, config)]
         return Member(name, self.model, actor, "pending", calls)
 
     def _admit(self, member: Member, ready: Ready) -> str:
-        self.slots, self.versions = ready.slots, ready.versions
-        self.start_seconds = ready.fresh_seconds
         member.state = "serving"
         member.server = Server(member.name, member.actor, ready.ticket, ready.slots)
-        switch = ready.switch
-        how = f", afresh, since {switch.reason}" if switch.reason else _HOW.get(switch.start, "")
-        if switch.verdict:
-            how += f", which {'agreed with' if switch.verdict.agrees else 'differed from'} it"
-        return f"{member.name} is ready after {ready.time.start_seconds:.0f} s{how}"
+        return self.note_ready(member.name, ready)
 
     def _lose(self, member: Member, error: BaseException) -> str:
         self._remove([member])
-        cause = " ".join(explain(error).split())
-        self._losses += 1
-        if isinstance(error, RayEvalError) and member.state == "starting":
-            # The model before may have left something in its way.
-            self._failed_starts += not member.is_inherited
-            cause = f"cannot load: {cause}"
-        self._last_cause = cause
-        if isinstance(error, InputError) and (member.state == "serving" or not self._members):
-            self.failure = InputError(cause)
-        elif isinstance(error, EngineDiedError) and self.model.config.endpoint:
-            # Another replica would only be another client of the same server.
-            self.failure = InfrastructureError(cause)
-        elif not self._members and not self.may_grow():
-            self.failure = InfrastructureError(cause)
-        return f"given up: {cause}" if self.failure else f"{member.name} is lost: {cause}"
+        was_ready = member.state == "serving"
+        return self.note_loss(member.name, error, was_ready, member.is_inherited, len(self))
 
     def _remove(self, members: list[Member]) -> None:
         dismiss(members)
         for member in members:
             self._members.remove(member)
             if member.state == "starting":
-                self.times[member.name] = ReplicaTime(
-                    replica=member.name,
-                    gpus=self.model.config.gpus,
-                    start="unfinished",
-                    start_seconds=round(time.monotonic() - member.since, 3),
-                )
+                self.note_unfinished(member.name, time.monotonic() - member.since)
 
 
 def dismiss(members: Collection[Member]) -> None:
@@ -259,7 +194,7 @@ def dismiss(members: Collection[Member]) -> None:
     for member in sharing:
         member.actor.leave.remote()
     if closing := [member.actor.close.remote() for member in serving if member not in sharing]:
-        ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
+        ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
     for member in members:
         if member not in sharing:
             ray.kill(member.actor)

@@ -1,7 +1,6 @@
-"""The actor that holds some GPUs, and an engine on them for one model after another."""
+"""Holds some GPUs, and an engine on them for one model after another."""
 
 import asyncio
-import os
 import time
 import traceback
 import uuid
@@ -9,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
-import ray
-
+from ray_eval.core.background import in_background
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.timings import ReplicaTime
@@ -21,13 +21,14 @@ from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError, answer
 from ray_eval.engines.requirements import versions
 from ray_eval.engines.succession import Succession, Switch
 from ray_eval.job.schema import Timeouts
-from ray_eval.pipeline.cluster import node_cpus
 from ray_eval.pipeline.exchange import Answer, Mailbox, Request
 from ray_eval.pipeline.meter import Meter
 from ray_eval.pipeline.watchdog import Watchdog
 from ray_eval.store.swaps import SwapVerdict
 
 _REPORT_SECONDS = 2.0
+# For a replica to end its requests, and again for its engine to close.
+CLOSE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,6 @@ class Replica:
         # Why the watchdog has ended the engine's work, once it has.
         self._complaint = ""
 
-    async def placed(self) -> None:
-        """Returns once Ray has found the actor its GPUs."""
-
     async def begin(self, name: str, config: EngineConfig) -> Ready:
         began = time.monotonic()
         with _portable_errors():
@@ -75,13 +73,8 @@ class Replica:
         return self._ready(name, config, switch, began)
 
     async def start(self, config: EngineConfig) -> Engine:
-        if config.runs_on_cpus:
-            # Ray gives one thread to an actor that reserves no CPU.
-            os.environ["OMP_NUM_THREADS"] = str(node_cpus())
-        elif config.engine == "vllm" and os.environ.get("OMP_NUM_THREADS") == "1":
-            # With none set, vLLM chooses how many threads load the weights.
-            del os.environ["OMP_NUM_THREADS"]
-        return await asyncio.to_thread(start_engine, config)
+        # In a thread that an interrupted process does not wait for.
+        return await asyncio.wrap_future(in_background(partial(start_engine, config)))
 
     async def exchange(self, ticket: str, caller: str, requests: Sequence[Request]) -> list[Answer]:
         if ticket != self._ticket:
@@ -123,12 +116,6 @@ class Replica:
     async def close(self) -> None:
         await self._succession.engine.close()
 
-    async def leave(self) -> None:
-        """Closes the engine and ends the actor, with nobody waiting for it."""
-        with suppress(Exception):
-            await asyncio.wait_for(self.close(), self._timeouts.start)
-        ray.kill(ray.get_runtime_context().current_actor)
-
     def _ready(self, name: str, config: EngineConfig, switch: Switch, began: float) -> Ready:
         slots, seconds = self._succession.engine.slots, round(time.monotonic() - began, 3)
         self._started = ReplicaTime(
@@ -153,6 +140,13 @@ class Replica:
         self._watchdog.note_reply()
         self._meter.count(reply)
         return reply
+
+
+def can_follow(old: EngineConfig, new: EngineConfig) -> bool:
+    """Whether a replica of the one model can go on to the other."""
+    # vLLM's modules read whether they are batch-invariant as they are imported.
+    alike = attrgetter("engine", "gpus", "batch_invariant")
+    return bool(alike(old) == alike(new) and not new.endpoint)
 
 
 @contextmanager

@@ -3,39 +3,33 @@
 import logging
 import math
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
-from itertools import islice
 from typing import Any
 
 import ray
 import ray.data
 
-from ray_eval.core.cell import Item
 from ray_eval.job.backlog import Backlog
 from ray_eval.job.ordering import Order
-from ray_eval.pipeline.blocks import pack
+from ray_eval.pipeline.actors import GenerateActor
+from ray_eval.pipeline.blocks import (
+    OPEN_BLOCKS,
+    SCORER_ROWS,
+    block_rows,
+    fresh_blocks,
+    pack,
+    stored_blocks,
+)
 from ray_eval.pipeline.cluster import on_driver_node
-from ray_eval.pipeline.generate import Generate
 from ray_eval.pipeline.score import score, score_stored
+from ray_eval.pipeline.writer import merge_parts
 from ray_eval.scoring.isolation import Terms
-from ray_eval.store import cache
-from ray_eval.store.base import in_parallel
 from ray_eval.store.folder import Folder
 from ray_eval.store.runs import Run
 
-# A slow sample holds back its whole block, so many blocks must be open to keep engines full.
-_OPEN_BLOCKS = 256
-# Each block costs Ray Data some milliseconds, so blocks grow with the job.
-_BLOCKS_AIMED_AT = 128
-_BLOCK_ROWS = (8, 512)
-_STORED_BLOCKS_AIMED_AT = 16
-_STORED_ROWS = 2048
-_SCORER_ROWS = 64
 _SCORERS = 4
 _RETRIES = 3
-_MERGES_AT_ONCE = 4
 
 
 def configure() -> None:
@@ -62,42 +56,26 @@ def run_stream(run: Run, backlog: Backlog, order: Order, board: Any) -> None:
     scorer: dict[str, Any] = {"run": run, "cells": backlog.cells, "terms": terms}
     branches, where = [], _scorers_place(run, backlog)
     if order.items:
-        fewest, most = _BLOCK_ROWS
-        rows = min(max(math.ceil(len(order.items) / _BLOCKS_AIMED_AT), fewest), most)
+        rows = block_rows(order)
         generated = _generated(run, backlog, order, rows, board)
-        blocks = math.ceil(_SCORER_ROWS / rows)
+        blocks = math.ceil(SCORER_ROWS / rows)
         branches.append(_scored(generated, partial(score, **scorer), blocks, where))
     if backlog.to_score:
-        stored = _source(_stored_blocks(backlog))
+        stored = _source(stored_blocks(backlog))
         branches.append(_scored(stored, partial(score_stored, **scorer), 1, where))
     for _ in reduce(ray.data.Dataset.union, branches).iter_internal_ref_bundles():
         pass
-    # Last, since it deletes parts. The cells of a sweep have theirs in common.
-    cells = {cell.key: cell for cell in backlog.cells.values() if order.items}
-    in_parallel(partial(cache.compact, run.store, run.id), cells.values(), _MERGES_AT_ONCE)
+    merge_parts(run, backlog)
 
 
 def _generated(run: Run, backlog: Backlog, order: Order, rows: int, board: Any) -> ray.data.Dataset:
-    starts = range(0, len(order.items), rows)
-    blocks = (
-        list(zip(order.items[at : at + rows], order.families[at : at + rows], strict=True))
-        for at in starts
-    )
-    open_blocks = min(len(starts), _OPEN_BLOCKS)
-    asked = Counter(item.key for item in order.items)
-    repeated = {key for key, times in asked.items() if times > 1}
-    generate: Any = Generate
+    total = len(order.items)
+    open_blocks = min(math.ceil(total / rows), OPEN_BLOCKS)
+    generate: Any = GenerateActor
     # One actor, which only waits on others: it alone then knows every replica's load.
-    return _source(blocks).map_batches(
+    return _source(fresh_blocks(order, rows)).map_batches(
         generate,
-        fn_constructor_args=(
-            run,
-            backlog.model.name,
-            backlog.cells,
-            asked.total(),
-            repeated,
-            board,
-        ),
+        fn_constructor_args=(run, backlog.model.name, backlog.cells, total, order.repeated, board),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(
@@ -143,12 +121,3 @@ def _source(blocks: Iterable[Sequence[object]]) -> ray.data.Dataset:
     packed = [pack(block, number) for number, block in enumerate(blocks)]
     source: ray.data.Dataset = ray.data.from_blocks(packed)
     return source
-
-
-def _stored_blocks(backlog: Backlog) -> Iterator[list[tuple[Item, str]]]:
-    """Small parts go together. A large one is read by several tasks, lest one score it alone."""
-    total = sum(map(len, backlog.to_score.values()))
-    rows = min(max(total // _STORED_BLOCKS_AIMED_AT, _SCORER_ROWS), _STORED_ROWS)
-    records = ((item, part) for part, items in backlog.to_score.items() for item in items)
-    while block := list(islice(records, rows)):
-        yield block

@@ -53,9 +53,10 @@ class Bars(Log):
 
 
 @contextmanager
-def watching(*, quiet: bool) -> Iterator[Watcher]:
+def watching(*, quiet: bool, bars: bool = True) -> Iterator[Watcher]:
+    """Bars would draw over a debugger's prompt, and over what an engine in this process logs."""
     console = Console(stderr=True, quiet=quiet)
-    if not console.is_interactive:
+    if not (bars and console.is_interactive):
         yield Log(console)
         return
     with Live(console=console, redirect_stdout=False) as live:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ray_eval.core.identity import digest
 from ray_eval.pipeline import pool
-from ray_eval.pipeline.replica import Replica
+from ray_eval.pipeline.actors import ReplicaActor
 from ray_eval.store import cache
 
 
@@ -26,7 +26,7 @@ def read_journal(path):
 
 
 def _journaled(path):
-    class Journaled(Replica):
+    class Journaled(ReplicaActor):
         async def generate(self, prompt, sampling):
             reply = await super().generate(prompt, sampling)
             call = call_name(self._succession.current.model, [it.content for it in prompt])
@@ -40,7 +40,7 @@ def _journaled(path):
 if __name__ == "__main__":
     from ray_eval.cli import main
 
-    pool.Replica = _journaled(Path(sys.argv.pop(1)))
+    pool.ReplicaActor = _journaled(Path(sys.argv.pop(1)))
     # Merging would hide when each reply landed. It has tests of its own.
     cache.compact = lambda *_: None
     main()

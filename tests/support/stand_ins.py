@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 import ray_eval
-from perf.stores import guesser, played
+from perf.stores import guesser, scripted_run
 from ray_eval.engines.arguments import check_arguments
 from ray_eval.job.models import locate
 from ray_eval.store import hub, open_store
@@ -72,6 +72,14 @@ def simulate_models(patch):
         patch.setattr(ray_eval, name, limited(getattr(ray_eval, name)))
 
 
+def run_locally(patch):
+    def local(function):
+        return lambda *arguments, **options: function(*arguments, **options | {"local": True})
+
+    for name in ("run", "dry_run", "rescore"):
+        patch.setattr(ray_eval, name, local(getattr(ray_eval, name)))
+
+
 def stay_offline(patch, real_data, folder):
     """Downloads come from the real data, and the hub has model-written copies of VLUE's."""
 
@@ -93,12 +101,12 @@ def stay_offline(patch, real_data, folder):
 
 
 def nightly_run(store, run_id):
-    """Of the README's job, and with no cluster. The models are alike, so a gate passes."""
+    """Of the README's job. The models are alike, so a gate passes."""
     # An earlier page's is made anew, so that it is the latest again.
     earlier = open_store(store)
     for entry in earlier.files(f"runs/{run_id}"):
         earlier.delete(entry.key)
-    return played("nightly.yaml", guesser(lambda cell: 0.7), store, run_id, limit=LIMIT)
+    return scripted_run("nightly.yaml", guesser(lambda cell: 0.7), store, run_id, limit=LIMIT)
 
 
 def _checkpoints(uri):

@@ -11,6 +11,7 @@ from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.own.columns import keyword, narrowed, spellings, unpacked, within
 from ray_eval.benchmarks.own.plugin import BenchmarkPlugin, rows_of
 from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
+from ray_eval.benchmarks.own.scorers.plugin import Plugged
 from ray_eval.benchmarks.own.template import Template
 from ray_eval.core.benchmark import Benchmark, Split
 from ray_eval.core.errors import InputError, unknown
@@ -78,6 +79,7 @@ def benchmark_of(definition: Definition, *, retrieves: bool) -> Benchmark:
         prompt_columns=tuple(Template(definition.prompt).quoted),
         open_book_split=_SPLIT if retrieves else "",
         scorer=scorer.to_dict(),
+        scored_by_plugin=isinstance(scorer, Plugged),
     )
 
 

@@ -1,6 +1,6 @@
 """Stored runs whose models say what a test tells them to."""
 
-from perf.stores import job_of, played
+from perf.stores import job_of, scripted_run
 from ray_eval.core.generation import Reply
 from tests.support.jobs import sums
 
@@ -28,4 +28,4 @@ def play(folder, run_id, models, *, rows=1000, methods=("cot",), keys=None, **op
     names = dict.fromkeys(name if isinstance(name, str) else name[0] for name in models)
     job = job_of(names, [{"benchmarks": ["gsm8k"], "methods": list(methods)}]) | (keys or {})
     data = options.pop("data", None) or sums(folder / "sums.jsonl", rows)
-    return played(job, answer, folder / "store", run_id, data=data, **options)
+    return scripted_run(job, answer, folder / "store", run_id, data=data, **options)

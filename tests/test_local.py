@@ -1,0 +1,171 @@
+"""What only a run in one process does."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+
+import pandas as pd
+import pynvml
+import pytest
+
+import ray_eval
+from ray_eval import InfrastructureError, InputError
+from ray_eval.engines import start_engine
+from ray_eval.engines.base import EngineConfig
+from ray_eval.pipeline import writer
+from ray_eval.pipeline.replica import Replica
+from ray_eval.store import cache
+from tests.support.jobs import command, counts, job, simulated, stored_json
+from tests.support.own import values
+from tests.support.plugins import SOURCE, plugged
+
+
+def run_file(spec, folder, *arguments, **options):
+    (folder / "job.yaml").write_text(json.dumps(spec))
+    return command("run", "job.yaml", *arguments, cwd=folder, **options)
+
+
+def test_it_needs_no_ray_and_keeps_standard_output_for_json(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
+    noisy = SOURCE.replace("self.plus = plus", "self.plus = plus; os.system('echo noise')")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    spec = plugged(tmp_path, f"import os\n{noisy}")
+    done = run_file(spec, tmp_path, "--local", "--json", env=environment)
+    assert (done.returncode, "noise" in done.stderr) == (0, True), done.stderr
+    assert json.loads(done.stdout)["results"][0]["value"] == 50
+    assert run_file(spec, tmp_path, "--local", "--dry-run", env=environment).returncode == 0
+    assert command("rescore", "results/latest", "--local", cwd=tmp_path, env=environment).stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "asked", "shown"),
+    [
+        ("        return [reply]", "reply.text", "'Final Answer: 0'"),
+        ("        return Reply(", "self.plus + 40", "40"),
+        ('        return {"near"', "gold, miss", "('0', 0)"),
+    ],
+    ids=["method", "engine", "scorer"],
+)
+def test_a_plug_in_stops_at_a_breakpoint(tmp_path, line, asked, shown):
+    spec = plugged(tmp_path, SOURCE.replace(line, f"        breakpoint()\n{line}"))
+    spec["tasks"] = [{"benchmarks": [{"name": "doubles", "count": 1}], "methods": ["again"]}]
+    done = run_file(spec, tmp_path, "--local", input=f"p {asked}\ncontinue\n" * 2)
+    assert done.returncode == 0, done.stderr
+    assert f"(Pdb) {shown}\n" in done.stderr
+
+
+def test_a_plug_in_scorer_has_the_main_thread_and_no_event_loop_as_on_ray(tmp_path):
+    uses = "asyncio.run(asyncio.sleep(0)); signal.signal(signal.SIGUSR1, signal.SIG_DFL); miss ="
+    spec = plugged(tmp_path, f"import asyncio, signal\n{SOURCE.replace('miss =', uses)}")
+    assert values(ray_eval.run(spec, store=tmp_path, local=True))["near"] == 50
+
+
+def test_it_runs_where_an_event_loop_is_running_as_in_a_notebook(run):
+    async def cell():
+        return run()
+
+    assert asyncio.run(cell()).complete
+
+
+def test_one_engine_is_closed_before_the_next_starts(run, replica):
+    @replica
+    class Noting(Replica):
+        async def start(self, config):
+            events.append(f"start {config.model}")
+            engine = await super().start(config)
+
+            async def close():
+                await asyncio.sleep(0.2)
+                events.append(f"close {config.model}")
+
+            engine.close = close
+            return engine
+
+    events = []
+    # The last reply of `a` ends its engine, and `b` has other settings.
+    results = run(simulated("a", args={"die_on": "is 0 plus"}), simulated("b"), rows=1)
+    assert [*map(counts, results.results)] == [{"error": 1}, {"ok": 1}]
+    assert events == ["start a", "close a"] * 3 + ["start b", "close b"]
+
+
+def test_a_start_that_never_ends_is_not_tried_again_beside_itself(run):
+    results = run(
+        simulated("stuck", args={"start_seconds": 600}),
+        simulated(),
+        keys={"timeouts": {"start": 1}},
+    )
+    assert [result.n for result in results.results] == [0, 20]
+    assert [it.start for it in results.timings[0].models[0].replicas] == ["unfinished"]
+
+
+def test_an_interrupt_stores_the_replies_that_were_waiting_to_be_written(
+    run, replica, tmp_path, monkeypatch
+):
+    @replica
+    class Interrupted(Replica):
+        async def generate(self, prompt, sampling):
+            if "is 3 plus" in prompt[-1].content:
+                await asyncio.sleep(0.5)
+                os.kill(os.getpid(), signal.SIGUSR1)
+                await asyncio.Event().wait()
+            return await super().generate(prompt, sampling)
+
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 600)
+    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        run(run_id="r")
+    signal.signal(signal.SIGUSR1, usual)
+    assert len(pd.read_parquet(tmp_path / "store/cache")) == 19
+    assert ray_eval.status(tmp_path / "store/runs/r").state == "interrupted"
+
+
+def test_a_store_that_fails_ends_the_run_with_its_cause(run, monkeypatch):
+    def write_part(*_):
+        raise InfrastructureError("the disk is full")
+
+    monkeypatch.setattr(cache, "write_part", write_part)
+    with pytest.raises(InfrastructureError, match=r"^the disk is full"):
+        run(rows=300)
+
+
+@pytest.fixture
+def four_gpus(monkeypatch):
+    """As NVIDIA's driver would report them."""
+    for name, answer in {"nvmlInit": None, "nvmlShutdown": None, "nvmlDeviceGetCount": 4}.items():
+        monkeypatch.setattr(pynvml, name, lambda answer=answer: answer)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("visible", "count"), [("0,2", 2), ("", 0), ("-1", 0), ("1,-1,2", 1), ("GPU-8f6a", 1)]
+)
+def test_a_replica_must_fit_the_visible_gpus(run, four_gpus, monkeypatch, visible, count):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(InputError, match=rf"needs 4 GPU\(s\), and this machine has {count}\."):
+        run(simulated(args={"tensor_parallel_size": 4}))
+
+
+def test_a_model_has_one_replica_however_many_it_asks_for(run, four_gpus):
+    results = run(simulated(args={"tensor_parallel_size": 4}, replicas=8))
+    assert stored_json(results.run, "run.json")["models"]["sim"]["gpus"] == 4
+    assert len(results.timings[0].models[0].replicas) == 1
+
+
+def test_a_dry_run_asks_a_cluster_that_is_named_and_starts_none(tmp_path, four_gpus, monkeypatch):
+    with pytest.raises(InfrastructureError, match="no Ray cluster answers"):
+        ray_eval.dry_run(job(), store=tmp_path)
+    monkeypatch.delenv("RAY_ADDRESS")
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("Ray was started"))
+    assert ray_eval.dry_run(job(), store=tmp_path).cells[0].samples == 6
+    with pytest.raises(InputError, match="at most 4 GPUs"):
+        ray_eval.dry_run(job(simulated(replicas=8)), store=tmp_path)
+
+
+def test_batch_invariance_is_refused_once_vllm_would_ignore_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    monkeypatch.delenv("VLLM_BATCH_INVARIANT", raising=False)
+    with pytest.raises(InputError, match="has loaded vLLM without it"):
+        start_engine(EngineConfig("simulated", "m", batch_invariant=True))
+    assert "VLLM_BATCH_INVARIANT" not in os.environ
