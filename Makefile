@@ -1,5 +1,5 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint
-demo test lint:
+.PHONY: demo test test-all lint
+demo test test-all lint:
 	@$(PYTHON) scripts/dev.py $@

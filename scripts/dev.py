@@ -1,6 +1,6 @@
 """Sets up `.venv` with the tested versions, then runs the demo, the tests or the linters.
 
-Usage: python3 scripts/dev.py demo | test [PYTEST ARGUMENTS] | lint
+Usage: python3 scripts/dev.py demo | test [PYTEST ARGUMENTS] | test-all [PYTEST ARGUMENTS] | lint
 """
 
 import hashlib
@@ -20,7 +20,7 @@ TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 def main(command: str = "", *arguments: str) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         return fail("ray_eval needs Python 3.11 or newer. Try: make PYTHON=python3.11 ...")
-    if command not in ("demo", "test", "lint"):
+    if command not in ("demo", "test", "test-all", "lint"):
         return fail(__doc__)
     # Compiling every installed module takes minutes. The tests compile the few that they import.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -31,6 +31,8 @@ def main(command: str = "", *arguments: str) -> int:
         return run("ray-eval", "run", "jobs/demo.yaml", *arguments)
     if command == "test":
         return run("pytest", *arguments)
+    if command == "test-all":
+        return run("pytest", "--all", *arguments)
     checks = ("ruff check .", "ruff format --check .", "mypy", "lint-imports --no-logo")
     return max(run(*check.split()) for check in checks)
 

@@ -54,7 +54,7 @@ NOT_RUN = {
     "ray job submit ": "test_submit.py runs it, with real vLLM",
     "python -m perf.race": "a measurement, which test_perf.py runs at a tiny size",
     "python -m perf.gpu": "needs a GPU; test_perf.py runs it shrunk",
-    "python3 scripts/dev.py test ": "is test_faults.py, for an hour",
+    "python3 scripts/dev.py test-all ": "is test_faults.py, for an hour",
     "0 2 * * * ": "needs cron; test_submit.py runs this script on this job, for three nights",
 }
 
