@@ -56,6 +56,8 @@ def pytest_configure(config):
         AWS_SECRET_ACCESS_KEY="test-secret-value",
         AWS_DEFAULT_REGION="us-east-1",
         AWS_ENDPOINT_URL=f"http://127.0.0.1:{servers.free_port()}",
+        # Threads that spin while they wait would take the core of the other test process.
+        OMP_WAIT_POLICY="passive",
         VLLM_CPU_KVCACHE_SPACE="1",
         VLLM_CPU_OMP_THREADS_BIND="nobind",
         # The worker then shares its engine's process, as on one GPU, and a start is far quicker.

@@ -149,8 +149,8 @@ def test_three_nights(submit, bucket, hub_model, tmp_path_factory):
         for file in (file for file in folder.iterdir() if file.name != but):
             store.put(f"{path}/{file.name}", file.read_bytes())
 
-    def night():
-        done = finish(command)
+    def night(*flags):
+        done = finish([*command, *flags])
         assert ", gate: " in done.stdout, done.stdout
         results = ray_eval.show(f"{bucket}/evals/latest")
         samples = stored_samples(results.run)
@@ -169,13 +169,13 @@ def test_three_nights(submit, bucket, hub_model, tmp_path_factory):
     )
 
     upload("run/step-1000", "8")
-    done, generated, verdicts = night()
+    done, generated, verdicts = night("--local")
     assert (done.returncode, generated) == (1, {"step-1000"})
     assert verdicts == {"step-1000": "regression"}
     assert "complete, gate: regression (exit 1)" in done.stdout
 
     upload("run/step-1100", "7")
-    done, generated, verdicts = night()
+    done, generated, verdicts = night("--local")
     assert (done.returncode, generated, verdicts) == (0, {"step-1100"}, {"step-1100": "pass"})
 
     history = ray_eval.history(f"{bucket}/evals", model="step-*")

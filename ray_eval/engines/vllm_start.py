@@ -88,6 +88,8 @@ def shut_down(llm: Any, gpus: float) -> None:
             workers += psutil.Process(core.pid).children(recursive=True)
     with _turn_on_gpu(gpus):
         llm.shutdown()
+        # vLLM would do it again as Python exits, and print a traceback after the run's last line.
+        llm.shutdown = lambda: None
         for core in cores:
             core.join(_EXIT_SECONDS)
         psutil.wait_procs(workers, _EXIT_SECONDS)

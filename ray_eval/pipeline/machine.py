@@ -3,8 +3,6 @@
 import os
 from itertools import takewhile
 
-import pynvml
-
 from ray_eval.job.placement import Capacity
 
 
@@ -21,6 +19,8 @@ def _names_a_device(entry: str) -> bool:
 
 
 def _installed() -> int:
+    import pynvml  # A cluster's nodes need not have it
+
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:

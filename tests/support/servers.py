@@ -78,6 +78,7 @@ class S3Server:
             self._command = [
                 *("weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
                 *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200"),
+                "-master.peers=none",
                 *("-s3", f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"),
                 *(f"-filer.localSocket={sockets}/f", f"-s3.localSocket={sockets}/s"),
                 *(
