@@ -67,8 +67,9 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(cluster, data):
-    return ray_eval.run(spec(0), store=f"s3://{BUCKET}/undisturbed", data=data, quiet=True)
+def undisturbed(server, data):
+    store = f"s3://{BUCKET}/undisturbed"
+    return ray_eval.run(spec(0), store=store, data=data, local=True, quiet=True)
 
 
 @pytest.fixture(scope="module")

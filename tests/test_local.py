@@ -90,6 +90,14 @@ def test_one_engine_is_closed_before_the_next_starts(run, replica):
     assert events == ["start a", "close a"] * 3 + ["start b", "close b"]
 
 
+def test_a_plug_in_engine_with_no_close_is_let_go_before_the_next_is_made(tmp_path):
+    alone = "assert not ALIVE; ALIVE.add(self); self.cycle = self; self.plus = plus"
+    source = f"import weakref\nALIVE = weakref.WeakSet()\n{SOURCE}"
+    models = [{"model": name, "engine": "echo"} for name in "ab"]
+    spec = plugged(tmp_path, source.replace("self.plus = plus", alone), models=models)
+    assert ray_eval.run(spec, store=tmp_path, local=True).complete
+
+
 def test_a_start_that_never_ends_is_not_tried_again_beside_itself(run):
     results = run(
         simulated("stuck", args={"start_seconds": 600}),

@@ -1,6 +1,7 @@
 """The base of a user's own engine, and what makes one behave as the others do."""
 
 import asyncio
+import gc
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -72,6 +73,9 @@ class _Plugged:
 
     async def close(self) -> None:
         await self._plugin.close()
+        # The process may go on to another model, and the plug-in may still hold its weights.
+        del self._plugin
+        gc.collect()
 
 
 def start_plugin(reference: Reference, config: EngineConfig) -> Engine:
