@@ -7,19 +7,19 @@ import signal
 import sys
 
 import pandas as pd
+import psutil
 import pynvml
 import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
-from ray_eval.engines import start_engine
-from ray_eval.engines.base import EngineConfig
 from ray_eval.pipeline import writer
 from ray_eval.pipeline.replica import Replica
 from ray_eval.store import cache
 from tests.support.jobs import command, counts, job, simulated, stored_json
 from tests.support.own import values
 from tests.support.plugins import SOURCE, plugged
+from tests.support.servers import is_gone, process, wait_until
 
 
 def run_file(spec, folder, *arguments, **options):
@@ -129,6 +129,35 @@ def test_an_interrupt_stores_the_replies_that_were_waiting_to_be_written(
     assert ray_eval.status(tmp_path / "store/runs/r").state == "interrupted"
 
 
+def test_a_plug_ins_stuck_threads_hold_up_neither_the_store_nor_the_deadline(tmp_path):
+    stuck = "await asyncio.to_thread(time.sleep, 999 * (number > 9))\n        return Reply("
+    source = f"import asyncio, time\n{SOURCE.replace('return Reply(', stuck)}"
+    spec = plugged(tmp_path, source, deadline=6)
+    spec["tasks"] = [{"benchmarks": [{"name": "doubles", "count": 300}]}]
+    assert run_file(spec, tmp_path, "--local", "--run-id", "r").returncode == 3
+    assert counts(ray_eval.show(tmp_path / "results/runs/r").results[0]) == {"ok": 10, "error": 290}
+
+
+@pytest.mark.parametrize("line", ["return [reply]", "return Reply(", 'return {"near"'])
+def test_a_plug_in_that_exits_fails_its_sample_and_is_named(tmp_path, line):
+    spec = plugged(tmp_path, SOURCE.replace(line, f"raise SystemExit(1)\n        {line}"))
+    [failure] = ray_eval.run(spec, store=tmp_path, local=True).failures
+    assert "mine.py failed: SystemExit: 1 (line" in failure
+
+
+def test_an_engines_processes_end_when_the_run_is_killed(tmp_path):
+    pid = tmp_path / "pid"
+    serve = f"p = Popen(['sleep', '600']); time.sleep(2); Path({str(pid)!r}).write_text(str(p.pid))"
+    source = SOURCE.replace("self.plus = plus", f"{serve}; time.sleep(600)")
+    imports = "import time\nfrom pathlib import Path\nfrom subprocess import Popen\n"
+    (tmp_path / "job.yaml").write_text(json.dumps(plugged(tmp_path, imports + source)))
+    words = ["-m", "ray_eval", "run", tmp_path / "job.yaml", "--local", "--store", tmp_path]
+    with process([sys.executable, *words], tmp_path / "log") as driver:
+        server = psutil.Process(int(wait_until(lambda: pid.exists() and pid.read_text(), "it")))
+        driver.kill()
+        wait_until(lambda: is_gone(server), "the engine's process to end", 30)
+
+
 def test_a_store_that_fails_ends_the_run_with_its_cause(run, monkeypatch):
     def write_part(*_):
         raise InfrastructureError("the disk is full")
@@ -169,11 +198,3 @@ def test_a_dry_run_asks_a_cluster_that_is_named_and_starts_none(tmp_path, four_g
     assert ray_eval.dry_run(job(), store=tmp_path).cells[0].samples == 6
     with pytest.raises(InputError, match="at most 4 GPUs"):
         ray_eval.dry_run(job(simulated(replicas=8)), store=tmp_path)
-
-
-def test_batch_invariance_is_refused_once_vllm_would_ignore_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "vllm", None)
-    monkeypatch.delenv("VLLM_BATCH_INVARIANT", raising=False)
-    with pytest.raises(InputError, match="has loaded vLLM without it"):
-        start_engine(EngineConfig("simulated", "m", batch_invariant=True))
-    assert "VLLM_BATCH_INVARIANT" not in os.environ

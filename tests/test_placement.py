@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ray_eval import InputError
+from ray_eval import InputError, engines
 from ray_eval.engines import start_engine
+from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.requirements import Software
 from ray_eval.job.models import Located, place
 from ray_eval.job.ordering import Order
@@ -77,7 +78,7 @@ def test_a_replica_leaves_work_for_others_until_they_are_known_not_to_be_worth_i
     assert [share((4,), models=count) for count in (3, 4, 9)] == [660, math.inf, math.inf]
 
 
-def test_switches_that_change_replies_change_the_key(monkeypatch):
+def test_switches_that_change_replies_change_the_key():
     def placed(gpus=(1,), **keys):
         spec = ModelSpec(model="m", **keys)
         return place(Located(spec, SimpleNamespace(fingerprint="weights")), Capacity(gpus), None)
@@ -89,7 +90,19 @@ def test_switches_that_change_replies_change_the_key(monkeypatch):
     with pytest.raises(InputError, match="needs vLLM on a GPU"):
         placed((), batch_invariant=True)
 
+
+@pytest.mark.parametrize("first", [True, False])
+def test_batch_invariance_is_set_before_vllm_loads_and_cannot_change(monkeypatch, first):
+    def load(_):
+        monkeypatch.setitem(sys.modules, "vllm", None)
+        return SimpleNamespace(start=lambda _: os.environ["VLLM_BATCH_INVARIANT"])
+
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "0")
     monkeypatch.delitem(sys.modules, "vllm", raising=False)
-    start_engine(replace(invariant.config, engine="simulated"))
-    assert os.environ["VLLM_BATCH_INVARIANT"] == "1"
+    monkeypatch.setattr(engines, "_is_batch_invariant", False)
+    monkeypatch.setattr(engines, "missing_extra", lambda _: "")
+    monkeypatch.setattr(engines, "import_module", load)
+    config = EngineConfig("vllm", "m", batch_invariant=first)
+    assert start_engine(config) == start_engine(config) == ("1" if first else "0")
+    with pytest.raises(InputError, match="loaded vLLM with another `batch_invariant`"):
+        start_engine(replace(config, batch_invariant=not first))

@@ -6,25 +6,17 @@ import signal
 import sys
 
 import pandas as pd
-import psutil
 import pytest
 
 import ray_eval
 from tests.support.jobs import command, job, simulated, stored_samples, sums
-from tests.support.servers import process, wait_until
+from tests.support.servers import is_gone, process, wait_until
 
 # With Ctrl-C in its default state, which a job in the background does not inherit.
 DRIVER = (
     "import os, signal; os.setsid(); signal.signal(signal.SIGINT, signal.default_int_handler); "
     "from ray_eval.cli import main; main()"
 )
-
-
-def is_gone(child):
-    try:
-        return not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -20,7 +21,14 @@ def in_background(work: Callable[[], T]) -> Future[T]:
     return outcome
 
 
-def run_async(main: Callable[[InCaller], Coroutine[Any, Any, T]]) -> T:
+class _DaemonThreads(ThreadPoolExecutor):
+    """A thread for each call, so that one that is stuck holds up neither the rest nor the exit."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **keywords: Any) -> Future[T]:
+        return in_background(partial(function, *args, **keywords))
+
+
+def run_async(main: Callable[[InCaller], Coroutine[Any, Any, T]], say: Callable[[str], None]) -> T:
     """On an event loop in another thread. Its argument lets `main` call functions in this one.
 
     If this thread is interrupted, `main` is cancelled and has some time to clean up.
@@ -33,6 +41,7 @@ def run_async(main: Callable[[InCaller], Coroutine[Any, Any, T]]) -> T:
         return asyncio.wrap_future(outcome)
 
     async def until_interrupted() -> T:
+        asyncio.get_running_loop().set_default_executor(_DaemonThreads())
         task = asyncio.create_task(main(in_caller))
         asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
         return await task
@@ -44,7 +53,9 @@ def run_async(main: Callable[[InCaller], Coroutine[Any, Any, T]]) -> T:
             _settle(*call, Exception)
     except BaseException:
         interrupted.set_result(None)
-        wait([ended], _STOP_SECONDS)
+        if not wait([ended], 1).done:
+            say(f"stopping, for up to {_STOP_SECONDS} s. Press Ctrl-C again to leave at once.")
+            wait([ended], _STOP_SECONDS)
         raise
     if error := ended.exception():
         raise _first_cause(error)

@@ -17,7 +17,7 @@ class Child:
         """Gives the process to read the answer from. Unless it is kept, the next is a new one."""
         process, self._idle = self._idle, None
         if process is None or process.poll() is not None:
-            process = self._start()
+            process = start_module(self._module)
         assert process.stdin
         with suppress(BrokenPipeError):
             process.stdin.write(request)
@@ -28,13 +28,14 @@ class Child:
         """Only once all of its answer is read, or the next request would get the rest."""
         self._idle = process
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", self._module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            # Ray may have put the package on this process's path alone.
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            # Ctrl-C is the parent's to handle.
-            process_group=0,
-        )
+
+def start_module(module: str, *arguments: str) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # Ray may have put the package on this process's path alone.
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        # Ctrl-C is the parent's to handle.
+        process_group=0,
+    )

@@ -30,7 +30,7 @@ def _blank(reference: Reference) -> Plugin:
     return kind.__new__(kind)
 
 
-def blame(kind: type, error: Exception) -> str:
+def blame(kind: type, error: BaseException) -> str:
     reference = reference_to(kind)
     address = reference.origin.address
     return f"{reference.attribute} of the plug-in {address} failed: {fault_in(address, error)}."
@@ -41,5 +41,5 @@ def blamed(kind: type, error_kind: type[Exception] = InputError) -> Iterator[Non
     """Names the plug-in in whatever its code raises."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise error_kind(blame(kind, error)) from error

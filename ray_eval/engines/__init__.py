@@ -9,24 +9,29 @@ from ray_eval.engines.base import Engine, EngineConfig
 from ray_eval.engines.plugin import start_plugin
 from ray_eval.engines.requirements import missing_extra
 
+_is_batch_invariant = False
+
 
 def start_engine(config: EngineConfig) -> Engine:
     """Loads the model, which can take minutes."""
     if config.plugin:
         return start_plugin(config.plugin, config)
-    if config.batch_invariant:
-        _make_batch_invariant()
+    if config.engine == "vllm":
+        _set_batch_invariance(config.batch_invariant)
     if problem := missing_extra(config.engine):
         raise InputError(problem)
     engine: Engine = import_module(f"{__name__}.{config.engine}").start(config)
     return engine
 
 
-def _make_batch_invariant() -> None:
-    """vLLM's modules read the setting as they are imported, and would ignore it later."""
-    if "vllm" in sys.modules and os.environ.get("VLLM_BATCH_INVARIANT") != "1":
+def _set_batch_invariance(wanted: bool) -> None:
+    """vLLM's modules read the setting as they are imported, so it holds for the whole process."""
+    global _is_batch_invariant
+    if "vllm" in sys.modules and wanted != _is_batch_invariant:
         raise InputError(
-            "`batch_invariant` cannot be turned on, since this process has loaded vLLM without it. "
-            "Run the model first or in a job of its own, or drop --local."
+            "this process has loaded vLLM with another `batch_invariant`. Give all of the job's "
+            "vLLM models the same, and run it in a new process; or drop --local."
         )
-    os.environ["VLLM_BATCH_INVARIANT"] = "1"
+    _is_batch_invariant = wanted
+    if wanted:
+        os.environ["VLLM_BATCH_INVARIANT"] = "1"

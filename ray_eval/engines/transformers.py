@@ -6,9 +6,10 @@ seed and one length across the batch, and keep computing rows that have finished
 
 import asyncio
 import gc
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from transformers import AutoModelForCausalLM, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
@@ -20,6 +21,8 @@ from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
 from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
 from ray_eval.engines.windows import windowed_logprobs
+
+T = TypeVar("T")
 
 # Requests arrive one by one. A batch begins once none has come for this long.
 _QUIET_SECONDS = 0.1
@@ -43,6 +46,7 @@ class Transformers:
         self._waiting: list[_Request] = []
         self._worker: asyncio.Task[None] | None = None
         self._scoring = asyncio.Lock()
+        self._computing = threading.Lock()
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         completion = Completion.begin(self._tokenizer, prompt, sampling, self._window)
@@ -62,10 +66,21 @@ class Transformers:
     async def close(self) -> None:
         if self._worker:
             self._worker.cancel()
+        # Python aborts if it exits while a thread is inside torch.
+        await self._compute(lambda: None)
         # The process may go on to another model.
         self._model = None
         gc.collect()
         torch.cuda.empty_cache()
+
+    async def _compute(self, work: Callable[..., T], *arguments: object) -> T:
+        """In a thread, once the work before has ended, even if its caller was cancelled."""
+
+        def in_turn() -> T:
+            with self._computing:
+                return work(*arguments)
+
+        return await asyncio.to_thread(in_turn)
 
     async def _score(self, ids: list[int]) -> list[float]:
         def forward() -> list[float]:
@@ -80,7 +95,7 @@ class Transformers:
         # One text's logits can take a gigabyte, and one text already keeps the cores busy.
         async with self._scoring:
             self.progress += 1
-            return await asyncio.to_thread(forward)
+            return await self._compute(forward)
 
     async def _work(self) -> None:
         while self._waiting:
@@ -99,7 +114,7 @@ class Transformers:
                 request.reply.set_result(reply)
 
         try:
-            await asyncio.to_thread(
+            await self._compute(
                 self._decode, batch, lambda *done: loop.call_soon_threadsafe(deliver, *done)
             )
         except Exception as error:

@@ -48,7 +48,7 @@ async def run_method(
         finals = await method(problem, model)
     except _NoReplyError:
         return tuple(calls), ()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if error in failures or not method.source_key:
             raise
         raise InfrastructureError(blame(type(method), error)) from error
@@ -85,18 +85,18 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
 def first_prompts(method: Method, problems: Sequence[Problem]) -> list[Prompt]:
     """Empty for a problem that the method fails on. It will fail in the run, which reports it."""
 
-    async def probe_all() -> list[Prompt | Exception]:
+    async def probe_all() -> list[Prompt | BaseException]:
         return [await _first_prompt(method, problem) for problem in problems]
 
     # In a thread, since the caller may be a notebook whose own event loop is running.
     with ThreadPoolExecutor(1) as thread:
         found = thread.submit(asyncio.run, probe_all()).result()
-    if method.source_key and found and all(isinstance(it, Exception) for it in found):
-        raise InputError(blame(type(method), cast(Exception, found[0])))
-    return [() if isinstance(it, Exception) else it for it in found]
+    if method.source_key and found and all(isinstance(it, BaseException) for it in found):
+        raise InputError(blame(type(method), cast(BaseException, found[0])))
+    return [() if isinstance(it, BaseException) else it for it in found]
 
 
-async def _first_prompt(method: Method, problem: Problem) -> Prompt | Exception:
+async def _first_prompt(method: Method, problem: Problem) -> Prompt | BaseException:
     asked: list[Prompt] = []
 
     async def model(prompt: Prompt, *, repeat: int = 0) -> Reply:
@@ -105,6 +105,6 @@ async def _first_prompt(method: Method, problem: Problem) -> Prompt | Exception:
 
     try:
         await method(problem, model)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return asked[0] if asked else error
     return asked[0] if asked else TypeError("it asks the model nothing")

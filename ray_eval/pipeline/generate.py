@@ -54,6 +54,7 @@ class Generate:
         # Finalising gives them their error, far sooner than scorers would.
         if self.router.is_given_up:
             self.tally.failed += len(rows)
+            self.writer.hurry()
             rows = ()
         attempts = asyncio.gather(*(self._attempt_once(*row) for row in rows))
         await asyncio.sleep(0)

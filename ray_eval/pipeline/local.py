@@ -7,13 +7,14 @@ thread, so that a plug-in finds what it would find on a worker.
 import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from ray_eval.core.background import InCaller, run_async
 from ray_eval.core.cell import Attempt
 from ray_eval.core.errors import InfrastructureError, RayEvalError
 from ray_eval.core.progress import Progress, Watcher
+from ray_eval.core.reaper import reaping
 from ray_eval.engines.base import EngineConfig
 from ray_eval.job.backlog import Backlog
 from ray_eval.job.deadline import Deadline
@@ -54,7 +55,10 @@ class LocalExecutor(Executor):
                 await host.close()
             return [turn.outcome() for turn in turns]
 
-        return run_async(in_turn)
+        configs = [backlog.model.config for backlog, order in work if order.items]
+        may_start_processes = any(it.engine == "vllm" or it.plugin for it in configs)
+        with reaping() if may_start_processes else nullcontext():
+            return run_async(in_turn, watcher.say)
 
 
 class _Host:
@@ -210,7 +214,7 @@ class _Turn:
             log.note_unfinished(name, time.monotonic() - began)
             if not isinstance(error, TimeoutError):
                 raise
-            # Its thread cannot be ended, and another try would load the model beside it.
+            # Its thread cannot be ended, so another try would load a second copy.
             log.failure = InfrastructureError(f"cannot load: {log.overdue_start}")
             raise InfrastructureError(log.overdue_start) from None
 

@@ -8,11 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
-from ray_eval.core.background import in_background
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.timings import ReplicaTime
@@ -73,8 +71,7 @@ class Replica:
         return self._ready(name, config, switch, began)
 
     async def start(self, config: EngineConfig) -> Engine:
-        # In a thread that an interrupted process does not wait for.
-        return await asyncio.wrap_future(in_background(partial(start_engine, config)))
+        return await asyncio.to_thread(start_engine, config)
 
     async def exchange(self, ticket: str, caller: str, requests: Sequence[Request]) -> list[Answer]:
         if ticket != self._ticket:

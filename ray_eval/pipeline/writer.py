@@ -25,6 +25,8 @@ class ReplyWriter:
         self._cells = cells
         self._gathered: dict[CellName, list[Generation]] = defaultdict(list)
         self._flushes: dict[CellName, asyncio.Task[None]] = {}
+        # Also those that have stopped gathering, and are being written.
+        self._unfinished: set[asyncio.Task[None]] = set()
         self._written: Counter[CellName] = Counter()
         # A store that refused one merge would get another copy of the replies from each.
         self._merges = True
@@ -34,7 +36,9 @@ class ReplyWriter:
         """Returns once the generation is in the store."""
         self._gathered[cell].append(generation)
         if cell not in self._flushes:
-            self._flushes[cell] = asyncio.create_task(self._flush(cell))
+            self._flushes[cell] = flush = asyncio.create_task(self._flush(cell))
+            self._unfinished.add(flush)
+            flush.add_done_callback(self._unfinished.discard)
         await asyncio.shield(self._flushes[cell])
 
     def hurry(self) -> None:
@@ -43,7 +47,7 @@ class ReplyWriter:
 
     async def close(self) -> None:
         self.hurry()
-        await asyncio.gather(*self._flushes.values(), return_exceptions=True)
+        await asyncio.gather(*self._unfinished, return_exceptions=True)
 
     async def _flush(self, cell: CellName) -> None:
         with suppress(TimeoutError):

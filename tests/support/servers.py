@@ -47,6 +47,13 @@ def spawn(command, log, **environment):
         )
 
 
+def is_gone(child):
+    try:
+        return not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def kill_with_children(child):
     family = []
     with suppress(psutil.NoSuchProcess):
