@@ -6,10 +6,10 @@ seed and one length across the batch, and keep computing rows that have finished
 
 import asyncio
 import gc
-import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
@@ -21,8 +21,6 @@ from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
 from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
 from ray_eval.engines.windows import windowed_logprobs
-
-T = TypeVar("T")
 
 # Requests arrive one by one. A batch begins once none has come for this long.
 _QUIET_SECONDS = 0.1
@@ -46,7 +44,8 @@ class Transformers:
         self._waiting: list[_Request] = []
         self._worker: asyncio.Task[None] | None = None
         self._scoring = asyncio.Lock()
-        self._computing = threading.Lock()
+        # Python waits for this thread as it exits. It would abort if one were left inside torch.
+        self._thread = ThreadPoolExecutor(1)
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         completion = Completion.begin(self._tokenizer, prompt, sampling, self._window)
@@ -66,21 +65,11 @@ class Transformers:
     async def close(self) -> None:
         if self._worker:
             self._worker.cancel()
-        # Python aborts if it exits while a thread is inside torch.
-        await self._compute(lambda: None)
+        await asyncio.to_thread(self._thread.shutdown)
         # The process may go on to another model.
         self._model = None
         gc.collect()
         torch.cuda.empty_cache()
-
-    async def _compute(self, work: Callable[..., T], *arguments: object) -> T:
-        """In a thread, once the work before has ended, even if its caller was cancelled."""
-
-        def in_turn() -> T:
-            with self._computing:
-                return work(*arguments)
-
-        return await asyncio.to_thread(in_turn)
 
     async def _score(self, ids: list[int]) -> list[float]:
         def forward() -> list[float]:
@@ -95,7 +84,7 @@ class Transformers:
         # One text's logits can take a gigabyte, and one text already keeps the cores busy.
         async with self._scoring:
             self.progress += 1
-            return await self._compute(forward)
+            return await asyncio.wrap_future(self._thread.submit(forward))
 
     async def _work(self) -> None:
         while self._waiting:
@@ -114,8 +103,11 @@ class Transformers:
                 request.reply.set_result(reply)
 
         try:
-            await self._compute(
-                self._decode, batch, lambda *done: loop.call_soon_threadsafe(deliver, *done)
+            await loop.run_in_executor(
+                self._thread,
+                self._decode,
+                batch,
+                lambda *done: loop.call_soon_threadsafe(deliver, *done),
             )
         except Exception as error:
             # One bad request, or a batch too big for memory, must not fail the others.

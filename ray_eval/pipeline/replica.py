@@ -6,6 +6,7 @@ import traceback
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
@@ -71,7 +72,9 @@ class Replica:
         return self._ready(name, config, switch, began)
 
     async def start(self, config: EngineConfig) -> Engine:
-        return await asyncio.to_thread(start_engine, config)
+        # Python would abort if it exited while weights load, so it must wait for that thread.
+        thread = ThreadPoolExecutor(1) if config.engine == "transformers" else None
+        return await asyncio.get_running_loop().run_in_executor(thread, start_engine, config)
 
     async def exchange(self, ticket: str, caller: str, requests: Sequence[Request]) -> list[Answer]:
         if ticket != self._ticket:
