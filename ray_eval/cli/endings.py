@@ -1,7 +1,6 @@
 """How a command ends: its output, its last line and its exit code."""
 
 import json
-import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import asdict
 from typing import TYPE_CHECKING, NoReturn
 
+from ray_eval.core.descriptors import STDERR, STDOUT, redirected
 from ray_eval.core.errors import Exit, RayEvalError, explain
 from ray_eval.core.secrets import redact
 
@@ -23,8 +23,10 @@ _RUN_AGAIN = "run the same job again to finish it"
 @contextmanager
 def reported(*, is_run: bool = False, advice: str = _RUN_AGAIN) -> Iterator[None]:
     """Ends the command with one message if the block fails. Libraries' prints go to stderr."""
+    # A local run's engines and their child processes write straight to the descriptor.
+    engines_output = redirected(STDOUT, to=STDERR) if is_run else nullcontext()
     try:
-        with redirect_stdout(sys.stderr), _descriptor_to_stderr() if is_run else nullcontext():
+        with engines_output, redirect_stdout(sys.stderr):
             yield
         return
     except RayEvalError as error:
@@ -40,18 +42,6 @@ def reported(*, is_run: bool = False, advice: str = _RUN_AGAIN) -> Iterator[None
         run = next((note for note in reversed(notes) if "/runs/" in note), None)
         print(_last_line(run, ending if run else "not started", code, advice), file=sys.stderr)
     sys.exit(code)
-
-
-@contextmanager
-def _descriptor_to_stderr() -> Iterator[None]:
-    """A local run's engines and their child processes write straight to the descriptor."""
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 def print_json(value: object) -> None:

@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 import ray
 from ray._private.utils import read_ray_address
 
+from ray_eval.core.descriptors import STDERR, STDOUT, redirected
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.origins import Origin
 from ray_eval.engines.requirements import Software, software
@@ -49,7 +49,8 @@ def connected() -> Iterator[None]:
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        with _silenced():
+        # Ray's core writes straight to the file descriptors. What matters, it also raises.
+        with Path(os.devnull).open("w") as nowhere, redirected(STDOUT, STDERR, to=nowhere.fileno()):
             # Workers' output, vLLM's included, stays in Ray's log files.
             ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
@@ -92,23 +93,6 @@ def _check_address() -> None:
             f"no Ray cluster answers at {address} ({error}). "
             "Start it, or set RAY_ADDRESS=local to run on this machine."
         ) from error
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """Ray's core writes straight to the file descriptors. What matters, it also raises."""
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with Path(os.devnull).open("w") as nowhere:
-        for descriptor in saved:
-            os.dup2(nowhere.fileno(), descriptor)
-    try:
-        yield
-    finally:
-        for descriptor, original in saved.items():
-            os.dup2(original, descriptor)
-            os.close(original)
 
 
 def on_driver_node() -> dict[str, str]:
