@@ -11,6 +11,7 @@ from ray_eval.core.cell import Cell, Item
 from ray_eval.core.generation import Generation, Prompt, Reply, Sampling
 from ray_eval.core.sample import Sample
 from ray_eval.methods.running import Generate
+from ray_eval.pipeline.board import Server
 from ray_eval.pipeline.generate import generate
 from ray_eval.scoring.judge import Judge
 
@@ -25,13 +26,13 @@ def scripted_run(
 ) -> str:
     """The address of a local run, in which `answer` speaks for every model but the judge."""
 
-    async def scripted(cell: Cell, item: Item, ask: Generate, replica: str) -> Generation:
+    async def scripted(cell: Cell, item: Item, ask: Generate, server: Server) -> Generation:
         async def say(prompt: Prompt, sampling: Sampling) -> Reply:
             if (reply := answer(cell, item.sample)) is None:
                 raise ray_eval.InfrastructureError("a made-up failure")
             return reply
 
-        return await generate(cell, item, ask if isinstance(cell.method, Judge) else say, replica)
+        return await generate(cell, item, ask if isinstance(cell.method, Judge) else say, server)
 
     # One model has other answers in each run, so the cache must not serve them.
     options |= {"store": store, "run_id": run_id, "local": True, "cache": False, "quiet": True}

@@ -30,7 +30,7 @@ class Replies:
             cache.write_part(self.store, run, self.cell, [self.generation(at, f"{run}{at}")])
 
     def places(self):
-        index = cache.index(self.store, "reader", self.cell, other_runs=True)
+        index = cache.index(self.store, "reader", self.cell, other_runs=True).parts
         return [(item, index[item.key]) for item in self.items if item.key in index]
 
     def texts(self, places=None):
@@ -133,7 +133,8 @@ def test_an_endpoints_stored_thought_with_no_tag_is_asked_for_again(
     items, [cell] = first.to_generate, first.cells.values()
 
     def write(run, at, reply):
-        made = Generation(items[at].key, (Call((), reply),), (0,), 1.0, "", datetime.now(UTC))
+        when, runtime = datetime.now(UTC), first.model.config.endpoint.runtime
+        made = Generation(items[at].key, (Call((), reply),), (0,), 1.0, "", when, runtime)
         cache.write_part(store, run, cell, [made])
 
     def left(run="new"):

@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 from math import hypot
+
+import numpy as np
+from scipy.sparse.csgraph import shortest_path
 
 from ray_eval.analysis.measuring import Measured, measure
 from ray_eval.analysis.pairing import Side, pair_up
@@ -14,8 +17,9 @@ from ray_eval.core.comparison import Comparison, Policy
 from ray_eval.core.metric import SCALES
 from ray_eval.core.results import Result
 
-# Every two of them are tested, so the work grows with the square of this.
-CONTENDERS = 10
+# A model is tested against this many of those that follow it, so that the work grows only in step
+# with the number of models.
+NEIGHBOURS = 10
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Standing:
     value: float | None = None
     ci_low: float | None = None
     ci_high: float | None = None
-    # The best and the worst place that the tests leave open. None if it was not tested.
+    # The best and the worst place that the tests leave open. None if it has no mean.
     places: tuple[int, int] | None = None
     tied_with: tuple[str, ...] = ()
 
@@ -46,10 +50,11 @@ def standings_of(headlines: Mapping[CellName, Result]) -> list[Standing]:
 
 
 def duels(sides: Sequence[Side], standings: Sequence[Standing]) -> Iterator[Measured]:
-    """Between every two of the best models, on the primary metric of each column."""
-    contenders = {it.model for it in standings[:CONTENDERS] if it.value is not None}
-    for one, other in combinations([it for it in sides if it.cell.model in contenders], 2):
-        if one.cell.column == other.cell.column:
+    """Between models that are near each other by their means, on each column's primary metric."""
+    ranks = {it.model: rank for rank, it in enumerate(standings) if it.value is not None}
+    for one, other in combinations([it for it in sides if it.cell.model in ranks], 2):
+        distance = abs(ranks[one.cell.model] - ranks[other.cell.model])
+        if one.cell.column == other.cell.column and distance <= NEIGHBOURS:
             pairs = pair_up(one, other)
             yield measure(replace(pairs, metrics=pairs.metrics[:1]), subsets=False)[0]
 
@@ -62,25 +67,42 @@ def ranked(
     # With one column, there is no mean to take.
     decisive = [it for it in means or cells if it.p_adjusted is not None]
     wins = {outcome for it in decisive if (outcome := _winner_first(it))}
-    tested = {model for it in decisive for model in (it.model, it.base_model)}
-    rivals = [it.model for it in standings if it.model in tested]
-    placed = []
-    for it in standings:
-        better = [rival for rival in rivals if (rival, it.model) in wins]
-        worse = [rival for rival in rivals if (it.model, rival) in wins]
-        tied = tuple(rival for rival in rivals if rival not in (it.model, *better, *worse))
-        # A model that was not tested has not been shown to be worse.
-        places = (1 + len(better), len(standings) - len(worse))
-        placed.append(replace(it, places=places, tied_with=tied) if it.model in tested else it)
+    scored = [it for it in standings if it.value is not None]
+    models = [it.model for it in scored]
+    ahead = _ahead_of(models, wins)
+    placed = {}
+    for it in scored:
+        behind = {model for model in models if it.model in ahead[model]}
+        tied = tuple(
+            model for model in models if model not in {it.model} | ahead[it.model] | behind
+        )
+        places = (1 + len(ahead[it.model]), len(models) - len(behind))
+        placed[it.model] = replace(it, places=places, tied_with=tied) if decisive else it
+    in_order = [placed[model] for model in _in_order(models, ahead)]
 
     compared = [it for it in cells if it.p_adjusted is not None]
     entered = {
         replace(it.cell, model=name) for it in compared for name in (it.model, it.base_model)
     }
     beaten = {replace(it.cell, model=won[1]) for it in compared if (won := _winner_first(it))}
-    # Where samples are missing, the paired tests may order models otherwise than their means.
-    placed.sort(key=lambda it: it.places[0] if it.places else len(placed) + 1)
-    return placed, entered - beaten
+    return [*in_order, *standings[len(scored) :]], entered - beaten
+
+
+def _ahead_of(models: Sequence[str], wins: set[tuple[str, str]]) -> dict[str, set[str]]:
+    """For each model, those that beat it, or beat one that does."""
+    losses = np.array([[(rival, it) in wins for rival in models] for it in models], float)
+    reached = np.isfinite(shortest_path(losses.reshape(len(models), len(models))))
+    # Where tests on different samples go round in a circle, they show nothing.
+    ahead = reached & ~reached.T
+    return {it: {*compress(models, row)} for it, row in zip(models, ahead, strict=True)}
+
+
+def _in_order(models: Sequence[str], ahead: Mapping[str, set[str]]) -> Iterator[str]:
+    """In the order of their means, unless missing samples make a paired test say otherwise."""
+    left = dict.fromkeys(models)
+    while left:
+        yield (best := next(it for it in left if left.keys().isdisjoint(ahead[it])))
+        del left[best]
 
 
 def _winner_first(of: Comparison) -> tuple[str, str] | None:

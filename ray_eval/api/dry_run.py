@@ -13,7 +13,7 @@ from ray_eval.core.generation import Prompt, with_system
 from ray_eval.core.preview import CellPreview, Preview
 from ray_eval.engines.preview import Reader, reader_of
 from ray_eval.engines.requirements import Software
-from ray_eval.job.backlog import backlogs_of, check_endpoints
+from ray_eval.job.backlog import backlogs_of, check_endpoints, damage_warnings
 from ray_eval.job.judging import case_of, judge_name
 from ray_eval.job.models import Model, about, place, plain_text_warnings
 from ray_eval.job.placement import Capacity
@@ -72,6 +72,7 @@ def dry_run(
     else:
         backlogs = backlogs_of(plans, run, use_cache=cache)
         check_endpoints(backlogs, judge)
+        notes += damage_warnings(backlogs)
         missing.update(item.cell for backlog in backlogs for item in backlog.to_generate)
         judged = _to_judge(plans) if judge else []
     if not marked:

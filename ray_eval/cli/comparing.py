@@ -119,6 +119,7 @@ def samples(
 ) -> None:
     """Show or export samples, by cell, status and flip."""
     from ray_eval.report.samples import FORMATS
+    from ray_eval.report.tables import inert
     from ray_eval.store import put_file
 
     stdout = sys.stdout.fileno()
@@ -144,6 +145,9 @@ def samples(
         pieces = FORMATS[form](islice(rows, _SAMPLES_SHOWN if is_glimpse else limit))
         if output:
             put_file(output, content := "".join(pieces).encode())
+        elif form == "csv":
+            # The other formats spell out control characters themselves.
+            pieces = map(inert, pieces)
         if not (content if output else _stream(pieces, stdout)):
             print("No sample matches.")
         elif is_glimpse and next(rows, None):

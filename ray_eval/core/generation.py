@@ -115,6 +115,27 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Runtime:
+    """What made a reply, so far as its key cannot tell. All is empty where it was not stored."""
+
+    # The engine's name, with the versions of its libraries.
+    engine: str = ""
+    device: str = ""
+    dtype: str = ""
+    # For an endpoint: a hash of its address, and the `name` that the job gave the model, if any.
+    server: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.engine, self.device, self.dtype])) or "not recorded"
+
+    @property
+    def platform(self) -> tuple[str, str]:
+        """What the cluster decides. Given that, the dtype follows from the model's key."""
+        return self.engine, self.device
+
+
+@dataclass(frozen=True)
 class Generation:
     """All that a method did for one sample: the unit that is stored, cached and scored."""
 
@@ -125,6 +146,7 @@ class Generation:
     seconds: float
     replica: str
     generated_at: datetime
+    runtime: Runtime = Runtime()
 
     @property
     def final_replies(self) -> list[Reply]:

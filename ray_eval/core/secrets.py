@@ -22,6 +22,8 @@ _SHORTEST_SECRET = 8
 
 _declared: set[str] = set()
 _values: set[str] = set()
+# By URL, the parts of its path that came from variables.
+_hidden: dict[str, tuple[str, ...]] = {}
 
 
 def read_secret(variable: str) -> str:
@@ -44,6 +46,25 @@ def declare(values: Iterable[str]) -> None:
     for value in values:
         if len(value) >= _SHORTEST_SECRET:
             _values.update((value, quote(value, safe="")))
+
+
+def hide_variables(url: str, written: str) -> None:
+    """Masks those parts of the path of `url` that the job file does not spell out in `written`."""
+    public = {"", "v1", *re.split("[/?]", written)}
+    path = url.partition("?")[0].split("/")[3:]
+    if parts := tuple(part for part in path if part not in public):
+        _hidden[url] = parts
+
+
+def hidden_in_path(url: str) -> tuple[str, ...]:
+    return _hidden.get(url, ())
+
+
+def masked(text: str, parts: Iterable[str]) -> str:
+    """With each of `parts` masked wherever it is not inside a longer word."""
+    for part in parts:
+        text = re.sub(rf"(?<![\w.-]){re.escape(part)}(?![\w-])", MASK, text)
+    return text
 
 
 def secrets_in(settings: Any) -> Iterator[str]:
@@ -92,4 +113,4 @@ def redact_settings(value: Any) -> Any:
         }
     if isinstance(value, list):
         return [redact_settings(inner) for inner in value]
-    return redact(value) if isinstance(value, str) else value
+    return redact(masked(value, hidden_in_path(value))) if isinstance(value, str) else value

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ray_eval.core import limits
 from ray_eval.core.errors import InfrastructureError
-from ray_eval.core.generation import SCORE_WHOLE, Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import SCORE_WHOLE, Prompt, Reply, Runtime, Sampling, Token
 from ray_eval.core.origins import Reference
 from ray_eval.core.reasoning import Tags
 from ray_eval.engines.checkpoints import Checkpoint
@@ -27,6 +27,11 @@ class Endpoint:
     concurrency: int
     # Other secrets in its requests, which the server may quote in an error.
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    # The parts of its path that came from variables.
+    hidden: tuple[str, ...] = field(default=(), repr=False)
+    runtime: Runtime = field(default_factory=Runtime)
+    # If this is set, an answer from any other dated snapshot is an error.
+    snapshot: str = ""
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class Engine(Protocol):
 
     # How many requests it works on at once.
     slots: int
+    runtime: Runtime
 
     @property
     def progress(self) -> float:

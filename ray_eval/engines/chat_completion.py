@@ -1,5 +1,6 @@
 """Reads a chat completion, whole or in chunks, in the forms that servers give it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,11 @@ _WORDS: dict[Finish, tuple[str, ...]] = {
     "filtered": ("content_filter", "refusal", "safety", "recitation", "sensitive"),
 }
 _FINISHES = {word: finish for finish, words in _WORDS.items() for word in words}
+_DATE = re.compile(r"20\d\d-?[01]\d-?[0-3]\d(?!\d)")
+
+
+class BrokenOffError(InfrastructureError):
+    """The answer ended before the reply did, so it is worth asking again."""
 
 
 class ChatCompletion:
@@ -23,11 +29,15 @@ class ChatCompletion:
         self._usage: Mapping[str, Any] = {}
         self._has_choice = False
         self.finish_reason = ""
+        # The model that the server names, if that name holds a date.
+        self.snapshot = ""
 
     def add(self, chunk: Any) -> bool:
         """Takes a chunk or a whole response, and tells whether it held any tokens."""
         fields = chunk if isinstance(chunk, dict) else {}
         self._usage = fields.get("usage") or self._usage
+        if not self.snapshot and _DATE.search(model := str(fields.get("model"))):
+            self.snapshot = model
         if not fields.get("choices"):
             return False
         choice, self._has_choice = fields["choices"][0], True
@@ -50,7 +60,7 @@ class ChatCompletion:
         finish = "filtered" if self._refusal else _FINISHES.get(self.finish_reason.lower())
         if finish is None:
             reason = repr(self.finish_reason) if self.finish_reason else "no finish reason"
-            raise InfrastructureError(f"the endpoint ended the reply with {reason}.")
+            raise BrokenOffError(f"the endpoint ended the reply with {reason}.")
         return Reply(
             storable("".join(self._refusal or self._text)),
             finish,

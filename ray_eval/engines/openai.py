@@ -14,10 +14,10 @@ import openai
 from ray_eval.core.background import in_background
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt, Reply, Sampling, Token, with_system
-from ray_eval.core.secrets import declare, declare_url
+from ray_eval.core.secrets import declare, declare_url, masked
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig
-from ray_eval.engines.chat_completion import ChatCompletion
+from ray_eval.engines.chat_completion import BrokenOffError, ChatCompletion
 from ray_eval.engines.echo import Echoed, echoed_logprobs
 from ray_eval.engines.replies import BRIEF, UnseenTemplate
 
@@ -50,10 +50,6 @@ _NO_ECHO = (
 )
 
 
-class _BrokenOffError(InfrastructureError):
-    """A reply's stream ended before the reply did."""
-
-
 class OpenAI:
     def __init__(self, config: EngineConfig) -> None:
         assert config.endpoint
@@ -79,6 +75,9 @@ class OpenAI:
         self._taken: set[str] = set()
         self._template = UnseenTemplate(config.reasoning_tags)
         self.slots = config.endpoint.concurrency
+        self.runtime = config.endpoint.runtime
+        # The dated snapshot that the server has last named.
+        self.snapshot = self._expected = config.endpoint.snapshot
         self._in_flight = asyncio.Semaphore(self.slots)
         self.progress = 0
 
@@ -97,7 +96,7 @@ class OpenAI:
                 body = self._body(prompt, sampling, is_limited)
                 try:
                     return await self._post(body)
-                except _BrokenOffError:
+                except BrokenOffError:
                     if (breaks := breaks + 1) > self._client.max_retries:
                         raise
                     await asyncio.sleep(min(2**breaks / 4, _LONGEST_PAUSE))
@@ -174,9 +173,15 @@ class OpenAI:
             except Exception as error:
                 if isinstance(error, openai.APIError) and _is_over_window(error):
                     raise
-                raise _BrokenOffError(
+                raise BrokenOffError(
                     f"the reply broke off ({_said(error, self._config)})."
                 ) from None
+        self.snapshot = completion.snapshot or self.snapshot
+        if self._expected and self.snapshot != self._expected:
+            raise InfrastructureError(
+                f"the endpoint has changed from {self._expected} to {self.snapshot}. Run the job "
+                "again, or name one snapshot in `model`."
+            )
         return completion.reply()
 
     async def _echo(self, prompt: str) -> Echoed | None:
@@ -211,8 +216,11 @@ def start(config: EngineConfig) -> OpenAI:
     return OpenAI(config)
 
 
-def check(config: EngineConfig, samplings: Iterable[Sampling], system: str = "") -> None:
-    """Makes a short call with each distinct set of the job's parameters, to hear any refusal."""
+def check(config: EngineConfig, samplings: Iterable[Sampling], system: str = "") -> str:
+    """Makes a short call with each distinct set of the job's parameters, to hear any refusal.
+
+    Gives the dated snapshot that the server names, if it names one.
+    """
     longest: dict[Sampling, Sampling] = {}
     for sampling in sorted(samplings, key=lambda it: it.max_tokens):
         longest[replace(sampling.in_effect, max_tokens=not sampling.only_scores, stop=())] = (
@@ -220,7 +228,7 @@ def check(config: EngineConfig, samplings: Iterable[Sampling], system: str = "")
         )
     retries = min(OpenAIArguments.model_validate(config.args).max_retries, _CHECK_RETRIES)
 
-    async def try_each() -> None:
+    async def try_each() -> str:
         engine = OpenAI(replace(config, args={**config.args, "max_retries": retries}))
         try:
             for sampling in longest.values():
@@ -229,9 +237,10 @@ def check(config: EngineConfig, samplings: Iterable[Sampling], system: str = "")
                     await asyncio.wait_for(_try(engine, config, sampling, system), _CHECK_SECONDS)
         finally:
             await engine.close()
+        return engine.snapshot
 
     # In a thread, since the caller may be a notebook whose own event loop is running.
-    in_background(lambda: asyncio.run(try_each())).result()
+    return in_background(lambda: asyncio.run(try_each())).result()
 
 
 async def _try(engine: OpenAI, config: EngineConfig, sampling: Sampling, system: str) -> None:
@@ -287,7 +296,8 @@ def _said(error: Exception, config: EngineConfig) -> str:
     if isinstance(error, openai.APIError):
         error = InfrastructureError(f"{type(error).__name__}: {_words(error)}")
     # Servers quote the key that they refuse.
-    return explain(error).replace(config.endpoint.api_key, "***")[:500].rstrip(".")
+    said = masked(explain(error).replace(config.endpoint.api_key, "***"), config.endpoint.hidden)
+    return said[:500].rstrip(".")
 
 
 def _refused_setting(error: openai.APIError, config: EngineConfig) -> InputError:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
-from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
 from ray_eval.core.origins import Reference
 from ray_eval.core.plugin import blamed
 from ray_eval.core.reasoning import Tags
@@ -45,6 +45,7 @@ class _Plugged:
         self._plugin = plugin
         self._starting = asyncio.Lock()
         self.slots = plugin.slots
+        self.runtime = Runtime(plugin.name)
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
         raw = await self._complete(prompt, sampling)

@@ -10,7 +10,7 @@ import random
 import re
 import time
 
-from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
 from ray_eval.core.identity import digest
 from ray_eval.core.reasoning import Tags
 from ray_eval.engines.arguments import SimulatedArguments
@@ -27,6 +27,8 @@ _WORD = re.compile(r"\s*\S+")
 
 
 class Simulated:
+    runtime = Runtime("simulated")
+
     def __init__(self, model: str, args: SimulatedArguments, tags: Tags | None) -> None:
         self._tags = tags
         self._working = 0

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import transformers
 from transformers import AutoModelForCausalLM, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from ray_eval.core.errors import InputError
-from ray_eval.core.generation import Finish, Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
 from ray_eval.engines.arguments import TransformersArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
@@ -38,6 +39,7 @@ class Transformers:
         self._tokenizer = tokenizer
         self._window = window
         self.slots = slots
+        self.runtime = _runtime_of(model)
         self.progress = 0
         listed = model.generation_config.eos_token_id
         self._eos = {tokenizer.eos, *(listed if isinstance(listed, list) else [listed])}
@@ -190,6 +192,17 @@ def _sampler(sampling: Sampling) -> Callable[[Any], int]:
         return int(torch.multinomial(scores.softmax(-1), 1, generator=generator))
 
     return sample
+
+
+def _runtime_of(model: Any) -> Runtime:
+    on_gpu = model.device.type == "cuda"
+    return Runtime(
+        f"transformers {transformers.__version__} on torch {torch.__version__}",
+        torch.cuda.get_device_name()
+        if on_gpu
+        else f"cpu {torch.backends.cpu.get_cpu_capability()}",
+        str(model.dtype).removeprefix("torch."),
+    )
 
 
 def start(config: EngineConfig) -> Transformers:

@@ -19,7 +19,7 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.utils.mistral import is_mistral_tokenizer
 
 from ray_eval.core.errors import InfrastructureError, InputError
-from ray_eval.core.generation import Prompt, Reply, Sampling, Token
+from ray_eval.core.generation import Prompt, Reply, Runtime, Sampling, Token
 from ray_eval.engines.alias import aliased
 from ray_eval.engines.arguments import set_window
 from ray_eval.engines.base import EngineConfig, EngineDiedError
@@ -47,6 +47,11 @@ class Vllm:
         # Keeps one model from the prefixes that were cached for another.
         self._salt = uuid.uuid4().hex
         self.about = {"architecture": str(llm.model_config.architecture), **_platform()}
+        self.runtime = Runtime(
+            "vllm {vllm} on torch {torch}".format_map(self.about),
+            self.about["device"],
+            str(llm.model_config.dtype).removeprefix("torch."),
+        )
         # The model's window or the job's, and as much of it as this GPU has room for.
         self._window: int = llm.model_config.get_and_verify_max_len(set_window(config.args))
         self._fitted: int = llm.model_config.max_model_len

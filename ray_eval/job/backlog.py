@@ -2,15 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache as memoised
+from functools import partial
 
 from ray_eval.core.cell import Cell, CellName, Item
+from ray_eval.core.errors import DamagedError, NewerFormatError
+from ray_eval.core.generation import Runtime
+from ray_eval.core.secrets import redact
 from ray_eval.job.judging import check_judge
 from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.plan import ModelPlan
 from ray_eval.scoring.isolation import LOST
 from ray_eval.store import cache, samples
-from ray_eval.store.runs import Run
+from ray_eval.store.base import Store
+from ray_eval.store.runs import Record, Run, model_entries, read_record
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Backlog:
     to_score: Mapping[str, Sequence[Item]]
     # By cell and id, those on which a scorer has hung or died.
     lost_by_scorer: frozenset[tuple[CellName, str]] = frozenset()
+    # The addresses of the parts of the cache that could not be read.
+    damaged: Sequence[str] = ()
 
     @property
     def answered(self) -> int:
@@ -41,24 +50,76 @@ def check_endpoints(backlogs: Sequence[Backlog], judge: Model | None) -> None:
     check_judge(judge)
 
 
-def subtract_stored(plan: ModelPlan, run: Run, *, other_runs: bool) -> Backlog:
+def subtract_stored(
+    plan: ModelPlan, run: Run, *, other_runs: bool, usable: cache.Usable | None = None
+) -> Backlog:
+    """`usable` narrows which stored replies count."""
     to_generate, to_score = [], defaultdict(list)
     lost: set[tuple[CellName, str]] = set()
     # The cells of a sweep differ only in their prompts, and so share their parts.
-    stored: dict[str, dict[str, str]] = {}
-    is_unseen = bool(plan.model.config.endpoint or plan.model.config.plugin)
+    stored: dict[str, cache.Index] = {}
+    index = partial(
+        cache.index,
+        run.store,
+        run.id,
+        other_runs=other_runs,
+        unseen_template=bool(plan.model.config.endpoint or plan.model.config.plugin),
+        usable=usable or _of_this_endpoint(plan.model, run.store),
+    )
     for cell, items in plan.cells:
         scored, errors = samples.tried(run, cell.name)
         lost |= {(cell.name, id_) for id_, error in errors if error.startswith(LOST)}
         for item in (item for item in items if item.score_key not in scored):
             if cell.key not in stored:
-                stored[cell.key] = cache.index(
-                    run.store, run.id, cell, other_runs=other_runs, unseen_template=is_unseen
-                )
-            if part := stored[cell.key].get(item.key):
+                stored[cell.key] = index(cell)
+            if part := stored[cell.key].parts.get(item.key):
                 to_score[part].append(item)
             else:
                 to_generate.append(item)
     cells = {cell.name: cell for cell, _ in plan.cells}
     total = sum(len(items) for _, items in plan.cells)
-    return Backlog(plan.model, cells, total, to_generate, dict(to_score), frozenset(lost))
+    damaged = [part for found in stored.values() for part in found.damaged]
+    return Backlog(plan.model, cells, total, to_generate, dict(to_score), frozenset(lost), damaged)
+
+
+def damage_warnings(backlogs: Sequence[Backlog]) -> list[str]:
+    return [
+        f"{part} is damaged, so its replies are generated again. It can be deleted."
+        for part in dict.fromkeys(part for backlog in backlogs for part in backlog.damaged)
+    ]
+
+
+def _of_this_endpoint(model: Model, store: Store) -> cache.Usable | None:
+    """A `revision` takes the address out of the key, and two servers may both serve a "v1"."""
+    if not (model.config.endpoint and model.spec.revision):
+        return None
+    own = model.config.endpoint.runtime
+
+    @memoised
+    def was_in_job(run_id: str) -> bool:
+        """0.1.0 stored no runtime with a reply, so the run that wrote it must tell."""
+        with suppress(DamagedError, NewerFormatError):
+            record = read_record(Run(store, run_id))
+            entries = _entries_with_key(record, model.key) if record else []
+            address = redact(model.spec.base_url or "")
+            return any(
+                it.get("base_url", "") == address or it.get("name") == own.name != ""
+                for it in entries
+            )
+        return False
+
+    def usable(runtime: Runtime, run_id: str) -> bool:
+        if not runtime.server:
+            return was_in_job(run_id)
+        return runtime.server == own.server or runtime.name == own.name != ""
+
+    return usable
+
+
+def _entries_with_key(record: Record, key: str) -> list[Record]:
+    """The entries of a stored job, for models or for the judge, that had this key."""
+    entries = [
+        it for name, it in model_entries(record).items() if record["models"][name]["key"] == key
+    ]
+    is_judges = (record.get("judge") or {}).get("key") == key
+    return [*entries, record["job"]["judge"]] if is_judges else entries

@@ -10,6 +10,7 @@ import yaml
 
 from ray_eval.core import limits
 from ray_eval.core.errors import InputError, unknown
+from ray_eval.core.secrets import hide_variables
 from ray_eval.datasets.text import blocks, decoded, mangled_command
 from ray_eval.job.expansion import check_expansion
 
@@ -117,7 +118,10 @@ def expand(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [expand(inner) for inner in value]
     if isinstance(value, str) and _VARIABLE.search(value):
-        return type(value)(_VARIABLE.sub(_variable, value))
+        expanded = _VARIABLE.sub(_variable, value)
+        if expanded.startswith(("http://", "https://")):
+            hide_variables(expanded, value)
+        return type(value)(expanded)
     return value
 
 

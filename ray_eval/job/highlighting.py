@@ -27,9 +27,7 @@ class Highlighter:
 
 def locate_highlighter(spec: HighlighterSpec, data: str | None) -> Highlighter:
     recaller = make_recaller(spec.nlp, load_graph(spec.graph, spec.labels, data))
-    # It may be one of the job's models too, so its progress goes under another name.
-    scorer = spec.scorer.model_copy(update={"name": f"highlighter {spec.scorer.label}"})
-    return Highlighter(recaller, replace(locate(scorer), scores_prompts=True))
+    return Highlighter(recaller, replace(locate(spec.scorer, "highlighter "), scores_prompts=True))
 
 
 def plan_highlighter(views: Iterable[View], recaller: Recaller, scorer: Model) -> ModelPlan:

@@ -26,8 +26,7 @@ def locate_judge(job: Job, tasks: Sequence[Task]) -> Located | None:
         return None
     spec = job.judge if isinstance(job.judge, ModelSpec) else DEFAULT_JUDGE
     try:
-        # It may be one of the job's models too, so its progress goes under another name.
-        return locate(spec.model_copy(update={"name": _PREFIX + spec.label}))
+        return locate(spec, _PREFIX)
     except InputError as error:
         can_do_without = all(benchmark.unjudged_metrics for benchmark in benchmarks)
         without = ", or `judge=none` to go on with symbolic_accuracy alone" * can_do_without

@@ -15,7 +15,7 @@ from ray_eval.job.backlog import Backlog
 from ray_eval.store import cache, samples
 from ray_eval.store.base import in_parallel
 from ray_eval.store.runs import Record, Run, newest_first
-from ray_eval.store.tables import SAMPLES, get_table
+from ray_eval.store.tables import get_table
 
 _CELLS_AT_ONCE = 4
 
@@ -40,7 +40,8 @@ def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Record]]) 
 
     def take_over(name: CellName) -> list[tuple[str, Item]]:
         cell, stored, taken = backlog.cells[name], by_cell[name], set()
-        if file := next(_files(cell, earlier), None):
+        # A plug-in may read files or services, whose changes no key shows.
+        if not cell.benchmark.scored_by_plugin and (file := next(_files(cell, earlier), None)):
             # Whatever cannot be read here is scored afresh.
             with suppress(DamagedError):
                 taken = _copy(run, cell, stored, get_table(run.store, file))
@@ -77,8 +78,7 @@ def _copy(run: Run, cell: Cell, stored: Mapping[str, Sequence[Item]], table: pa.
     table = table.filter(pc.map_lookup(table["scores"], Flag.UNDECIDED.value, "first").is_null())
     if not len(table):
         return set()
-    for name, value in {"model": cell.name.model, "marks": cell.marks, "cached": True}.items():
-        column = pa.repeat(pa.scalar(value, SAMPLES.field(name).type), len(table))
-        table = table.set_column(table.column_names.index(name), name, column)
+    changed = {"model": cell.name.model, "marks": cell.marks, "cached": True}
+    table = samples.with_columns(table, {name: [it] * len(table) for name, it in changed.items()})
     samples.write_part(run, cell.name, table)
     return set(table["score_key"].to_pylist())

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ray_eval.core.errors import InputError, RayEvalError
-from ray_eval.core.generation import Sampling
-from ray_eval.core.identity import model_key
-from ray_eval.core.secrets import read_secret, secrets_in, url_identity
+from ray_eval.core.generation import Runtime, Sampling
+from ray_eval.core.identity import digest, model_key
+from ray_eval.core.secrets import hidden_in_path, read_secret, secrets_in, url_identity
 from ray_eval.engines import checkpoints
 from ray_eval.engines.adapters import lora_rank
 from ray_eval.engines.arguments import check_arguments, reply_settings
@@ -66,8 +66,13 @@ class Model:
         return self.config.chat_template and not self.lacks_template
 
 
-def locate(spec: ModelSpec) -> Located:
-    """The checks that need no cluster."""
+def locate(spec: ModelSpec, role: str = "") -> Located:
+    """The checks that need no cluster.
+
+    A `role`, such as "judge ", goes before the name, since the job may also evaluate this model.
+    """
+    name = spec.name
+    spec = spec.model_copy(update={"name": role + spec.label}) if role else spec
     with about(spec):
         if spec.plugin:
             check_plugin_arguments(spec.plugin, spec.engine_args)
@@ -77,7 +82,7 @@ def locate(spec: ModelSpec) -> Located:
         if spec.engine == "simulated":
             return Located(spec)
         if spec.engine == "openai":
-            return Located(spec, endpoint=_endpoint(spec))
+            return Located(spec, endpoint=_endpoint(spec, name))
         find = partial(checkpoints.find, token=spec.engine_args.get("hf_token"))
         tokenizer = spec.engine_args.get("tokenizer")
         if tokenizer:
@@ -141,12 +146,14 @@ def plain_text_warnings(models: Iterable[Model | None]) -> Iterator[str]:
             )
 
 
-def check_endpoint(model: Model, samplings: Iterable[Sampling]) -> None:
-    if model.config.endpoint and (samplings := set(samplings)):
-        from ray_eval.engines.openai import check  # an extra
+def check_endpoint(model: Model, samplings: Iterable[Sampling]) -> str:
+    """Gives the dated snapshot that the endpoint names, if it names one."""
+    if not (model.config.endpoint and (samplings := set(samplings))):
+        return ""
+    from ray_eval.engines.openai import check  # an extra
 
-        with about(model.spec):
-            check(model.config, samplings, model.spec.system)
+    with about(model.spec):
+        return check(model.config, samplings, model.spec.system)
 
 
 def _key(spec: ModelSpec, config: EngineConfig) -> str:
@@ -166,8 +173,7 @@ def _key(spec: ModelSpec, config: EngineConfig) -> str:
     settings = reply_settings(config.args) | switched
     if config.weights is None:
         # Two servers often use one name. Without a revision, only the address tells them apart.
-        default = os.environ.get("OPENAI_BASE_URL", "") if config.endpoint else ""
-        version = spec.revision or url_identity(spec.base_url or default)
+        version = spec.revision or (_address(spec) if config.endpoint else "")
         return model_key(config.engine, (spec.model, version), settings)
     files = [source.fingerprint for source in (config.weights, config.tokenizer) if source]
     bare = {} if config.chat_template else {"chat_template": False}
@@ -175,7 +181,11 @@ def _key(spec: ModelSpec, config: EngineConfig) -> str:
     return model_key(config.engine, files, settings | bare | adapted | {"on_gpu": config.gpus > 0})
 
 
-def _endpoint(spec: ModelSpec) -> Endpoint:
+def _address(spec: ModelSpec) -> str:
+    return url_identity(spec.base_url or os.environ.get("OPENAI_BASE_URL", ""))
+
+
+def _endpoint(spec: ModelSpec, given_name: str) -> Endpoint:
     # The driver's node is where this engine runs.
     if problem := missing_extra("openai"):
         raise InputError(problem)
@@ -187,7 +197,9 @@ def _endpoint(spec: ModelSpec) -> Endpoint:
         name = variable if variable and variable.isupper() else "the variable in `api_key_env`"
         raise InputError(f"{name} is not set. Set it to the API key where the driver runs.")
     secrets = tuple(secrets_in([spec.base_url, spec.engine_args]))
-    return Endpoint(spec.base_url, key, spec.concurrency, secrets)
+    runtime = Runtime(spec.engine, server=digest(_address(spec)), name=given_name)
+    hidden = hidden_in_path(spec.base_url or "")
+    return Endpoint(spec.base_url, key, spec.concurrency, secrets, hidden, runtime)
 
 
 @contextmanager

@@ -121,6 +121,7 @@ def model_record(model: Model) -> dict[str, Any]:
         **({"adapter": config.adapter.fingerprint} if config.adapter else {}),
         **({"system": digest(model.spec.system)} if model.spec.system else {}),
         **({"templated": model.is_templated} if config.weights else {}),
+        **({"server": config.endpoint.runtime.server} if config.endpoint else {}),
         "gpus": config.gpus,
         "key": model.key,
     }

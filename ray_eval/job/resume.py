@@ -12,7 +12,7 @@ from ray_eval.core.errors import InputError
 from ray_eval.engines.arguments import reply_settings
 from ray_eval.store import heartbeats
 from ray_eval.store.base import Store
-from ray_eval.store.runs import Record, Run, is_complete, newest_first, read_record
+from ray_eval.store.runs import Record, Run, is_complete, model_entries, newest_first, read_record
 
 # How long a run whose replies no other run may use waits to be resumed without its id.
 _FRESH_HOURS = 12
@@ -99,6 +99,10 @@ def _changes(before: Record, after: Record) -> Iterator[str]:
         yield f"--no-cache was {'added' if before['use_cache'] else 'removed'}"
     for cell in sorted(before["cells"].keys() ^ after["cells"].keys()):
         yield f"{cell} was {'added' if cell in after['cells'] else 'removed'}"
+    for name, entry in model_entries(after).items():
+        servers = {it["models"].get(name, {}).get("server") for it in (before, after)} - {None}
+        if len(servers) > 1 and entry.get("revision") and not entry.get("name"):
+            yield f"{name} is at another address, and has no `name` to say that it has moved"
     for cell, parts in after["cells"].items():
         for part, value in before["cells"].get(cell, {}).items():
             if parts.get(part) != value:

@@ -68,7 +68,7 @@ class GenerateActor(Generate):
         self._recovered: dict[str, str] = {}
         if ray.get_runtime_context().was_current_actor_reconstructed:
             for cell in cells.values():
-                self._recovered |= cache.index(run.store, run.id, cell, other_runs=False)
+                self._recovered |= cache.index(run.store, run.id, cell, other_runs=False).parts
 
     async def __call__(self, block: pa.Table) -> AsyncIterator[pa.Table]:
         # The constructor runs before there is an event loop.

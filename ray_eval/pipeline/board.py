@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from ray_eval.core.generation import Runtime
+
 
 @dataclass(frozen=True)
 class Server:
@@ -18,6 +20,7 @@ class Server:
     replica: Any
     ticket: str
     slots: int
+    runtime: Runtime = field(default_factory=Runtime)
 
 
 @dataclass(frozen=True)

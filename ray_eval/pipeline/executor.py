@@ -9,7 +9,7 @@ from ray_eval.core.errors import RayEvalError
 from ray_eval.core.progress import Progress, Watcher
 from ray_eval.core.timings import ModelTime, Timings
 from ray_eval.engines.requirements import Software
-from ray_eval.job.backlog import Backlog
+from ray_eval.job.backlog import Backlog, damage_warnings
 from ray_eval.job.deadline import Deadline
 from ray_eval.job.lengths import known_lengths
 from ray_eval.job.models import Located, Model, place
@@ -55,6 +55,8 @@ class Executor(ABC):
     def run(self, run: Run, backlogs: Sequence[Backlog], watcher: Watcher) -> dict[str, Outcome]:
         """Returns when every model's rows are scored or the model has been given up."""
         self.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
+        for warning in damage_warnings(backlogs):
+            watcher.say(f"warning: {warning}")
         lengths = known_lengths(run.store, backlogs)
         work = [(backlog, order_of(backlog, lengths)) for backlog in backlogs]
         del lengths

@@ -98,7 +98,7 @@ class Generate:
             async with turn, self.router.lease(family) as server:
                 try:
                     ask = self._line_to(server).ask
-                    generation = await generate(self._cells[item.cell], item, ask, server.name)
+                    generation = await generate(self._cells[item.cell], item, ask, server)
                 except (EngineDiedError, InputError) as error:
                     self.router.drop(server)
                     if suspect:
@@ -120,8 +120,10 @@ class Generate:
         return list(await server.replica.exchange(server.ticket, caller, requests))
 
 
-async def generate(cell: Cell, item: Item, ask: running.Generate, replica: str) -> Generation:
+async def generate(cell: Cell, item: Item, ask: running.Generate, server: Server) -> Generation:
     start, problem = time.monotonic(), item.sample.problem
     calls, finals = await running.run_method(cell.method, problem, cell.sampling, ask, cell.system)
     seconds = time.monotonic() - start
-    return Generation(item.key, calls, finals, seconds, replica, datetime.now(UTC))
+    return Generation(
+        item.key, calls, finals, seconds, server.name, datetime.now(UTC), server.runtime
+    )

@@ -194,7 +194,8 @@ class _Turn:
         replica, ready = await self._start(name)
         self._say(self._log.note_ready(name, ready))
         self._state = "generating"
-        self._stage.router.update(Roster((Server(name, replica, ready.ticket, ready.slots),)))
+        server = Server(name, replica, ready.ticket, ready.slots, ready.runtime)
+        self._stage.router.update(Roster((server,)))
         try:
             while self._stage.unanswered:
                 self._log.times[name] = await replica.serve()

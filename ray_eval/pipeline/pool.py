@@ -170,7 +170,7 @@ class Pool(ReplicaLog):
 
     def _admit(self, member: Member, ready: Ready) -> str:
         member.state = "serving"
-        member.server = Server(member.name, member.actor, ready.ticket, ready.slots)
+        member.server = Server(member.name, member.actor, ready.ticket, ready.slots, ready.runtime)
         return self.note_ready(member.name, ready)
 
     def _lose(self, member: Member, error: BaseException) -> str:

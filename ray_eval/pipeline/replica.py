@@ -13,7 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.generation import Prompt, Reply, Runtime, Sampling
 from ray_eval.core.timings import ReplicaTime
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError, answer
@@ -37,6 +37,7 @@ class Ready:
     slots: int
     # Of the libraries on this node.
     versions: dict[str, str]
+    runtime: Runtime
     switch: Switch
     time: ReplicaTime
     # What another replica would take to start, which has no engine to swap.
@@ -123,8 +124,8 @@ class Replica:
         )
         self._ticket, self._meter = uuid.uuid4().hex, Meter(slots)
         self._watchdog = Watchdog(self._timeouts, config, slots)
-        fresh = self._succession.fresh_seconds
-        return Ready(self._ticket, slots, versions(), switch, self._started, fresh)
+        fresh, runtime = self._succession.fresh_seconds, self._succession.engine.runtime
+        return Ready(self._ticket, slots, versions(), runtime, switch, self._started, fresh)
 
     async def _metered(self, prompt: Prompt, sampling: Sampling) -> Reply:
         try:

@@ -29,6 +29,7 @@ MARKS = {
     "doubtful_judge": "the judge often disagrees with symbolic_accuracy; read the disputed samples",
 }
 
+_CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _VLUE_COLUMNS = [
     *(f"{benchmark} {metric}" for benchmark, metrics in COLUMNS.items() for metric in metrics),
     "vlue score",
@@ -37,7 +38,7 @@ _VLUE_COLUMNS = [
 
 def inert(text: str) -> str:
     """With control characters spelled out, so that a terminal does not obey them."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda it: ascii(it[0])[1:-1], text)
+    return _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
 
 
 def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> None:

@@ -2,9 +2,8 @@
 
 import re
 import time
-import uuid
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,16 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_eval.core.cell import Attempt, Cell, Item
-from ray_eval.core.errors import RayEvalError
-from ray_eval.core.generation import Generation
+from ray_eval.core.errors import DamagedError, RayEvalError
+from ray_eval.core.generation import Generation, Runtime
 from ray_eval.store.base import Entry, Store, in_parallel
 from ray_eval.store.tables import (
     REPLIES,
     GoneError,
+    checksum_of,
     generation_row,
     get_table,
-    put_table,
     row_generation,
+    runtimes_of,
+    stacked,
+    to_parquet,
 )
 
 HIGHLIGHTS = "cache/highlights"
@@ -34,6 +36,9 @@ _MERGED_ROWS = 2048
 _MERGED_BYTES = 8 * 2**20
 _LISTINGS = 5
 
+# Tells whether a reply may be used, from what made it and the id of the run that stored it.
+Usable = Callable[[Runtime, str], bool]
+
 
 class _Name(NamedTuple):
     """What a part's name says. One that gives no size counts as full."""
@@ -41,6 +46,20 @@ class _Name(NamedTuple):
     writer: str
     written: int
     rows: int
+    checksum: str | None
+
+
+class Index(NamedTuple):
+    # The part that holds each stored generation, by the generation's key.
+    parts: dict[str, str]
+    # The addresses of the parts that cannot be read, whose replies count as not stored.
+    damaged: list[str]
+
+
+class _Stored(NamedTuple):
+    key: str
+    # How each call ended, if that was asked for.
+    endings: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,15 +87,20 @@ def has_replies(store: Store, model_key: str) -> bool:
 
 
 def index(
-    store: Store, run_id: str, cell: Cell, *, other_runs: bool, unseen_template: bool = False
-) -> dict[str, str]:
-    """The part that holds each stored generation of the cell, by the generation's key.
+    store: Store,
+    run_id: str,
+    cell: Cell,
+    *,
+    other_runs: bool,
+    unseen_template: bool = False,
+    usable: Usable | None = None,
+) -> Index:
+    """The run's own replies come first and then the oldest, so what is served does not change.
 
-    The run's own replies come first and then the oldest, so a reply that was once served from the
-    cache is always served. With `unseen_template`, as for an endpoint, other runs' thoughts that
-    were stored as answers are left out.
+    With `unseen_template`, as for an endpoint, other runs' replies are left out where they show
+    that a thought or a failure was stored as an answer.
     """
-    return _index(store, _folder(cell), run_id, other_runs, unseen_template)
+    return _index(store, _folder(cell), run_id, other_runs, unseen_template, usable)
 
 
 def attempts(store: Store, stored: Sequence[tuple[Item, str]]) -> list[Attempt]:
@@ -101,9 +125,10 @@ def compact(store: Store, run_id: str, cell: Cell) -> bool:
         for parts in _mergeable(_parts(store, _folder(cell)), run_id):
             # Two models with the same weights share their parts, and the other may have been first.
             with suppress(GoneError):
-                table = pa.concat_tables(in_parallel(partial(get_table, store), parts))
-                _put(store, _folder(cell), _name(parts[0]).written, run_id, table)
-                in_parallel(store.delete, parts)
+                table = pa.concat_tables(in_parallel(partial(_get, store), parts))
+                if not _has_replaced_replies(table):
+                    _put(store, _folder(cell), _name(parts[0]).written, run_id, table)
+                    in_parallel(store.delete, parts)
     except RayEvalError:
         return False
     return True
@@ -133,32 +158,50 @@ def _parts(store: Store, folder: str) -> list[Entry]:
 
 
 def _put(store: Store, folder: str, written: int, run_id: str, table: pa.Table) -> None:
-    name = f"{written}-{uuid.uuid4().hex[:8]}-{len(table)}.{run_id}.parquet"
-    put_table(store, f"{folder}/{name}", table)
+    data = to_parquet(table)
+    store.put(f"{folder}/{written}-{checksum_of(data)}-{len(table)}.{run_id}.parquet", data)
+
+
+def _get(store: Store, part: str) -> pa.Table:
+    table = get_table(store, part, REPLIES.names, _name(part).checksum)
+    return stacked(REPLIES, [table], REPLIES.names)
 
 
 def _name(part: str) -> _Name:
     stem, _, writer = part.rpartition("/")[2].removesuffix(".parquet").partition(".")
-    if match := re.fullmatch(r"(\d+)-\w+-(\d+)", stem):
-        return _Name(writer, int(match[1]), int(match[2]))
-    return _Name(writer, 0, _MERGED_ROWS)
+    # In place of the checksum, 0.1.0 wrote eight random digits.
+    if match := re.fullmatch(r"(\d+)-(?:(\w{16})|\w+)-(\d+)", stem):
+        return _Name(writer, int(match[1]), int(match[3]), match[2])
+    return _Name(writer, 0, _MERGED_ROWS, None)
+
+
+def _has_replaced_replies(table: pa.Table) -> bool:
+    """Replies to one request from two runtimes stay in two parts, so that either can be served."""
+    keys = table["key"].to_pylist()
+    return len(set(zip(keys, runtimes_of(table), strict=True))) > len(set(keys))
 
 
 def _index(
-    store: Store, folder: str, run_id: str, other_runs: bool, unseen_template: bool = False
-) -> dict[str, str]:
-    keys_of_others = _keys_without_thoughts if unseen_template else _keys
+    store: Store,
+    folder: str,
+    run_id: str,
+    other_runs: bool,
+    unseen_template: bool = False,
+    usable: Usable | None = None,
+) -> Index:
+    def read(part: str) -> list[_Stored] | None:
+        is_own = _name(part).writer == run_id
+        return _stored_in(store, part, usable, with_endings=unseen_template and not is_own)
 
-    def listed() -> dict[str, str]:
+    def listed() -> Index:
         parts = [entry.key for entry in _parts(store, folder)]
         own = [part for part in parts if _name(part).writer == run_id]
         others = [part for part in parts if other_runs and _name(part).writer != run_id]
-        keys = _keys(store, own) + keys_of_others(store, others)
-        found: dict[str, str] = {}
-        for part, held in zip(own + others, keys, strict=True):
-            for key in held:
-                found.setdefault(key, part)
-        return found
+        held = dict(zip(own + others, in_parallel(read, own + others), strict=True))
+        replies = [(part, it) for part, stored in held.items() for it in stored or ()]
+        unsound = _unsound_endings(Counter(end for _, it in replies for end in it.endings))
+        found = {it.key: part for part, it in reversed(replies) if unsound.isdisjoint(it.endings)}
+        return Index(found, [f"{store.uri}/{part}" for part in held if held[part] is None])
 
     # A run that is still going may merge a part between its listing and its reading.
     for _ in range(_LISTINGS - 1):
@@ -167,25 +210,38 @@ def _index(
     return listed()
 
 
-def _keys(store: Store, parts: Sequence[str]) -> list[list[str]]:
-    return in_parallel(lambda part: get_table(store, part, ["key"])["key"].to_pylist(), parts)
+def _stored_in(
+    store: Store, part: str, usable: Usable | None, *, with_endings: bool
+) -> list[_Stored] | None:
+    """Gives None for a damaged part. It is read whole, so that no damage shows only later."""
+    try:
+        table = _get(store, part)
+    except GoneError:
+        raise
+    except DamagedError:
+        return None
+    if usable:
+        writer = _name(part).writer
+        table = table.filter(pa.array([usable(it, writer) for it in runtimes_of(table)]))
+    if not with_endings:
+        return [*map(_Stored, table["key"].to_pylist())]
+    return [
+        _Stored(row["key"], [_ending(call["reply"], row["runtime"]) for call in row["calls"]])
+        for row in table.select(["key", "calls", "runtime"]).to_pylist()
+    ]
 
 
-def _keys_without_thoughts(store: Store, parts: Sequence[str]) -> list[list[str]]:
+def _ending(reply: dict[str, str], runtime: object) -> str:
+    if reply["reasoning"]:
+        return "reasoned"
+    # 0.1.0, which stored no runtime, took an answer with no content and no finish reason for this.
+    is_void = runtime is None and (reply["text"], reply["finish"]) == ("", "stop")
+    return "void" if is_void else reply["finish"]
+
+
+def _unsound_endings(count: Counter[str]) -> set[str]:
     """If most replies have reasoning, one that is cut off with none is a thought with no tag."""
-
-    def kinds(part: str) -> list[tuple[str, list[str]]]:
-        rows = get_table(store, part, ["key", "calls"]).to_pylist()
-        return [(it["key"], [_kind(call["reply"]) for call in it["calls"]]) for it in rows]
-
-    found = in_parallel(kinds, parts)
-    count = Counter(kind for part in found for _, calls in part for kind in calls)
-    thinks = count["reasoned"] >= max(count["stop"], 1)
-    return [[key for key, calls in part if not (thinks and "length" in calls)] for part in found]
-
-
-def _kind(reply: dict[str, str]) -> str:
-    return "reasoned" if reply["reasoning"] else reply["finish"]
+    return {"void", "length"} if count["reasoned"] >= max(count["stop"], 1) else {"void"}
 
 
 def _read_all(store: Store, places: Sequence[tuple[str, str]]) -> dict[str, Generation]:
@@ -198,12 +254,12 @@ def _read_all(store: Store, places: Sequence[tuple[str, str]]) -> dict[str, Gene
 
 def _read(store: Store, part: str, keys: Collection[str]) -> dict[str, Generation]:
     try:
-        table = get_table(store, part, REPLIES.names)
+        table = _get(store, part)
     except GoneError:
         if not _PART.fullmatch(part):
             raise
         # The same replies, if their run has merged them since.
-        now = _index(store, part.rpartition("/")[0], _name(part).writer, other_runs=False)
+        now = _index(store, part.rpartition("/")[0], _name(part).writer, other_runs=False).parts
         if any(now.get(key, part) == part for key in keys):
             raise
         return _read_all(store, [(key, now[key]) for key in keys])

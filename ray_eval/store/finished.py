@@ -23,7 +23,7 @@ from ray_eval.core.results import Results
 from ray_eval.store.addresses import NoCompleteRunError, find_run, is_latest
 from ray_eval.store.runs import Record, Run, newest_first, read_record, read_results
 from ray_eval.store.samples import samples_key
-from ray_eval.store.tables import SAMPLES, get_table
+from ray_eval.store.tables import SAMPLES, get_table, stacked
 
 # How to name the empty context, which a shell makes awkward.
 _NO_CONTEXT = "none"
@@ -59,9 +59,7 @@ class Finished:
 
     def samples(self, cell: CellName, columns: Sequence[str]) -> pa.Table:
         table = get_table(self.run.store, samples_key(self.run, cell), columns)
-        # A file from an earlier release lacks the newer columns, which become null.
-        empty = SAMPLES.empty_table().select(columns)
-        return pa.concat_tables([empty, table], promote_options="default").combine_chunks()
+        return stacked(SAMPLES, [table], columns).combine_chunks()
 
     def first_prompts(self, cell: CellName) -> pa.Array:
         """Each sample's, as one text. Null for a sample that was never asked."""
@@ -70,9 +68,10 @@ class Finished:
         )
         firsts = pc.list_slice(table["calls"].combine_chunks(), 0, 1)
         prompts = pc.list_flatten(firsts).field("prompt")
-        turns = pa.ListArray.from_arrays(prompts.offsets, prompts.values.field("content"))
+        contents = prompts.values.field("content").cast(pa.large_string())
+        turns = pa.ListArray.from_arrays(prompts.offsets, contents)
         rows = pc.index_in(np.arange(len(table)), pc.list_parent_indices(firsts))
-        return pc.binary_join(turns, "\0").take(rows)
+        return pc.binary_join(turns, pa.scalar("\0", contents.type)).take(rows)
 
 
 def open_finished(address: str | os.PathLike[str], *, but: str | None = None) -> Finished:

@@ -1,7 +1,7 @@
 """A run's scored rows: `parts/` while it goes on, `samples/` once it is finalised."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,7 +12,7 @@ from ray_eval.core.identity import digest, judged_score_key
 from ray_eval.core.sample import Answer
 from ray_eval.store.base import in_parallel
 from ray_eval.store.runs import Run
-from ray_eval.store.tables import SAMPLES, generation_row, get_table, put_table
+from ray_eval.store.tables import SAMPLES, generation_row, get_table, put_table, stacked
 
 
 def to_table(cell: Cell, graded: Sequence[tuple[Attempt, Grade]]) -> pa.Table:
@@ -61,13 +61,21 @@ def with_verdicts(
     table: pa.Table, judge: str, grades: Sequence[Grade], verdicts: Sequence[Verdict | None]
 ) -> pa.Table:
     """`grades` are the rows' own, once their verdicts are taken in."""
-    rows = table.to_pylist()
+    columns = ["status", "scores", "error", "judge", "verdict", "score_key"]
+    rows = table.select(columns).to_pylist()
     for row, grade, verdict in zip(rows, grades, verdicts, strict=True):
         row |= {"status": grade.status.value, "scores": dict(grade.scores), "error": grade.error}
         if verdict:
             key = judged_score_key(row["score_key"], verdict.key)
             row |= {"judge": judge, "verdict": verdict.text, "score_key": key}
-    return pa.Table.from_pylist(rows, SAMPLES)
+    return with_columns(table, {name: [row[name] for row in rows] for name in columns})
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, Sequence[object]]) -> pa.Table:
+    for name, values in columns.items():
+        column = pa.array(values, SAMPLES.field(name).type)
+        table = table.set_column(table.column_names.index(name), name, column)
+    return table
 
 
 def write_samples(run: Run, cell: CellName, table: pa.Table) -> None:
@@ -95,9 +103,7 @@ def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
 def _read_parts(run: Run, cell: CellName, columns: list[str]) -> pa.Table:
     entries = run.store.files(run.key(f"parts/{digest(cell)}"))
     tables = in_parallel(lambda entry: get_table(run.store, entry.key, columns), entries)
-    # A part from an earlier release lacks the newer columns, which become null.
-    empty = SAMPLES.empty_table().select(columns)
-    return pa.concat_tables([empty, *tables], promote_options="default")
+    return stacked(SAMPLES, tables, columns)
 
 
 def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:

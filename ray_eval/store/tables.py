@@ -1,7 +1,9 @@
 """Parquet in a store, and the schemas of what is stored."""
 
+import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +11,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
-from ray_eval.core.generation import Call, Generation, Message, Reply
+from ray_eval.core.generation import Call, Generation, Message, Reply, Runtime
 from ray_eval.core.version import FORMAT
 from ray_eval.store.base import Store
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
+# One column of plain strings holds at most 2 GiB.
+_LONG_TEXT = pa.large_string()
 _TIME = pa.timestamp("us", tz="UTC")
 _CELL = dict.fromkeys(("model", "benchmark", "method", "context"), _TEXT)
 _CALL = pa.struct(
     {
-        "prompt": pa.list_(pa.struct({"role": _TEXT, "content": _TEXT})),
+        "prompt": pa.list_(pa.struct({"role": _TEXT, "content": _LONG_TEXT})),
         "reply": pa.struct(
             {
-                "text": _TEXT,
+                "text": _LONG_TEXT,
                 "finish": _TEXT,
-                "reasoning": _TEXT,
+                "reasoning": _LONG_TEXT,
                 "prompt_tokens": _COUNT,
                 "completion_tokens": _COUNT,
             }
@@ -37,9 +41,12 @@ _GENERATION = {
     "seconds": _NUMBER,
     "replica": _TEXT,
     "generated_at": _TIME,
+    "runtime": pa.struct({field.name: _TEXT for field in fields(Runtime)}),
 }
 _FORMAT_KEY = b"ray_eval.format"
 _RESTORE = "Restore it, or run the job under a new --run-id, which reuses what is cached."
+# Parquet checks the size of a page only after so many values, and a page holds at most 2 GiB.
+_VALUES_AT_ONCE = 64
 _PICKLED = "ray.data.arrow_pickled_object"
 
 REPLIES = pa.schema(_GENERATION)
@@ -50,9 +57,9 @@ SAMPLES = pa.schema(
         "subset": _TEXT,
         "cluster": _TEXT,
         "status": _TEXT,
-        "question": _TEXT,
-        "reply": _TEXT,
-        "prediction": _TEXT,
+        "question": _LONG_TEXT,
+        "reply": _LONG_TEXT,
+        "prediction": _LONG_TEXT,
         "gold": _TEXT,
         "scores": pa.map_(_TEXT, _NUMBER),
         "error": _TEXT,
@@ -80,7 +87,7 @@ def generation_row(generation: Generation) -> dict[str, Any]:
         {"prompt": [vars(message) for message in call.prompt], "reply": vars(call.reply)}
         for call in generation.calls
     ]
-    return {**vars(generation), "calls": calls}
+    return {**vars(generation), "calls": calls, "runtime": vars(generation.runtime)}
 
 
 def row_generation(row: dict[str, Any]) -> Generation:
@@ -88,18 +95,46 @@ def row_generation(row: dict[str, Any]) -> Generation:
         Call(tuple(Message(**message) for message in call["prompt"]), Reply(**call["reply"]))
         for call in row["calls"]
     )
-    return Generation(**{**row, "calls": calls, "finals": tuple(row["finals"])})
+    runtime = Runtime(**row["runtime"] or {})
+    return Generation(**{**row, "calls": calls, "finals": tuple(row["finals"]), "runtime": runtime})
+
+
+def runtimes_of(table: pa.Table) -> list[Runtime]:
+    return [Runtime(**it or {}) for it in table["runtime"].to_pylist()]
+
+
+def stacked(schema: pa.Schema, tables: Iterable[pa.Table], columns: Sequence[str]) -> pa.Table:
+    """One table in today's types. Columns that an earlier release did not write are null."""
+    empty = schema.empty_table().select(columns)
+    return pa.concat_tables([empty, *tables], promote_options="permissive").select(columns)
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    buffer = io.BytesIO()
+    table = table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)})
+    pq.write_table(
+        table,
+        buffer,
+        compression="zstd",
+        write_page_checksum=True,
+        write_batch_size=_VALUES_AT_ONCE,
+    )
+    return buffer.getvalue()
+
+
+def checksum_of(data: bytes) -> str:
+    """Covers a whole file. Parquet's own checksums leave out its footer and its pages' headers."""
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def put_table(store: Store, key: str, table: pa.Table) -> None:
     # Built in memory and put at once: a streamed upload can publish half a file.
-    buffer = io.BytesIO()
-    table = table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)})
-    pq.write_table(table, buffer, compression="zstd")
-    store.put(key, buffer.getvalue())
+    store.put(key, to_parquet(table))
 
 
-def get_table(store: Store, key: str, columns: Sequence[str] | None = None) -> pa.Table:
+def get_table(
+    store: Store, key: str, columns: Sequence[str] | None = None, checksum: str | None = None
+) -> pa.Table:
     data, where = store.get(key), f"{store.uri}/{key}"
     # A finished run's files are not written again.
     is_result = Path(key).parent.name == "samples"
@@ -107,16 +142,20 @@ def get_table(store: Store, key: str, columns: Sequence[str] | None = None) -> p
         remedy = _RESTORE if is_result else "Run the job again."
         raise GoneError(f"{where} has been deleted. {remedy}")
     try:
+        if checksum and checksum != checksum_of(data):
+            raise ValueError("its checksum does not match")
         file = open_parquet(data, where)
         check_format(int((file.schema_arrow.metadata or {}).get(_FORMAT_KEY, 1)), where)
-        return file.read(columns, use_threads=False)
+        table = file.read(columns, use_threads=False)
+        table.validate(full=True)
+        return table
     except (pa.ArrowException, OSError, ValueError) as error:
         remedy = _RESTORE if is_result else "Delete it and run the job again."
         raise DamagedError(f"{where} is damaged ({error}). {remedy}") from error
 
 
 def open_parquet(data: bytes, where: str) -> pq.ParquetFile:
-    file = pq.ParquetFile(pa.BufferReader(data))
+    file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
     # Once Ray Data is imported, reading such a column runs whatever code it holds.
     if pickled := [field.name for field in file.schema_arrow if _PICKLED in str(field.type)]:
         raise InputError(

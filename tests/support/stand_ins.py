@@ -52,13 +52,13 @@ def _questions(noun="river"):
 def simulate_models(patch):
     """Jobs are read as they are written. Only where a model is looked for does another answer."""
 
-    def stand_in(spec):
+    def stand_in(spec, role=""):
         if spec.engine not in ("auto", "vllm", "transformers", "openai"):
-            return locate(spec)
+            return locate(spec, role)
         check_arguments("vllm" if spec.engine == "auto" else spec.engine, spec.engine_args)
         keys = simulated(spec.adapter or spec.model) | {"name": spec.label}
         keys |= dict.fromkeys(("adapter", "gpus", "replicas"))
-        return locate(spec.model_copy(update=keys))
+        return locate(spec.model_copy(update=keys), role)
 
     def limited(function):
         def call(*arguments, limit=None, **options):

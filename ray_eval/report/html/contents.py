@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from ray_eval.analysis.ranking import CONTENDERS, ranked, standings_of
+from ray_eval.analysis.ranking import ranked, standings_of
 from ray_eval.benchmarks import SUITES
 from ray_eval.benchmarks.vlue import COLUMNS
 from ray_eval.core.cell import CellName
@@ -86,7 +86,7 @@ def _figures(
         "marks": MARKS,
         "suites": SUITES,
         "vlueColumns": COLUMNS,
-        "limits": {"characters": TEXT_CHARACTERS, "contenders": CONTENDERS, "points": _POINTS},
+        "limits": {"characters": TEXT_CHARACTERS, "points": _POINTS},
     }
     return figures, found.excerpts
 

@@ -1,7 +1,7 @@
 // The leaderboard, and every result.
 
 function leaderboardSection() {
-  const { standings, limits } = report;
+  const { standings } = report;
   const ofModel = (it) => samplesOf({ model: it.model });
   const place = ({ places }) => (places ? distinct(places, (it) => it).join("–") : "");
   const ranked = standings.filter((it) => it.value != null);
@@ -11,7 +11,6 @@ function leaderboardSection() {
     note(
       "The mean of the primary metrics in points, weighted by samples, with its 95% interval. ",
       several && "Places and ties come from paired tests, which see more than the intervals do. ",
-      models.length > limits.contenders && `Only the best ${limits.contenders} are tested.`,
     ),
     ranked.length > 0 &&
       firstOf(ranked, BARS_SHOWN, (shown) =>
