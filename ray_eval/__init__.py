@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ray_eval.api.compare import compare
     from ray_eval.api.data import DataStatus, check_data, pull_data
     from ray_eval.api.dry_run import dry_run
-    from ray_eval.api.gate import gate
+    from ray_eval.api.gate import accept, gate
     from ray_eval.api.highlight import Highlighted, highlight
     from ray_eval.api.history import history
     from ray_eval.api.report import write_report
@@ -68,6 +68,7 @@ __all__ = [
     "Sampling",
     "ScorerPlugin",
     "Timings",
+    "accept",
     "catalog",
     "check_data",
     "compare",
@@ -93,7 +94,7 @@ _HOMES = {
     "api.compare": ("compare",),
     "api.data": ("DataStatus", "check_data", "pull_data"),
     "api.dry_run": ("dry_run",),
-    "api.gate": ("gate",),
+    "api.gate": ("accept", "gate"),
     "api.highlight": ("Highlighted", "highlight"),
     "api.history": ("history",),
     "api.report": ("write_report",),

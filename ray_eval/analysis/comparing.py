@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from ray_eval.analysis.matching import Matches
 from ray_eval.analysis.measuring import Measured, measure
 from ray_eval.analysis.pairing import pair_up, side_of
+from ray_eval.analysis.setups import differences, setup_of, unknowns
 from ray_eval.analysis.verdicts import conclude
 from ray_eval.core.cell import CellName
 from ray_eval.core.comparison import Comparisons, Policy
+from ray_eval.core.errors import first_few
 from ray_eval.store.base import in_parallel
 from ray_eval.store.finished import Finished
 
-_NAMES_SHOWN = 5
 # Enough to hide a store's latency. More would contend for the interpreter, and hold more replies.
 _CELLS_AT_ONCE = 4
 
@@ -47,12 +48,18 @@ def comparisons_of(
         comparisons=cells,
         overall=overall,
         notes=(*_unmatched(matches), *filter(None, [base.overtaken, candidate.overtaken])),
+        caveats=tuple(dict.fromkeys(_caveats(base, candidate, matches))),
     )
 
 
-def first_few(names: Sequence[object]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return "; ".join(map(str, names[:_NAMES_SHOWN])) + f"; and {more:,} more" * (more > 0)
+def _caveats(base: Finished, candidate: Finished, matches: Matches) -> Iterator[str]:
+    """Those differences that leave a verdict standing, though they may be its cause."""
+    yield from filter(None, [base.chosen_as, candidate.chosen_as])
+    same_run = base.run.id == candidate.run.id and base.run.store.uri == candidate.run.store.uri
+    for before, after in matches.pairs:
+        setups = setup_of(base.record, before), setup_of(candidate.record, after)
+        yield from (it.detail for it in differences(*setups, same_method=False) if not it.confounds)
+        yield from unknowns(*setups, same_run=same_run)
 
 
 def _unmatched(matches: Matches) -> Iterator[str]:

@@ -1,18 +1,24 @@
 """The gate: whether a candidate may pass, under a policy."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
-from ray_eval.analysis.comparing import comparisons_of, first_few
+from ray_eval.analysis.comparing import comparisons_of
 from ray_eval.analysis.matching import Matches
 from ray_eval.analysis.measuring import Measured
 from ray_eval.analysis.verdicts import drop_in_points
-from ray_eval.core.cell import UNSCORED
+from ray_eval.core.cell import UNANSWERED, UNSCORED, CellName
 from ray_eval.core.comparison import Comparison, Comparisons, Gate, Outcome, Policy
+from ray_eval.core.errors import first_few
+from ray_eval.core.metric import SCALES
 from ray_eval.store.finished import Finished
 
 # A model, and why there is no verdict on it.
 Doubt = tuple[str, str]
+
+# Shares of a cell's samples that have no answer: one that is named, and one that voids a base.
+_NOTABLE_SHARE = 0.05
+_VOIDING_SHARE = 0.5
 
 
 def gate_runs(
@@ -31,11 +37,20 @@ def gate_runs(
     doubts = [
         *((model, why) for model in models for why in _lacks(model, matches, policy)),
         *_unscored(candidate, matches, others, policy),
-        *((model, candidate.overtaken) for model in models if candidate.overtaken),
+        *((model, it.doubt) for it in (base, candidate) for model in models if it.doubt),
     ]
+    compared = {it.metric for it in found.comparisons}
+    if lacking := [name for name in policy.metrics if name not in compared]:
+        doubts += [(model, f"the two sides do not both have {lacking[0]}") for model in models]
     if matches.unused and policy.required is None:
         doubts.append(("", f"the base has models that were not run: {first_few(matches.unused)}"))
-    return decide(found, policy, models, doubts)
+    prefix = "" if base.run.uri == candidate.run.uri else "the baseline's "
+    unanswered = (
+        *_unanswered(candidate, candidate.cells, ""),
+        *_unanswered(base, [cell for cell, _ in matches.pairs], prefix),
+    )
+    gate = decide(found, policy, models, doubts)
+    return replace(gate, unanswered=tuple(dict.fromkeys(unanswered)))
 
 
 def undecided(base: str, candidate: str, policy: Policy, why: str) -> Gate:
@@ -88,9 +103,39 @@ def doubt_of(found: Comparison, policy: Policy) -> str:
         how = f"{found.missing:,} sample(s) missing, and the policy bears {policy.missing_rows:,}"
     elif found.verdict == "not_comparable":
         how = "not comparable" if found.p is not None else f"{found.metric} is undefined"
-    else:
+    elif not (how := _blindness(found, policy)):
         return ""
     return f"{found.label}: {how}" + f" ({'; '.join(found.notes)})" * bool(found.notes)
+
+
+def _blindness(found: Comparison, policy: Policy) -> str:
+    """Why no drop could have shown, where none did and the policy needs to know."""
+    name = found.cell.benchmark_name
+    is_required = policy.required is None or name in policy.required
+    points = (found.base or 0) * 100 / SCALES[found.unit]
+    if found.verdict != "not_significant" or not is_required or policy.tolerated(name) > points:
+        return ""
+    if found.base_unanswered > _VOIDING_SHARE * found.n:
+        return (
+            f"the base has no answer for {found.base_unanswered:,} of {found.n:,} samples, so a "
+            f"drop in {found.metric} could not show. Check `max_tokens`, and the replies' form"
+        )
+    if found.detectable_drop is None:
+        return (
+            f"{found.n:,} sample(s) are too few to show any drop in {found.metric} from "
+            f"{points:.3g} points. Add samples, or leave {name} out of the policy's `required`"
+        )
+    return ""
+
+
+def _unanswered(run: Finished, cells: Sequence[CellName], prefix: str) -> Iterator[str]:
+    # A cell's first result counts all of its samples. Those after it may be of two cells.
+    totals = {it.cell: it for it in reversed(run.results.results) if it.subset == "all"}
+    for cell in cells:
+        counts = {status: totals[cell].counts[status] for status in UNANSWERED}
+        if sum(counts.values()) > _NOTABLE_SHARE * totals[cell].n:
+            how = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+            yield f"{prefix}{cell}: {how}, of {totals[cell].n:,}"
 
 
 def _lacks(model: str, matches: Matches, policy: Policy) -> Iterator[str]:

@@ -14,11 +14,11 @@ from ray_eval.analysis.summary import scaled
 from ray_eval.analysis.vlue import SUITE
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.benchmarks.vlue import COLUMNS
-from ray_eval.core.cell import Status
+from ray_eval.core.cell import UNANSWERED, Status
 from ray_eval.core.comparison import OVERALL, Comparison
 from ray_eval.core.metric import SCALES, Floats, Metric, Unit
 
-_FAILURES = (Status.UNPARSED.value, Status.TRUNCATED.value, Status.TOO_LONG.value)
+_FAILURES = tuple(map(str, UNANSWERED))
 _CAUSES = ("wrong", *_FAILURES)
 
 
@@ -53,9 +53,9 @@ def by_contrast(measured: Sequence[Measured]) -> list[list[Measured]]:
     return list(groups.values())
 
 
-def overall(members: Sequence[Measured]) -> Measured:
+def overall(members: Sequence[Measured], name: str) -> Measured:
     """Their mean, weighted by samples."""
-    blank = replace(_shared(members, OVERALL, "mean", "percent"), primary=True)
+    blank = replace(_shared(members, OVERALL, name, "percent"), primary=True)
     return _mean(blank, members, [it.comparison.n for it in members])
 
 
@@ -73,6 +73,8 @@ def vlue_changes(measured: Sequence[Measured]) -> Iterator[Measured]:
 
 
 def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Measured:
+    # A judge also reads the replies in which the parser found nothing.
+    failures = [it for it in _FAILURES if not (metric.judged and it == Status.UNPARSED)]
     blank = Comparison(
         **asdict(pairs.candidate),
         base_model=pairs.base.model,
@@ -84,6 +86,7 @@ def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Me
         unit=metric.unit,
         n=len(pairs.statuses),
         missing=len(pairs.left_out),
+        base_unanswered=int(np.isin(pairs.base_statuses, failures).sum()),
         marks=pairs.marks,
         notes=pairs.notes,
     )

@@ -5,20 +5,29 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ray_eval.benchmarks.own.scorers import SCORERS
 from ray_eval.core.cell import CellName, benchmark_in
-from ray_eval.core.generation import Sampling
+from ray_eval.core.generation import Runtime, Sampling
+from ray_eval.engines.base import OWN_ENGINES
 from ray_eval.store.runs import Record
+
+_UNKNOWN = str(Runtime())
 
 
 @dataclass(frozen=True)
 class Setup:
     data: frozenset[str]
     scorer: int
-    # Its key, and its name.
+    # A hash of the code that scored it. None if that is not known.
+    code: str | None
+    is_scored_by_plugin: bool
+    # Its key, its name, and what tells an endpoint's model from another under that name.
     judge: str | None
+    judge_snapshot: str
     judge_name: str
     engine: str
-    engine_version: str | None
+    # The engine's version, the device and the dtype, in words, for each kind among the replies.
+    runtimes: tuple[str, ...]
     sampling: dict[str, Any]
     # Of the method and the sampling together.
     cell_key: str
@@ -51,10 +60,13 @@ def setup_of(record: Record, cell: CellName) -> Setup:
     return Setup(
         data=frozenset(it["fingerprint"] for it in data),
         scorer=data[0]["scorer_version"],
+        code=record.get("code"),
+        is_scored_by_plugin=data[0].get("scorer", {}).get("name") not in (None, *SCORERS),
         judge=judge,
+        judge_snapshot=_judge_snapshot(record) if judge else "",
         judge_name=record["judge"]["name"] if judge else "none",
         engine=model["engine"],
-        engine_version=model.get("versions", {}).get(model["engine"]),
+        runtimes=_runtimes(model),
         sampling=asdict(Sampling(0)) | described["sampling"],
         cell_key=described["method"],
         method_key=prompts.get("method"),
@@ -74,10 +86,19 @@ def differences(base: Setup, other: Setup, *, same_method: bool) -> Iterator[Dif
             f"the scorer's version was {base.scorer} and is {other.scorer}. Rescore the older run"
         )
         yield Difference("scorer", detail, confounds=True)
+    elif base.code != other.code or base.code is None:
+        detail = "the scorers' code or libraries differ. Rescore the older run, or both"
+        yield Difference("scorer", detail, confounds=True)
     if base.judge != other.judge:
         names = f"was {base.judge_name} and is {other.judge_name}"
         how = "has other weights or wording" if base.judge_name == other.judge_name else names
         yield Difference("judge", f"the judge {how}. Rescore one run", confounds=True)
+    elif base.judge_snapshot != other.judge_snapshot:
+        detail = (
+            f"the judge may have changed, from {base.judge_snapshot} to {other.judge_snapshot}. "
+            "Rescore both runs with a judge that has a `revision` or names its snapshot"
+        )
+        yield Difference("judge", detail, confounds=True)
     if same_method and _is_reworded(base, other):
         detail = "the method's wording or version differs. Run the base again"
         yield Difference("prompts", detail, confounds=True)
@@ -92,10 +113,36 @@ def differences(base: Setup, other: Setup, *, same_method: bool) -> Iterator[Dif
             yield Difference("sampling", f"{name} was {' and is '.join(values)}", confounds=False)
     if base.engine != other.engine:
         detail = f"the engine was {base.engine} and is {other.engine}"
+        yield Difference("engine", detail, confounds="simulated" in (base.engine, other.engine))
+    elif base.runtimes != other.runtimes:
+        runtimes = (" and ".join(it.runtimes) for it in (base, other))
+        detail = f"the engine's version, device and dtype were {' and are '.join(runtimes)}"
         yield Difference("engine", detail, confounds=False)
-    elif len({base.engine_version, other.engine_version} - {None}) > 1:
-        detail = f"{base.engine} was {base.engine_version} and is {other.engine_version}"
-        yield Difference("engine", detail, confounds=False)
+
+
+def unknowns(base: Setup, other: Setup, *, same_run: bool) -> Iterator[str]:
+    """What may differ between the two though their records agree."""
+    if base.runtimes == other.runtimes and any(_UNKNOWN in it for it in base.runtimes):
+        yield f"the engine's version, device and dtype are {' and '.join(base.runtimes)}"
+    if base.is_scored_by_plugin and not same_run:
+        yield "a plug-in scored each run at its own time, and what it reads may have changed since"
+
+
+def _runtimes(model: Record) -> tuple[str, ...]:
+    if model["engine"] not in OWN_ENGINES:
+        return ()
+    if "runtimes" in model:
+        return tuple(model["runtimes"])
+    # 0.1.0 recorded only the version, and only for a model that it loaded.
+    version = model.get("versions", {}).get(model["engine"])
+    return (f"{model['engine']} {version} with the rest {_UNKNOWN}" if version else _UNKNOWN,)
+
+
+def _judge_snapshot(record: Record) -> str:
+    judge, entry = record["judge"], record["job"].get("judge", {})
+    is_pinned = judge["engine"] in OWN_ENGINES or "revision" in entry
+    # 0.1.0 recorded no snapshot.
+    return str(judge.get("snapshot", "" if is_pinned else f"that of {record['started_at']}"))
 
 
 def _is_reworded(base: Setup, other: Setup) -> bool:

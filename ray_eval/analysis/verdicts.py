@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import nan
 
 import numpy as np
 
 from ray_eval.analysis.corrections import adjusted
 from ray_eval.analysis.measuring import Measured, by_contrast, overall, vlue_changes
-from ray_eval.analysis.paired import detectable_drop
+from ray_eval.analysis.paired import Change, detectable_drop
 from ray_eval.analysis.summary import scaled
 from ray_eval.core.comparison import OVERALL, Comparison, Finding, Policy
 from ray_eval.core.metric import SCALES, Floats
 
 _ROUNDING = 1e-9
+# A base that scores no more than this has too little to lose for more samples to be asked for.
+_FLOOR = 0.05
 
 
 def conclude(
@@ -22,20 +25,27 @@ def conclude(
 
     Each test is two-sided, so a false drop takes half of the level. The primary metrics have one
     half, and the overall means the other. The other metrics are corrected among themselves.
+    In a gate, all metrics that gate count as primary, and each kind has an overall mean.
     """
-    cells = [*measured, *vlue_changes(measured)]
+    names = policy.gating_metrics if gating else []
+    before = [*measured, *vlue_changes(measured)]
+    cells = [_as_primary(it) if _is_one_of(names, it) else it for it in before]
+    kinds = {"mean": measured} | {
+        f"mean {name}": [_as_primary(it) for it in before if _is_one_of([name], it)]
+        for name in names
+    }
     found: dict[int, Comparison] = {}
     for primary in (True, False):
         places = [i for i, it in enumerate(cells) if it.comparison.primary is primary]
         found |= dict(zip(places, _family([cells[i] for i in places], policy, gating), strict=True))
     in_order = (found[i] for i in range(len(cells)))
-    groups = [members for members in by_contrast(measured) if len(members) > 1]
-    means = _family([*map(overall, groups)], policy, gating)
+    groups = [(it, name) for name in kinds for it in by_contrast(kinds[name]) if len(it) > 1]
+    means = _family([overall(*group) for group in groups], policy, gating)
     return (
         tuple(_tolerating(it, policy.tolerated(it.cell.benchmark_name)) for it in in_order),
         tuple(
             _tolerating(mean, _overall_tolerance([it.comparison for it in members], policy))
-            for mean, members in zip(means, groups, strict=True)
+            for mean, (members, _) in zip(means, groups, strict=True)
         ),
     )
 
@@ -43,6 +53,15 @@ def conclude(
 def drop_in_points(of: Comparison) -> float:
     """In hundredths of the scale, whatever the metric's unit."""
     return -(of.delta or 0) * 100 / SCALES[of.unit]
+
+
+def _is_one_of(names: Sequence[str], found: Measured) -> bool:
+    of = found.comparison
+    return of.metric in names and of.subset == "all" and not of.primary
+
+
+def _as_primary(found: Measured) -> Measured:
+    return replace(found, comparison=replace(found.comparison, primary=True))
 
 
 def _family(members: Sequence[Measured], policy: Policy, gating: bool) -> Iterator[Comparison]:
@@ -55,13 +74,20 @@ def _family(members: Sequence[Measured], policy: Policy, gating: bool) -> Iterat
         p = next(corrected)
         direction: Finding = "regression" if it.change.delta < 0 else "improvement"
         # A drop on its own meets the strictest threshold, under either correction.
-        drop = detectable_drop(it.change, policy.level / len(tested))
+        level = policy.level / len(tested)
+        drop = nan if _hides_a_collapse(it.change, level) else detectable_drop(it.change, level)
         yield replace(
             it.comparison,
             p_adjusted=p,
             verdict=direction if p <= policy.level else "not_significant",
             detectable_drop=scaled(drop, it.comparison.unit),
         )
+
+
+def _hides_a_collapse(change: Change, level: float) -> bool:
+    """Whether the base has so few right answers that losing them all would not be significant."""
+    right = change.base * len(change.clusters)
+    return bool(change.base > _FLOOR + _ROUNDING and 0.5 ** (right - 1) > level)
 
 
 def _corrected(tested: Sequence[Comparison], policy: Policy, gating: bool) -> Floats:

@@ -60,8 +60,10 @@ def _open(address: str | os.PathLike[str]) -> Store:
 def _survey(store: Store) -> list[tuple[CacheEntry, list[Entry]]]:
     # The parts first, so that every run that may have written one is seen.
     contents = cache.contents(store)
-    users = defaultdict(list)
+    users, resumable = defaultdict(list), set()
     for run, record in runs.newest_first(store):
+        if not runs.is_done(run, record) and "rescored_from" not in record:
+            resumable.add(run.id)
         for key, name in _keys(record):
             users[key].append((name, run.id, record))
     found = []
@@ -70,7 +72,7 @@ def _survey(store: Store) -> list[tuple[CacheEntry, list[Entry]]]:
         times += [
             datetime.fromisoformat(it["finished_at"] or it["started_at"]) for *_, it in users[key]
         ]
-        needy = (id_ for _, id_, record in users[key] if _can_resume(record))
+        needy = (id_ for _, id_, _ in users[key] if id_ in resumable)
         entry = CacheEntry(
             key=key,
             names=tuple(dict.fromkeys(name for name, *_ in users[key])),
@@ -83,10 +85,6 @@ def _survey(store: Store) -> list[tuple[CacheEntry, list[Entry]]]:
     return sorted(found, key=lambda pair: (pair[0].last_used, pair[0].key), reverse=True)
 
 
-def _can_resume(record: Record) -> bool:
-    return not runs.is_complete(record) and "rescored_from" not in record
-
-
 def _keys(record: Record) -> Iterator[tuple[str, str]]:
     """Each entry that the run reads, with its name."""
     if judge := record.get("judge"):
@@ -95,6 +93,8 @@ def _keys(record: Record) -> Iterator[tuple[str, str]]:
         return
     for name, model in record["models"].items():
         yield model["key"], name
+    for name, key in record.get("baseline_keys", {}).items():
+        yield key, name
     if highlighter := record.get("highlighter"):
         yield highlighter["scorer"]["key"], "highlighter"
         yield f"highlights/{highlighter['recaller']}", "highlighter"

@@ -14,7 +14,7 @@ from ray_eval.core.preview import CellPreview, Preview
 from ray_eval.engines.preview import Reader, reader_of
 from ray_eval.engines.requirements import Software
 from ray_eval.job.backlog import backlogs_of, check_endpoints, damage_warnings
-from ray_eval.job.judging import case_of, judge_name
+from ray_eval.job.judging import case_of, check_judge, judge_name
 from ray_eval.job.models import Model, about, place, plain_text_warnings
 from ray_eval.job.placement import Capacity
 from ray_eval.job.plan import ModelPlan, Task, plan_model
@@ -71,7 +71,8 @@ def dry_run(
         notes.append(f"{run.uri} is already complete, and would only be shown.")
     else:
         backlogs = backlogs_of(plans, run, use_cache=cache)
-        check_endpoints(backlogs, judge)
+        check_endpoints(backlogs)
+        check_judge(judge)
         notes += damage_warnings(backlogs)
         missing.update(item.cell for backlog in backlogs for item in backlog.to_generate)
         judged = _to_judge(plans) if judge else []

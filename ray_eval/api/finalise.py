@@ -12,6 +12,7 @@ from ray_eval.analysis.vlue import vlue_scores
 from ray_eval.api.judge_pass import Judgement
 from ray_eval.core.cell import Cell, Flag, Item
 from ray_eval.core.errors import RayEvalError
+from ray_eval.core.generation import Runtime
 from ray_eval.core.results import Result, Results
 from ray_eval.job.lease import Lease
 from ray_eval.job.plan import ModelPlan
@@ -26,21 +27,25 @@ _DISPUTES_BORNE = 0.2
 
 def evaluate(
     run: Run,
+    record: Record,
     plans: Sequence[ModelPlan],
     stopped: Mapping[str, RayEvalError],
     judgement: Judgement | None,
     lease: Lease,
 ) -> Results:
-    """Writes the samples, and gives their metrics."""
+    """Writes the samples, and gives their metrics. `record` gets each model's runtimes."""
     rows: list[Result] = []
     causes: list[str] = []
     for plan in plans:
         graded: list[tuple[Cell, Graded]] = []
+        runtimes: set[Runtime] = set()
         for cell, items in plan.cells:
             table = samples.collect(run, cell, items, stopped.get(plan.model.name))
+            runtimes |= samples.distinct_runtimes(table)
+            record["models"][cell.name.model]["runtimes"] = sorted({*map(str, runtimes)})
             scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
-                verdicts = [judgement.verdicts.get(item.score_key) for item in items]
+                verdicts = [judgement.verdicts.get((run, it.cell, it.score_key)) for it in items]
                 final = [
                     (sample, with_verdict(cell.benchmark, grade, verdict))
                     for (sample, grade), verdict in zip(scored, verdicts, strict=True)
@@ -69,7 +74,8 @@ def conclude(run: Run, record: Record, results: Results, lease: Lease) -> None:
     runs.write_results(run, results)
     state = "complete" if results.complete else "incomplete"
     runs.write_record(run, {**record, "state": state, "finished_at": now()})
-    if results.complete:
+    # A baseline is never resumed, but scored afresh.
+    if results.complete or run.inner:
         samples.delete_parts(run)
 
 

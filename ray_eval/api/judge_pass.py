@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ray_eval.core.cell import Grade, Item, Status, Verdict
+from ray_eval.core.cell import CellName, Grade, Item, Status, Verdict
 from ray_eval.core.progress import Watcher
 from ray_eval.core.sample import Sample
 from ray_eval.job.backlog import subtract_stored
@@ -21,30 +21,32 @@ _TOO_LONG = "the reply exceeds the judge's window. Raise its engine_args.max_mod
 class Judgement:
     judge: str
     marks: tuple[str, ...]
-    # By score key, for the samples that were put to the judge.
-    verdicts: Mapping[str, Verdict]
+    # By run, cell and score key, for the samples that were put to the judge.
+    verdicts: Mapping[tuple[Run, CellName, str], Verdict]
     versions: dict[str, str]
 
 
 def judge_replies(
     run: Run,
-    plans: Sequence[ModelPlan],
+    plans: Mapping[Run, Sequence[ModelPlan]],
     judge: Model,
     executor: Executor,
     watcher: Watcher,
     *,
     use_cache: bool,
 ) -> Judgement:
-    asked: dict[str, Sample] = {}
-    for cell, items in (pair for plan in plans for pair in plan.cells):
-        if cell.benchmark.judged_metric:
-            asked |= cases(cell, items, samples.grades(samples.collect(run, cell, items)))
+    """`plans` has the run's own, and those of its gate's baseline, so that both have one judge."""
+    asked: dict[tuple[Run, CellName, str], Sample] = {}
+    for holder, own in plans.items():
+        for cell, items in (pair for plan in own for pair in plan.cells):
+            if cell.benchmark.judged_metric:
+                found = cases(cell, items, samples.grades(samples.collect(holder, cell, items)))
+                asked |= {(holder, cell.name, key): sample for key, sample in found.items()}
     plan = plan_judge(judge, asked.values())
     [(cell, items)] = plan.cells
     if not items:
         return Judgement(judge_name(judge), cell.marks, {}, {})
 
-    # Unlike a model under test, a judge is meant to stay the same, so it needs no `revision`.
     backlog = subtract_stored(plan, run, other_runs=use_cache)
     stored = backlog.answered
     watcher.say(f"{judge.name}: {len(items):,} distinct replies, {stored:,} already judged")

@@ -84,7 +84,7 @@ def _default(run: Finished, gate: Gate | None) -> tuple[Finished | None, list[st
     if gate is None:
         return replace(run, models=[next(iter(run.record["models"]))]), []
     try:
-        return open_finished(gate.base), []
+        return open_finished(gate.rescored_base or gate.base), []
     except RayEvalError as error:
         return None, [f"The baseline's samples cannot be shown: {explain(error)}"]
 

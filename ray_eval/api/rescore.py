@@ -2,28 +2,25 @@
 
 import re
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from ray_eval.api.conduct import conduct
 from ray_eval.api.report import report_run
-from ray_eval.core.cell import Attempt, Grade, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.results import Results
 from ray_eval.core.secrets import MASK
 from ray_eval.datasets.load import data_address
-from ray_eval.job.judging import check_judge, locate_judge
+from ray_eval.job.judging import locate_judge, pin_judge
 from ray_eval.job.lease import leased
 from ray_eval.job.plan import load_tasks
 from ray_eval.job.preflight import Address
 from ray_eval.job.record import new_record, rescored_record
-from ray_eval.job.rescoring import Rescoring, plan_rescoring
+from ray_eval.job.rescoring import plan_rescoring, stage
 from ray_eval.job.resume import new_run
 from ray_eval.job.schema import Job, ModelSpec, read_job
 from ray_eval.pipeline.choice import open_executor
 from ray_eval.report.progress import watching
-from ray_eval.store import samples
 from ray_eval.store.addresses import find_run
 from ray_eval.store.runs import Record, Run, write_record
 
@@ -62,18 +59,17 @@ def rescore(
         watching(quiet=quiet, bars=not local) as watcher,
     ):
         judge = executor.place(found_judge) if found_judge else None
-        check_judge(judge)
-        plans, backlogs = [it.plan for it in work], [it.backlog for it in work]
+        plans = [it.plan for it in work]
         today = new_record(job, tasks, plans, judge, mirror, earlier["limit"], earlier["use_cache"])
         record = rescored_record(source.id, earlier, today)
+        judge = pin_judge(judge, record)
         this = new_run(source.store, job.name)
         with leased(this, watcher) as lease:
-            replies = sum(backlog.total for backlog in backlogs)
-            lease.say(f"starting {this.uri}: {replies:,} replies of {source.id}")
             # Rows without a record would look like a damaged run.
             write_record(this, record)
-            for rescoring in work:
-                _carry_errors(this, rescoring)
+            backlogs = [stage(this, rescoring) for rescoring in work]
+            replies = sum(backlog.total for backlog in backlogs)
+            lease.say(f"starting {this.uri}: {replies:,} replies of {source.id}")
             results = conduct(this, record, plans, backlogs, judge, executor, lease)
         report_run(this, watcher)
     return results
@@ -102,11 +98,3 @@ def _recorded_data(source: Run, record: Record) -> str | None:
     if address and "://" not in address and not Path(address).exists():
         raise InputError(f"{source.uri} read its data from {address}, which is gone. Add --data.")
     return address
-
-
-def _carry_errors(run: Run, rescoring: Rescoring) -> None:
-    rows = defaultdict(list)
-    for cell, item, cause in rescoring.unanswered:
-        rows[cell.name].append((Attempt(item), Grade(Status.ERROR, error=cause)))
-    for name, graded in rows.items():
-        samples.write_part(run, name, samples.to_table(rescoring.backlog.cells[name], graded))

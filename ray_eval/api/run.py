@@ -12,14 +12,17 @@ from ray_eval.api.report import report_run
 from ray_eval.core.collector import rarely_collected
 from ray_eval.core.progress import Watcher
 from ray_eval.core.results import Results
-from ray_eval.job.backlog import Backlog, backlogs_of, check_endpoints
-from ray_eval.job.judging import needs_endpoint
+from ray_eval.job.backlog import Backlog, backlogs_of, check_endpoints, discard_outdated_scores
+from ray_eval.job.baseline import Gating
+from ray_eval.job.judging import needs_endpoint, pin_judge
 from ray_eval.job.lease import leased
 from ray_eval.job.models import Model, plain_text_warnings
+from ray_eval.job.patterns import nothing_new
 from ray_eval.job.plan import ModelPlan, plan_model
 from ray_eval.job.preflight import Address, preflight
 from ray_eval.job.record import carry_over, new_record
 from ray_eval.job.resume import begun, choose_run
+from ray_eval.job.stored_baseline import StoredBaseline, plan_baseline
 from ray_eval.pipeline.choice import open_executor
 from ray_eval.pipeline.executor import Executor
 from ray_eval.report.progress import watching
@@ -62,6 +65,10 @@ def run(
         # The highlighter needs the GPUs first, and an endpoint may yet refuse the job.
         if not (checked.job.highlights or needs_endpoint(checked.job)):
             executor.start_engines([it for it in models if _is_new(it, checked.store, cache)])
+        if news := nothing_new(
+            checked.store, checked.job.name, checked.newest, models, run_id, limit
+        ):
+            watcher.say(news)
         inputs = checked.inputs.result()
         judge = executor.place(inputs.judge) if inputs.judge else None
         for warning in (*inputs.warnings, *plain_text_warnings([*models, judge])):
@@ -75,11 +82,15 @@ def run(
             )
         plans = [plan_model(checked.job, model, tasks) for model in models]
         record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
-        record |= {"highlighter": highlighting, "series": checked.series}
+        record |= {"highlighter": highlighting, "series": checked.series, "newest": checked.newest}
+        gating, baseline = inputs.gating, None
+        if gating and not isinstance(source := gating.baseline, str):
+            baseline = plan_baseline(source, checked.job, tasks)
+            record["baseline_keys"] = {it.name: it.repeatable.model.key for it in baseline.models}
         this = choose_run(checked.store, run_id, record)
-        results = _finish(this, record, plans, judge, executor, watcher)
+        results = _finish(this, record, plans, judge, gating, baseline, executor, watcher)
     with noting(this), watching(quiet=quiet) as watcher:
-        gate = gate_job(this, inputs.gating, inputs.warnings) if inputs.gating else None
+        gate = gate_job(this, gating, inputs.warnings, news) if gating else None
         report_run(this, watcher)
     return replace(results, gate=gate)
 
@@ -94,6 +105,8 @@ def _finish(
     record: Record,
     plans: Sequence[ModelPlan],
     judge: Model | None,
+    gating: Gating | None,
+    baseline: StoredBaseline | None,
     executor: Executor,
     watcher: Watcher,
 ) -> Results:
@@ -102,13 +115,20 @@ def _finish(
         with leased(run, watcher, executor.release, executor.deadline) as lease:
             # Another driver may have been at work meanwhile.
             if not is_complete(earlier := begun(run, record)):
+                judge = pin_judge(judge, record, earlier)
+                if earlier:
+                    discard_outdated_scores(
+                        run, plans, same_code=earlier.get("code") == record["code"]
+                    )
                 backlogs = backlogs_of(plans, run, use_cache=record["use_cache"])
-                check_endpoints(backlogs, judge)
+                check_endpoints(backlogs)
                 if earlier:
                     carry_over(earlier, record)
                     delete_gate(run)
                 lease.say(f"{'resuming' if earlier else 'starting'} {run.uri}: {_work(backlogs)}")
-                return conduct(run, record, plans, backlogs, judge, executor, lease)
+                return conduct(
+                    run, record, plans, backlogs, judge, executor, lease, gating, baseline
+                )
     watcher.say(f"{run.uri} is already complete")
     return runs.read_results(run)
 

@@ -91,6 +91,14 @@ def gate(
 
 
 @app.command()
+def accept(run: RunAddress) -> None:
+    """Let a run that did not pass its gate be taken as the `latest` baseline."""
+    with reported():
+        address = ray_eval.accept(run)
+    print(f"{address} is accepted as a baseline")
+
+
+@app.command()
 def samples(
     run: RunAddress,
     benchmark: Benchmark = None,

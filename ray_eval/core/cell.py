@@ -22,6 +22,8 @@ class Status(StrEnum):
 
 # These are our failures, not the model's. They are never scored, and a rerun retries them.
 UNSCORED = frozenset({Status.JUDGE_FAILED, Status.ERROR})
+# These are the model's failures to give an answer, and are scored as wrong.
+UNANSWERED = (Status.UNPARSED, Status.TRUNCATED, Status.TOO_LONG)
 
 
 class Flag(StrEnum):

@@ -25,6 +25,13 @@ class Policy:
     required: tuple[str, ...] | None = None
     # For each cell.
     missing_rows: int = 0
+    # Those that gate beside each benchmark's primary metric and pass@1.
+    metrics: tuple[str, ...] = ()
+
+    @property
+    def gating_metrics(self) -> list[str]:
+        # A vote can hide that most single samples have become wrong.
+        return list(dict.fromkeys(["pass@1", *self.metrics]))
 
     def tolerated(self, benchmark: str) -> float:
         return self.tolerance.get(benchmark, self.tolerance.get("default", 0))
@@ -58,6 +65,8 @@ class Comparison:
     n: int = 0
     # Samples of either side that are not in `n`.
     missing: int = 0
+    # Of those in `n`, how many have no answer in the base.
+    base_unanswered: int = 0
     gained: int = 0
     lost: int = 0
     # The parts of `delta` that are down to wrong, unparsed, truncated and too_long samples.
@@ -89,6 +98,10 @@ class Comparisons:
     # For each pair of models, the mean of their cells' primary metrics.
     overall: tuple[Comparison, ...] = ()
     notes: tuple[str, ...] = ()
+    # What a reader must know before the figures, such as that the sides ran on different engines.
+    caveats: tuple[str, ...] = ()
+    # Where a job's gate has stored its baseline's replies with today's scores, if it has.
+    rescored_base: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
@@ -103,3 +116,5 @@ class Gate(Comparisons):
     regressions: tuple[str, ...]
     doubts: tuple[str, ...]
     policy: Policy
+    # A sentence for each cell of either side in which many samples have no answer.
+    unanswered: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """Errors whose message is meant for the user, and the exit codes that go with them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from enum import IntEnum
 
@@ -67,3 +67,8 @@ def explain(error: BaseException) -> str:
     ours = isinstance(error, RayEvalError)
     text = str(error) if ours else f"{type(error).__name__}: {error}"
     return redact(text.strip()).encode(errors="replace").decode()
+
+
+def first_few(names: Sequence[object], most: int = 5) -> str:
+    more = len(names) - most
+    return "; ".join(map(str, names[:most])) + f"; and {more:,} more" * (more > 0)

@@ -24,6 +24,10 @@ from ray_eval.core.sample import Problem, Sample
 # Of how engines turn a prompt into tokens and tokens into a reply.
 RENDERING_VERSION = 1
 _SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
+_SCORING_SOURCES = (
+    *(f"{package}/**/*" for package in ("benchmarks", "methods", "scoring")),
+    *(f"core/{module}" for module in ("benchmark", "generation", "method", "reasoning", "sample")),
+)
 
 
 def digest(*values: object) -> str:
@@ -77,10 +81,14 @@ def data_fingerprint(samples: Iterable[Sample]) -> str:
 
 @cache
 def code_key() -> str:
-    """Of this package's source and of what it scores with. No forgotten version bump escapes it."""
+    """A hash of the source and libraries that score a reply. It needs no version to be raised."""
+    sources = [file.read_text(encoding="utf-8") for file in scoring_sources()]
+    return digest(sources, [*map(version, _SCORING_LIBRARIES)])
+
+
+def scoring_sources() -> list[Path]:
     package = Path(__file__).parents[1]
-    sources = [file.read_text(encoding="utf-8") for file in sorted(package.rglob("*.py"))]
-    return digest(sources, sys.version, [*map(version, _SCORING_LIBRARIES)])
+    return sorted(file for pattern in _SCORING_SOURCES for file in package.glob(f"{pattern}.py"))
 
 
 def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:

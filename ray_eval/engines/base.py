@@ -18,6 +18,8 @@ ENGINES = {
     "openai": "Any endpoint that speaks OpenAI's chat completions",
     "simulated": "No model: made-up replies, for tests and measurements",
 }
+# These know a model by its content, and can tell their version and their device.
+OWN_ENGINES = ("vllm", "transformers", "simulated")
 
 
 @dataclass(frozen=True)

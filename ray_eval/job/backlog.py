@@ -11,7 +11,6 @@ from ray_eval.core.cell import Cell, CellName, Item
 from ray_eval.core.errors import DamagedError, NewerFormatError
 from ray_eval.core.generation import Runtime
 from ray_eval.core.secrets import redact
-from ray_eval.job.judging import check_judge
 from ray_eval.job.models import Model, check_endpoint
 from ray_eval.job.plan import ModelPlan
 from ray_eval.scoring.isolation import LOST
@@ -42,12 +41,18 @@ def backlogs_of(plans: Sequence[ModelPlan], run: Run, *, use_cache: bool) -> lis
     return [subtract_stored(it, run, other_runs=use_cache and it.model.is_pinned) for it in plans]
 
 
-def check_endpoints(backlogs: Sequence[Backlog], judge: Model | None) -> None:
+def check_endpoints(backlogs: Sequence[Backlog]) -> None:
     """Of the models that will be asked something."""
     for backlog in backlogs:
         asked = {item.cell for item in backlog.to_generate}
         check_endpoint(backlog.model, (backlog.cells[name].sampling for name in asked))
-    check_judge(judge)
+
+
+def discard_outdated_scores(run: Run, plans: Sequence[ModelPlan], *, same_code: bool) -> None:
+    """So that a resumed run has one scorer for all its rows. A plug-in's may read anything."""
+    for cell in (cell for plan in plans for cell, _ in plan.cells):
+        if cell.benchmark.scored_by_plugin or not same_code:
+            samples.discard(run, cell.name, samples.tried(run, cell.name)[0])
 
 
 def subtract_stored(

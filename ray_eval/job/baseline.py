@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from ray_eval.core.comparison import Policy
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError, unknown
 from ray_eval.job.plan import Task
+from ray_eval.job.policy import check_metrics
 from ray_eval.job.schema import Job
 from ray_eval.store.addresses import is_address
-from ray_eval.store.finished import Finished, open_finished
+from ray_eval.store.finished import Finished
 from ray_eval.store.gates import read_gate
-from ray_eval.store.runs import Record, newest_first
+from ray_eval.store.latest import open_baseline
+from ray_eval.store.runs import Record, Run, newest_first
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Gating:
     baseline: str | Finished
 
 
-def plan_gate(job: Job, tasks: Sequence[Task], run_id: str | None) -> Gating | None:
+def plan_gate(
+    job: Job, tasks: Sequence[Task], run_id: str | None, limit: int | None
+) -> Gating | None:
     """Before the run, so that a mistake costs no GPU time, and `latest` is not the run itself."""
     if not job.gate:
         return None
@@ -30,6 +34,7 @@ def plan_gate(job: Job, tasks: Sequence[Task], run_id: str | None) -> Gating | N
     benchmarks = {task.dataset.benchmark.name for task in tasks}
     if lacking := [it for it in policy.required or () if it not in benchmarks]:
         raise InputError(f"gate.required has {lacking[0]}, and no task does. Add it to one.")
+    check_metrics(policy, {metric.name for task in tasks for metric in task.benchmark.metrics})
     if name in names:
         if len(names) == 1:
             raise InputError(f"gate.baseline is {name}, the only model. Add one to hold to it.")
@@ -37,7 +42,8 @@ def plan_gate(job: Job, tasks: Sequence[Task], run_id: str | None) -> Gating | N
     if not is_address(name):
         raise InputError(f"gate.baseline: {unknown('model', name, names)} Or write RUN@name.")
     try:
-        baseline = open_finished(name, but=run_id)
+        is_cut = limit and any(len(task.dataset.samples) > limit for task in tasks)
+        baseline = open_baseline(name, job.name, limit if is_cut else None, but=run_id)
     except InputError as error:
         raise InputError(f"gate.baseline: {error} For a first run, add gate=null.") from error
     if len(baseline.models) > 1 and (strange := [it for it in names if it not in baseline.models]):
@@ -53,33 +59,36 @@ def plan_gate(job: Job, tasks: Sequence[Task], run_id: str | None) -> Gating | N
     return Gating(policy, baseline)
 
 
-def candidates_of(this: Finished, gating: Gating) -> list[str]:
-    """Of a pattern, the newest and those without a verdict: an old regression alarms only once."""
-    models = [it for it in this.models if it != gating.baseline]
-    settled = _settled(this, gating)
+def candidates_of(run: Run, record: Record, gating: Gating) -> list[str]:
+    """Leaves out a pattern's checkpoints that have had a verdict, once it has a newer one."""
+    models = [it for it in record["models"] if it != gating.baseline]
+    series = record.get("series") or ()
+    decided = _decided(run, record, gating) if any(names[1:] for names in series) else set()
+    settled = set()
+    for names in series:
+        settled |= decided.intersection(names[:-1] if decided.issuperset(names) else names)
     return [it for it in models if it not in settled] or models
 
 
-def _settled(this: Finished, gating: Gating) -> set[str]:
-    """Those on which an earlier night has passed a verdict, under the same gate."""
-    series = this.record.get("series") or ()
-    unsettled = older = {name for names in series for name in names[:-1]}
-    newest = [names[-1] for names in series]
+def _decided(this: Run, today: Record, gating: Gating) -> set[str]:
+    """The checkpoints on which an earlier night has passed a verdict, under the same gate."""
+    checkpoints = {name for names in today["series"] for name in names}
+    undecided = set(checkpoints)
 
-    def shares(record: Record, model: object) -> bool:
-        cells = (str(cell) for cell in this.cells if cell.model == model)
-        return all(record["cells"].get(it) == this.record["cells"][it] for it in cells)
+    def shares(record: Record, model: str) -> bool:
+        cells = (f"{model}/{column}" for column in today["prompts"])
+        return all(record["cells"].get(it) == today["cells"][it] for it in cells)
 
-    for run, record in newest_first(this.run.store, readable_only=True) if older else ():
-        # A run with the same newest checkpoints was this night's, and is being tried again.
-        is_earlier = not all(shares(record, model) for model in newest)
-        same_gate = record["job"].get("gate") == this.record["job"].get("gate")
-        if is_earlier and same_gate and shares(record, gating.baseline):
+    for run, record in newest_first(this.store, readable_only=True):
+        # A run that had the same newest checkpoints was this night's, and is being tried again.
+        is_earlier = not all(shares(record, model) for model in today.get("newest") or checkpoints)
+        same_gate = record["job"].get("gate") == today["job"].get("gate")
+        same_base = not isinstance(gating.baseline, str) or shares(record, gating.baseline)
+        if is_earlier and same_gate and same_base:
             with suppress(DamagedError, NewerFormatError):
-                alike = [model for model in unsettled if shares(record, model)]
+                alike = [model for model in undecided if shares(record, model)]
                 if alike and (gate := read_gate(run)):
-                    decided = (
+                    undecided -= {
                         it for it in alike if gate.verdicts.get(it) in ("pass", "regression")
-                    )
-                    unsettled = unsettled.difference(decided)
-    return older - unsettled
+                    }
+    return checkpoints - undecided

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from ray_eval.core import identity
 from ray_eval.core.benchmark import Benchmark
@@ -9,13 +10,15 @@ from ray_eval.core.cell import Cell, CellName, Flag, Grade, Item, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.job.models import Located, Model, check_endpoint, locate
+from ray_eval.job.models import FRESH_HOURS, Located, Model, check_endpoint, locate
 from ray_eval.job.plan import ModelPlan, Task, keyed_items, request_keys
 from ray_eval.job.schema import NO_JUDGE, Job, ModelSpec
 from ray_eval.scoring.judge import VERDICTS, Judge, case
+from ray_eval.store.runs import Record
 
 DEFAULT_JUDGE = ModelSpec(model="gpt-4o-mini", engine="openai")
 _PREFIX = "judge "
+_AS_OF = "that of "
 
 
 def locate_judge(job: Job, tasks: Sequence[Task]) -> Located | None:
@@ -54,14 +57,43 @@ def judge_cell(judge: Model) -> Cell:
     # The job's sampling is for the models under test.
     sampling = replace(Sampling(VERDICTS.max_tokens), **judge.spec.sampling.given)
     key = identity.cell_key(VERDICTS, Judge(), sampling)
+    key = identity.digest(key, judge.snapshot) if judge.snapshot else key
     marks = ("simulated",) if judge.config.engine == "simulated" else ()
     name = CellName(judge.name, VERDICTS.name, Judge.name)
     return Cell(name, VERDICTS, Judge(), sampling, judge.key, key, marks, system=judge.spec.system)
 
 
-def check_judge(judge: Model | None) -> None:
-    if judge:
-        check_endpoint(judge, [judge_cell(judge).sampling])
+def check_judge(judge: Model | None) -> str:
+    """Gives the dated snapshot that its endpoint names, if it names one."""
+    return check_endpoint(judge, [judge_cell(judge).sampling]) if judge else ""
+
+
+def pin_judge(judge: Model | None, record: Record, earlier: Record | None = None) -> Model | None:
+    """Checks the judge, settles which stored verdicts are its own, and says so in `record`.
+
+    An endpoint can change behind its name. Without a `revision` it is known by the snapshot that
+    it names, or else only by the time of this run, whose `earlier` attempt may be recent enough.
+    """
+    if not judge:
+        return None
+    snapshot = check_judge(judge)
+    if judge.is_pinned:
+        snapshot = ""
+    elif snapshot and (endpoint := judge.config.endpoint):
+        config = replace(judge.config, endpoint=replace(endpoint, snapshot=snapshot))
+        judge = replace(judge, config=config)
+    else:
+        snapshot = _AS_OF + (_recent_time(earlier) or record["started_at"])
+    record["judge"]["snapshot"] = snapshot
+    return replace(judge, snapshot=snapshot)
+
+
+def _recent_time(earlier: Record | None) -> str:
+    snapshot: str = earlier["judge"].get("snapshot", "") if earlier else ""
+    if not snapshot.startswith(_AS_OF):
+        return ""
+    since = datetime.now(UTC) - datetime.fromisoformat(time := snapshot.removeprefix(_AS_OF))
+    return time if since < timedelta(hours=FRESH_HOURS) else ""
 
 
 def cases(cell: Cell, items: Sequence[Item], grades: Sequence[Grade]) -> Mapping[str, Sample]:

@@ -21,6 +21,8 @@ from ray_eval.engines.templates import ChatFormat, find_chat_format
 from ray_eval.job.placement import Capacity, choose_engine, choose_gpus
 from ray_eval.job.schema import ModelSpec
 
+# For how long a model that is not pinned is taken to stay the same.
+FRESH_HOURS = 12
 # The client insists on a key, though a local server may want none.
 _NO_KEY = "no-api-key-set"
 
@@ -46,6 +48,8 @@ class Model:
     spec: ModelSpec
     config: EngineConfig
     key: str
+    # For a judge that is not pinned, what tells its model from another under the same name.
+    snapshot: str = ""
 
     @property
     def name(self) -> str:

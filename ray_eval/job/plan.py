@@ -104,10 +104,36 @@ def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
 
 
 def plan_model(job: Job, model: Model, tasks: Sequence[Task]) -> ModelPlan:
-    cells = [(_cell(job, model, task), task) for task in tasks]
+    cells = [(plan_cell(job, model, task, task.sampling(model.spec)), task) for task in tasks]
     return ModelPlan(
         model,
         [(cell, keyed_items(cell, task.view.samples, task.request_keys)) for cell, task in cells],
+    )
+
+
+def plan_cell(job: Job, model: Model, task: Task, sampling: Sampling) -> Cell:
+    view, benchmark, marks = task.view, task.benchmark, task.view.marks
+    # Log-likelihoods are always of plain text, with no template and no system prompt.
+    if model.lacks_template and not sampling.only_scores:
+        marks = ("plain_text", *marks)
+    if model.config.engine == "simulated":
+        marks = ("simulated", *marks)
+    if benchmark.judged_metric and job.judge == NO_JUDGE:
+        marks = (*marks, "no_judge")
+    if benchmark.greedy and not sampling.greedy:
+        marks = (*marks, "off_protocol")
+    return Cell(
+        task.cell_name(model.name),
+        benchmark,
+        task.method,
+        sampling,
+        model.key,
+        identity.cell_key(benchmark, task.method, sampling),
+        marks=tuple(dict.fromkeys(marks)),
+        excluded=view.excluded,
+        documents=view.dataset.documents,
+        unmarked=view.setting(view.context.unmarked) if view.context.highlight else None,
+        system="" if sampling.only_scores else model.spec.system,
     )
 
 
@@ -204,30 +230,3 @@ def _with_labels(view: View, method: Method) -> View:
         return view
     samples = [replace(it, problem=replace(it.problem, labels=labels)) for it in view.samples]
     return replace(view, samples=samples)
-
-
-def _cell(job: Job, model: Model, task: Task) -> Cell:
-    view, benchmark = task.view, task.benchmark
-    sampling, marks = task.sampling(model.spec), view.marks
-    # Log-likelihoods are always of plain text, with no template and no system prompt.
-    if model.lacks_template and not sampling.only_scores:
-        marks = ("plain_text", *marks)
-    if model.config.engine == "simulated":
-        marks = ("simulated", *marks)
-    if benchmark.judged_metric and job.judge == NO_JUDGE:
-        marks = (*marks, "no_judge")
-    if benchmark.greedy and not sampling.greedy:
-        marks = (*marks, "off_protocol")
-    return Cell(
-        task.cell_name(model.name),
-        benchmark,
-        task.method,
-        sampling,
-        model.key,
-        identity.cell_key(benchmark, task.method, sampling),
-        marks=tuple(dict.fromkeys(marks)),
-        excluded=view.excluded,
-        documents=view.dataset.documents,
-        unmarked=view.setting(view.context.unmarked) if view.context.highlight else None,
-        system="" if sampling.only_scores else model.spec.system,
-    )

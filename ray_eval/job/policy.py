@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES, without_suites
 from ray_eval.core.comparison import OVERALL, Correction, Policy
-from ray_eval.core.errors import InputError
+from ray_eval.core.errors import InputError, unknown
 from ray_eval.job.document import expand, read_document
-from ray_eval.job.section import Section, Text, among, checked, listed, refuse_unknown
+from ray_eval.job.section import OneOrMore, Section, Text, among, checked, listed, refuse_unknown
 from ray_eval.store import fetch_file
 
 _DEFAULT = "default"
@@ -46,6 +46,7 @@ class PolicySpec(Section):
         BeforeValidator(lambda value: without_suites(listed(value))),
     ] = None
     missing_rows: Annotated[int, Field(ge=0)] = Policy.missing_rows
+    metrics: OneOrMore[Text] = ()
 
     @property
     def policy(self) -> Policy:
@@ -55,6 +56,12 @@ class PolicySpec(Section):
 class GateSpec(PolicySpec):
     # A model of the job, or a run's address.
     baseline: Text
+
+
+def check_metrics(policy: Policy, measured: Collection[str]) -> None:
+    """A misspelt metric would otherwise gate nothing."""
+    if strange := [name for name in policy.metrics if name not in measured]:
+        raise InputError(f"the policy's `metrics`: {unknown('metric', strange[0], measured)}")
 
 
 def read_policy(

@@ -46,6 +46,8 @@ class Checked:
     models: Sequence[Located]
     # For each pattern, its checkpoints' names, the oldest first.
     series: Sequence[Sequence[str]]
+    # The newest checkpoint of each training run among them.
+    newest: Sequence[str]
     # Large data goes on loading while the engines start.
     inputs: Future[Inputs]
 
@@ -65,20 +67,20 @@ def preflight(
     if limit is not None and limit < 1:
         raise InputError(f"the limit is {limit}. Give 1 or more, or none for all samples.")
     target, mirror = _open(job.store), data_address(data)
-    job, series, skipped = expand_patterns(job)
+    job, series, newest, skipped = expand_patterns(job)
     inputs = in_background(lambda: _inputs(job, mirror, run_id, limit, skipped))
     if wait([inputs], _PATIENCE_SECONDS).done:
         inputs.result()
     found = in_parallel(locate, job.models, _MODELS_AT_ONCE)
     models = [replace(model, scores_prompts=job.scores_prompts) for model in found]
-    return Checked(job, target, mirror, models, series, inputs)
+    return Checked(job, target, mirror, models, series, newest, inputs)
 
 
 def _inputs(
     job: Job, mirror: str | None, run_id: str | None, limit: int | None, skipped: Sequence[str]
 ) -> Inputs:
     tasks = load_tasks(job, mirror, limit)
-    gating = plan_gate(job, tasks, run_id)
+    gating = plan_gate(job, tasks, run_id, limit)
     judge = locate_judge(job, tasks)
     highlighter = locate_highlighter(job.highlighter, mirror) if job.highlights else None
     warnings = [*skipped, *dict.fromkeys(warning for task in tasks for warning in task.warnings)]

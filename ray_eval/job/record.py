@@ -62,9 +62,6 @@ def new_record(
 def carry_over(earlier: Record, record: Record) -> None:
     """What a resumed run could not find out again."""
     record["started_at"] = earlier["started_at"]
-    if earlier.get("code") != record["code"]:
-        # Its rows are then scored by two versions.
-        record["code"] = None
     for name, model in record["models"].items():
         model["versions"] = earlier["models"][name].get("versions", {})
 

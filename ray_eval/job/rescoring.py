@@ -1,39 +1,44 @@
 """Plans a run whose replies are all those of another."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_eval.core import identity
-from ray_eval.core.cell import Cell, Item
+from ray_eval.core.cell import Attempt, Cell, CellName, Grade, Item, Status
 from ray_eval.core.errors import InputError
+from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.base import EngineConfig
 from ray_eval.job.backlog import Backlog
 from ray_eval.job.models import Model
 from ray_eval.job.plan import ModelPlan, Task, plan_model
-from ray_eval.job.schema import Job
+from ray_eval.job.schema import Job, ModelSpec
+from ray_eval.store import samples
 from ray_eval.store.runs import Record, Run
-from ray_eval.store.samples import samples_key
-from ray_eval.store.tables import get_table
+from ray_eval.store.tables import REPLIES, get_table, stacked
 
-_COLUMNS = ("id", "key", "question", "options", "marks", "error", "generated_at")
+_COLUMNS = (
+    *("id", "subset", "cluster", "key", "question", "options", "gold"),
+    *("marks", "error", "generated_at"),
+)
 
 
 @dataclass(frozen=True)
 class Rescoring:
+    source: Run
     plan: ModelPlan
-    backlog: Backlog
-    # The items that the run has no reply to, each with the reason that it gave.
-    unanswered: Sequence[tuple[Cell, Item, str]]
+    # By cell and id, why an item has no reply to score.
+    errors: Mapping[tuple[CellName, str], str]
+    # How today's samples differ from the stored ones, if they do.
+    mismatch: str
 
 
 def plan_rescoring(source: Run, record: Record, job: Job, tasks: Sequence[Task]) -> list[Rescoring]:
     plans = []
     for masked, (name, known) in zip(job.models, record["models"].items(), strict=True):
-        # The checkpoint is not needed, and may be long gone.
-        spec = masked.model_copy(update={"name": name})
-        config = EngineConfig(known["engine"], spec.model, {}, gpus=0)
-        plans.append(plan_model(job, Model(spec, config, known["key"]), tasks))
+        model = unloaded_model(masked.model_copy(update={"name": name}), known)
+        plans.append(plan_model(job, model, tasks))
     names = {str(cell.name) for plan in plans for cell, _ in plan.cells}
     if odd := sorted(names ^ record["cells"].keys()):
         raise _mismatch(
@@ -45,52 +50,82 @@ def plan_rescoring(source: Run, record: Record, job: Job, tasks: Sequence[Task])
             raise _mismatch(
                 source, f"the passages of {dataset.label} were {then}, not {dataset.documents}"
             )
-    return [_over_stored(source, plan) for plan in plans]
+    work = [over_stored(source, plan) for plan in plans]
+    if mismatch := next((it.mismatch for it in work if it.mismatch), ""):
+        raise _mismatch(source, mismatch)
+    return work
 
 
-def _over_stored(source: Run, plan: ModelPlan) -> Rescoring:
-    """Replies are found by cell and id, since today's prompts may have other keys."""
-    cells, unanswered = [], []
-    to_score: dict[str, list[Item]] = {}
+def unloaded_model(spec: ModelSpec, known: Record) -> Model:
+    """A model of a stored run. Its checkpoint is not needed, and may be long gone."""
+    return Model(spec, EngineConfig(known["engine"], spec.model, {}, known["gpus"]), known["key"])
+
+
+def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
+    """An item for each stored row, found by cell and id, since today's prompts may have other keys.
+
+    A row that today's data lacks, or in which it asks something else, stays as an error.
+    """
+    cells, errors, mismatch = [], {}, ""
     for cell, planned in plan.cells:
-        file = samples_key(source, cell.name)
-        rows = {row["id"]: row for row in get_table(source.store, file, _COLUMNS).to_pylist()}
-        _check_same_samples(source, cell, planned, rows)
+        rows = get_table(source.store, samples.samples_key(source, cell.name), _COLUMNS).to_pylist()
+        today = {item.sample.id: item.sample for item in planned}
+        mismatch = mismatch or next(_differences(cell, today, rows), "")
         # What was said of the replies still holds, whatever data is at hand today.
-        marks = [mark for mark in next(iter(rows.values()))["marks"] if mark != "no_judge"]
-        cell = replace(cell, marks=_merged(marks, cell.marks))
-        items = [_rekeyed(cell, item, rows[item.sample.id]["key"]) for item in planned]
+        marks = [mark for mark in rows[0]["marks"] if mark != "no_judge"]
+        cell, items = replace(cell, marks=_merged(marks, cell.marks)), []
+        for row in rows:
+            sample = today.get(row["id"])
+            if not (sample and _asks_the_same(sample, row)):
+                problem = Problem(row["question"], "", "", options=tuple(row.get("options") or ()))
+                sample = Sample(row["id"], problem, row["gold"], row["subset"], row["cluster"])
+                errors[cell.name, sample.id] = "today's data does not have this question"
+            elif not row["generated_at"]:
+                errors[cell.name, sample.id] = row["error"]
+            score_key = identity.score_key(row["key"], cell.benchmark, sample)
+            items.append(Item(cell.name, sample, row["key"], score_key))
         cells.append((cell, items))
-        for item in items:
-            if (row := rows[item.sample.id])["generated_at"]:
-                to_score.setdefault(file, []).append(item)
+    return Rescoring(source, ModelPlan(plan.model, cells), errors, mismatch)
+
+
+def stage(run: Run, rescoring: Rescoring) -> Backlog:
+    """Copies the replies into the run, where its scorers reach them, and stores the errors."""
+    source, to_score = rescoring.source, defaultdict(list)
+    for cell, items in rescoring.plan.cells:
+        table = get_table(source.store, samples.samples_key(source, cell.name), REPLIES.names)
+        parts = samples.write_replies(run, cell.name, stacked(REPLIES, [table], REPLIES.names))
+        failed = []
+        for item, part in zip(items, parts, strict=True):
+            if (error := rescoring.errors.get((cell.name, item.sample.id))) is None:
+                to_score[part].append(item)
             else:
-                unanswered.append((cell, item, row["error"]))
-    total = sum(map(len, to_score.values()))
-    backlog = Backlog(plan.model, {cell.name: cell for cell, _ in cells}, total, [], to_score)
-    return Rescoring(ModelPlan(plan.model, cells), backlog, unanswered)
+                failed.append((Attempt(item), Grade(Status.ERROR, error=error)))
+        if failed:
+            samples.write_part(run, cell.name, samples.to_table(cell, failed))
+    cells = {cell.name: cell for cell, _ in rescoring.plan.cells}
+    return Backlog(
+        rescoring.plan.model, cells, sum(map(len, to_score.values())), [], dict(to_score)
+    )
 
 
 def _merged(stored: Sequence[str], today: Sequence[str]) -> tuple[str, ...]:
     return (*(mark for mark in stored if mark not in today), *today)
 
 
-def _rekeyed(cell: Cell, item: Item, key: str) -> Item:
-    return replace(item, key=key, score_key=identity.score_key(key, cell.benchmark, item.sample))
+def _differences(
+    cell: Cell, today: Mapping[str, Sample], rows: Sequence[dict[str, Any]]
+) -> Iterator[str]:
+    for id_ in sorted({row["id"] for row in rows} ^ today.keys()):
+        yield f"sample {id_} of {cell.name} is in only the {'data' if id_ in today else 'run'}"
+    for row in rows:
+        if not _asks_the_same(today[row["id"]], row):
+            yield f"sample {row['id']} of {cell.name} asks something else"
 
 
-def _check_same_samples(
-    source: Run, cell: Cell, items: Sequence[Item], rows: Mapping[str, dict[str, Any]]
-) -> None:
-    if odd := sorted(rows.keys() ^ {item.sample.id for item in items}):
-        side = "run" if odd[0] in rows else "data"
-        raise _mismatch(source, f"sample {odd[0]} of {cell.name} is in only the {side}")
-    for item in items:
-        row, problem = rows[item.sample.id], item.sample.problem
-        # An early run has no options.
-        options = problem.options if row.get("options") is None else tuple(row["options"])
-        if (row["question"], options) != (problem.question, problem.options):
-            raise _mismatch(source, f"sample {item.sample.id} of {cell.name} asks something else")
+def _asks_the_same(sample: Sample, row: dict[str, Any]) -> bool:
+    # An early run has no options.
+    options = sample.problem.options if row.get("options") is None else tuple(row["options"])
+    return bool((row["question"], options) == (sample.problem.question, sample.problem.options))
 
 
 def _mismatch(source: Run, how: str) -> InputError:

@@ -10,12 +10,20 @@ from typing import Any
 
 from ray_eval.core.errors import InputError
 from ray_eval.engines.arguments import reply_settings
+from ray_eval.engines.base import OWN_ENGINES
+from ray_eval.job.models import FRESH_HOURS
 from ray_eval.store import heartbeats
 from ray_eval.store.base import Store
-from ray_eval.store.runs import Record, Run, is_complete, model_entries, newest_first, read_record
+from ray_eval.store.runs import (
+    Record,
+    Run,
+    is_complete,
+    is_done,
+    model_entries,
+    newest_first,
+    read_record,
+)
 
-# How long a run whose replies no other run may use waits to be resumed without its id.
-_FRESH_HOURS = 12
 _MODEL_KEYS = (
     "model",
     "revision",
@@ -26,8 +34,6 @@ _MODEL_KEYS = (
     "system",
     "reasoning_tags",
 )
-# The engines that know a model by its content.
-_PINNING = ("auto", "vllm", "transformers", "simulated")
 # For a change that the job file does not show.
 _UNSEEN = {
     "model": "the endpoint's address, the plug-in's code or this release's rendering has changed",
@@ -43,7 +49,7 @@ def choose_run(store: Store, run_id: str | None, record: Record) -> Run:
         return Run(store, run_id)
     for run, earlier in newest_first(store, readable_only=True):
         if earlier["name"] == record["name"] and not any(_changes(earlier, record)):
-            if not is_complete(earlier) and not _has_gone_stale(run, earlier):
+            if not is_done(run, earlier) and not _has_gone_stale(run, earlier):
                 return run
             # An unfinished run that is older still has been overtaken.
             break
@@ -81,13 +87,14 @@ def _has_gone_stale(run: Run, record: Record) -> bool:
     """Otherwise one row that always fails would have a nightly job report one night for ever."""
     specs = record["job"]["models"]
     unpinned = any(
-        it.get("engine", "auto") not in _PINNING and not it.get("revision") for it in specs
+        it.get("engine", "auto") not in ("auto", *OWN_ENGINES) and not it.get("revision")
+        for it in specs
     )
     if record["use_cache"] and not unpinned:
         return False
     recorded = datetime.fromisoformat(record["finished_at"] or record["started_at"]).timestamp()
     last = max([recorded, *(beat.at for beat in heartbeats.read_all(run))])
-    return time.time() - last > _FRESH_HOURS * 3600
+    return time.time() - last > FRESH_HOURS * 3600
 
 
 def _changes(before: Record, after: Record) -> Iterator[str]:

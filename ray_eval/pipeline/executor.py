@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ray_eval.core.errors import RayEvalError
+from ray_eval.core.generation import Runtime
 from ray_eval.core.progress import Progress, Watcher
 from ray_eval.core.timings import ModelTime, Timings
 from ray_eval.engines.requirements import Software
@@ -26,6 +27,8 @@ class Outcome:
     failure: RayEvalError | None
     # Of the libraries on the node where the model ran. Empty if it was never loaded.
     versions: dict[str, str]
+    # Of the replicas that it had.
+    runtimes: frozenset[Runtime]
     time: ModelTime
 
 
@@ -90,7 +93,7 @@ def outcome_of(backlog: Backlog, log: ReplicaLog, failure: RayEvalError | None) 
         cached=backlog.answered,
         replicas=tuple(log.times.values()),
     )
-    return Outcome(failure, log.versions, time)
+    return Outcome(failure, log.versions, frozenset(log.runtimes), time)
 
 
 def progress_of(

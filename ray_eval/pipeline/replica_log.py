@@ -3,6 +3,7 @@
 import itertools
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
+from ray_eval.core.generation import Runtime
 from ray_eval.core.timings import ReplicaTime, duration
 from ray_eval.engines.base import EngineDiedError
 from ray_eval.job.models import Model
@@ -36,6 +37,7 @@ class ReplicaLog:
         self.start_seconds: float | None = None
         self.slots = 1
         self.versions: dict[str, str] = {}
+        self.runtimes: set[Runtime] = set()
 
     @property
     def overdue_start(self) -> str:
@@ -58,6 +60,7 @@ class ReplicaLog:
         """Gives the event in words."""
         self.slots, self.versions = ready.slots, ready.versions
         self.start_seconds, self.times[name] = ready.fresh_seconds, ready.time
+        self.runtimes.add(ready.runtime)
         switch = ready.switch
         how = f", afresh, since {switch.reason}" if switch.reason else _HOW.get(switch.start, "")
         if switch.verdict:

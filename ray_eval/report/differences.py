@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from ray_eval.analysis.gating import drop_of
 from ray_eval.core.comparison import Comparison, Comparisons, Gate
 from ray_eval.report.tables import explained_marks, inert, print_table
 
@@ -14,7 +15,7 @@ _COMMANDS_SHOWN = 3
 
 
 def print_comparisons(found: Comparisons) -> None:
-    print(inert(f"{found.candidate} against {found.base}\n"))
+    _print_head(found)
     if others := [it for it in found.comparisons if not it.primary]:
         print("Other metrics, corrected among themselves")
         print_table(rows_of(others), right=FIGURES)
@@ -23,9 +24,19 @@ def print_comparisons(found: Comparisons) -> None:
 
 
 def print_gate(gate: Gate) -> None:
-    print(inert(f"{gate.candidate} against {gate.base}\n"))
+    _print_head(gate)
     _print_primary(gate)
-    print("", *map(inert, [*gate.regressions, *gate.doubts, headline(gate)]), sep="\n")
+    asides = [
+        *(f"no answer: {it}" for it in gate.unanswered),
+        *(f"does not gate: {it}" for it in other_drops(gate)),
+    ]
+    print("", *map(inert, [*asides, *gate.regressions, *gate.doubts, headline(gate)]), sep="\n")
+
+
+def other_drops(gate: Gate) -> list[str]:
+    """The significant drops in metrics that do not gate."""
+    drops = ("regression", "tolerated")
+    return [drop_of(it) for it in gate.comparisons if not it.primary and it.verdict in drops]
 
 
 def headline(gate: Gate) -> str:
@@ -82,12 +93,16 @@ def flip_command(found: Comparisons, of: Comparison) -> str:
         return f"{address.removesuffix(f'@{model}')}@{model}"
 
     words = ["ray-eval", "samples", picked(found.candidate, of.model)]
-    words += ["--against", picked(found.base, of.base_model)]
+    words += ["--against", picked(found.rescored_base or found.base, of.base_model)]
     words += ["--benchmark", of.benchmark, "--method", of.method, "--context", of.context or "none"]
     words += ["--base-method", of.base_method] * (of.base_method != of.method)
     words += ["--base-context", of.base_context or "none"] * (of.base_context != of.context)
     words += ["--subset", of.subset] * (of.subset != "all")
     return shlex.join([*words, "--flip", "lost" if of.lost >= of.gained else "gained"])
+
+
+def _print_head(found: Comparisons) -> None:
+    print(*map(inert, [*found.caveats, f"{found.candidate} against {found.base}\n"]), sep="\n")
 
 
 def _print_primary(found: Comparisons) -> None:

@@ -26,6 +26,8 @@ def junit_of(gate: Gate) -> str:
     for number, why in enumerate(doubts, 1):
         case = SubElement(suite, "testcase", classname="gate", name=f"completeness {number}")
         SubElement(case, "error", message=why)
+    if gate.caveats:
+        SubElement(suite, "system-out").text = "\n".join(gate.caveats)
     for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
         for element in (root, suite):
             element.set(total, str(len(suite.findall(f".//{tag}"))))

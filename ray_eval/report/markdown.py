@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 
 from ray_eval.core.comparison import Comparison, Gate
 from ray_eval.report.differences import (
@@ -10,6 +11,7 @@ from ray_eval.report.differences import (
     headline,
     method_of,
     notes_of,
+    other_drops,
     primary_of,
     rows_of,
 )
@@ -20,6 +22,7 @@ from ray_eval.report.tables import inert
 _ROWS_SHOWN = 120
 _LINES_SHOWN = 20
 _LINE_CHARACTERS = 400
+_SECTION_CHARACTERS = 14_000
 _URGENCY = ("regression", "not_comparable", "tolerated", "improvement", "not_significant")
 # All that could be markup, a link, an emoji or a mention.
 _ACTIVE = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")
@@ -35,9 +38,12 @@ def markdown_of(gate: Gate) -> str:
     commands = "\n".join(f"    {inert(' '.join(it.splitlines()))}" for it in flip_commands(gate))
     blocks = [
         f"## {_text(headline(gate))}",
+        _list(gate.caveats),
         f"{_text(gate.candidate)} against {_text(gate.base)}",
         _list([*gate.regressions, *gate.doubts]),
         _table(moved),
+        _section("Significant drops in metrics that do not gate", other_drops(gate)),
+        _section("Cells in which over 5% of samples have no answer", gate.unanswered),
         f"<details><summary>{len(still):,} with no significant change</summary>\n\n"
         f"{_table(still)}\n\n</details>" * bool(still),
         f"To see the samples that flipped:\n\n{commands}" * bool(commands),
@@ -56,8 +62,13 @@ def _table(comparisons: Sequence[Comparison]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _list(lines: Sequence[str]) -> str:
-    shown = first_lines(lines, _LINES_SHOWN, _LINE_CHARACTERS)
+def _section(title: str, lines: Sequence[str]) -> str:
+    fitting = sum(size <= _SECTION_CHARACTERS for size in accumulate(map(len, map(_text, lines))))
+    return f"{title}:\n\n{_list(lines, fitting)}" if lines else ""
+
+
+def _list(lines: Sequence[str], most: int = _LINES_SHOWN) -> str:
+    shown = first_lines(lines, most, _LINE_CHARACTERS)
     # At the start of an item, a number or a dash would begin a list of its own.
     texts = (re.sub(r"^(\d*)([-+.)])", r"\1\\\2", _text(it)) for it in shown)
     return "\n".join(f"- {it}" for it in texts)

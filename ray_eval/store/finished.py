@@ -38,6 +38,9 @@ class Finished:
     models: Sequence[str]
     # A warning, if `latest` led here past a newer run.
     overtaken: str = ""
+    # For a gate: which run `latest` led to, and any reason why this run cannot support a pass.
+    chosen_as: str = ""
+    doubt: str = ""
 
     @property
     def address(self) -> str:
@@ -74,9 +77,9 @@ class Finished:
         return pc.binary_join(turns, pa.scalar("\0", contents.type)).take(rows)
 
 
-def open_finished(address: str | os.PathLike[str], *, but: str | None = None) -> Finished:
+def open_finished(address: str | os.PathLike[str]) -> Finished:
     try:
-        run, record, model = find_run(address, but=but)
+        run, record, model = find_run(address)
     except NoCompleteRunError as error:
         raise UnfinishedError(str(error)) from None
     if record["state"] == "running":
@@ -85,7 +88,7 @@ def open_finished(address: str | os.PathLike[str], *, but: str | None = None) ->
             "Running the same job again finishes it."
         )
     models = [model] if model else list(record["models"])
-    overtaken = overtaken_by(run, but) if is_latest(address) else ""
+    overtaken = overtaken_by(run) if is_latest(address) else ""
     return Finished(run, record, read_results(run), models, overtaken)
 
 
@@ -100,10 +103,13 @@ def finished_or_why(run: Run) -> Finished | str:
         return str(error)
 
 
-def overtaken_by(run: Run, but: str | None = None) -> str:
+def overtaken_by(run: Run) -> str:
     """Otherwise a night that failed would pass on the results of the night before."""
     for newer, other in takewhile(lambda pair: pair[0].id != run.id, newest_first(run.store)):
-        if newer.id != but and "rescored_from" not in other:
+        if (
+            """Otherwise a night that failed would pass on the results of the night before."""
+            "rescored_from" not in other
+        ):
             return f"`latest` is {run.id}, since the newer run {newer.uri} is not complete"
     return ""
 

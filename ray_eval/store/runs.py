@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ray_eval.core.cell import UNSCORED
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.results import Result, Results
 from ray_eval.core.timings import ModelTime, ReplicaTime, Timings
@@ -29,13 +30,20 @@ class Run:
     id: str
     # The highlighter's scored parts, which all runs share, are laid out as a run's under `cache/`.
     folder: str = "runs"
+    # Set for a run that lies in another's folder.
+    inner: str = ""
 
     @property
     def uri(self) -> str:
-        return f"{self.store.uri}/{self.folder}/{self.id}"
+        return f"{self.store.uri}/{self.folder}/{self.id}{self.inner}"
+
+    @property
+    def baseline(self) -> "Run":
+        """Where its gate keeps another run's replies, with the scores that this run gives them."""
+        return replace(self, inner="/baseline")
 
     def key(self, name: str) -> str:
-        return f"{self.folder}/{self.id}/{name}"
+        return f"{self.folder}/{self.id}{self.inner}/{name}"
 
 
 def check_run_id(run_id: str) -> None:
@@ -52,6 +60,17 @@ def read_record(run: Run) -> Record | None:
 
 def is_complete(record: Record | None) -> bool:
     return record is not None and record["state"] == "complete"
+
+
+def is_done(run: Run, record: Record) -> bool:
+    """Whether it is complete, or lacks only as many samples as its job's gate bears."""
+    borne = record["job"].get("gate", {}).get("missing_rows", 0)
+    if record["state"] != "incomplete" or not borne:
+        return is_complete(record)
+    with suppress(DamagedError):
+        counts = [result.counts for result in read_results(run).results]
+        return all(sum(it.get(status, 0) for status in UNSCORED) <= borne for it in counts)
+    return False
 
 
 def write_record(run: Run, record: Record) -> None:

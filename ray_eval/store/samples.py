@@ -1,18 +1,28 @@
 """A run's scored rows: `parts/` while it goes on, `samples/` once it is finalised."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
 
 from ray_eval.core.cell import UNSCORED, Attempt, Cell, CellName, Grade, Item, Status, Verdict
+from ray_eval.core.generation import Runtime
 from ray_eval.core.identity import digest, judged_score_key
 from ray_eval.core.sample import Answer
-from ray_eval.store.base import in_parallel
+from ray_eval.store.base import Entry, in_parallel
 from ray_eval.store.runs import Run
-from ray_eval.store.tables import SAMPLES, generation_row, get_table, put_table, stacked
+from ray_eval.store.tables import (
+    SAMPLES,
+    generation_row,
+    get_table,
+    put_table,
+    runtimes_of,
+    stacked,
+)
+
+_PART_BYTES = 32 * 2**20
 
 
 def to_table(cell: Cell, graded: Sequence[tuple[Attempt, Grade]]) -> pa.Table:
@@ -23,6 +33,45 @@ def write_part(run: Run, cell: CellName, table: pa.Table) -> None:
     # Named by content, so that a retried task overwrites its own part and no other.
     name = digest(table["score_key"].to_pylist(), table["status"].to_pylist())
     put_table(run.store, run.key(f"parts/{digest(cell)}/{name}.parquet"), table)
+
+
+def write_replies(run: Run, cell: CellName, table: pa.Table) -> list[str]:
+    """Stores another run's replies in parts that a scorer can read whole. Gives each row's part."""
+    rows = max(1, len(table) * _PART_BYTES // max(table.nbytes, 1))
+    parts: list[str] = []
+    for start in range(0, len(table), rows):
+        key = run.key(f"parts/replies/{digest(cell)}-{start}.parquet")
+        put_table(run.store, key, piece := table.slice(start, rows))
+        parts += [key] * len(piece)
+    return parts
+
+
+def discard(run: Run, cell: CellName, score_keys: Collection[str]) -> None:
+    """Takes those rows out of the cell's parts, so that they count as not yet scored."""
+
+    def rewrite(entry: Entry) -> None:
+        table = get_table(run.store, entry.key)
+        kept = table.filter([key not in score_keys for key in table["score_key"].to_pylist()])
+        if not len(kept):
+            run.store.delete(entry.key)
+        elif len(kept) < len(table):
+            write_part(run, cell, kept)
+            run.store.delete(entry.key)
+
+    if score_keys:
+        in_parallel(rewrite, _parts(run, cell))
+
+
+def provenance(run: Run, cell: CellName) -> Iterator[tuple[str, Runtime, datetime]]:
+    """For each row that has a reply: its score key, and what made the reply and when."""
+    table = _read_parts(run, cell, ["score_key", "runtime", "generated_at"])
+    table = table.filter(table["generated_at"].is_valid())
+    keys, times = (table[name].to_pylist() for name in ("score_key", "generated_at"))
+    return zip(keys, runtimes_of(table), times, strict=True)
+
+
+def distinct_runtimes(table: pa.Table) -> set[Runtime]:
+    return set(runtimes_of(table.select(["runtime"]).filter(table["generated_at"].is_valid())))
 
 
 def tried(run: Run, cell: CellName) -> tuple[set[str], set[tuple[str, str]]]:
@@ -87,8 +136,12 @@ def samples_key(run: Run, cell: CellName) -> str:
 
 
 def delete_parts(run: Run) -> None:
+    delete_folder(run, "parts")
+
+
+def delete_folder(run: Run, name: str) -> None:
     # A request each: services disagree on the checksum that a bulk delete needs.
-    in_parallel(run.store.delete, [entry.key for entry in run.store.files(run.key("parts"))])
+    in_parallel(run.store.delete, [entry.key for entry in run.store.files(run.key(name))])
 
 
 def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
@@ -100,9 +153,12 @@ def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
     ]
 
 
+def _parts(run: Run, cell: CellName) -> list[Entry]:
+    return run.store.files(run.key(f"parts/{digest(cell)}"))
+
+
 def _read_parts(run: Run, cell: CellName, columns: list[str]) -> pa.Table:
-    entries = run.store.files(run.key(f"parts/{digest(cell)}"))
-    tables = in_parallel(lambda entry: get_table(run.store, entry.key, columns), entries)
+    tables = in_parallel(lambda entry: get_table(run.store, entry.key, columns), _parts(run, cell))
     return stacked(SAMPLES, tables, columns)
 
 

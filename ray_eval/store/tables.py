@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,9 @@ def row_generation(row: dict[str, Any]) -> Generation:
 
 
 def runtimes_of(table: pa.Table) -> list[Runtime]:
-    return [Runtime(**it or {}) for it in table["runtime"].to_pylist()]
+    """Each row's. A million rows share a few, and so each of those is built once."""
+    columns = (it.fill_null("").to_pylist() for it in table["runtime"].flatten())
+    return [*map(cache(Runtime), *columns)]
 
 
 def stacked(schema: pa.Schema, tables: Iterable[pa.Table], columns: Sequence[str]) -> pa.Table:

@@ -79,7 +79,8 @@ def _described(side: Side, flips: Mapping[str, str], run: Finished) -> dict[str,
     ids, subsets, statuses = (side.table[it].to_pylist() for it in ("id", "subset", "status"))
     tally = Counter(zip(subsets, statuses, (flips.get(id_, "") for id_ in ids), strict=True))
     confusion = confusion_of(run.record, side.cell, side.table) if side.run is run else {}
-    name = side.cell.model if side.run is run else f"{side.cell.model} in {side.run.run.id}"
+    source = side.run.record["rescored_from"]["id"] if side.run.run.inner else side.run.run.id
+    name = side.cell.model if side.run is run else f"{side.cell.model} in {source}"
     return {
         **asdict(replace(side.cell, model=name)),
         # In its own run, if that is the baseline's.

@@ -43,13 +43,14 @@ def verdict_of(findings: Findings, run: Finished, shown: Sequence[str]) -> dict[
         "moves": [vars(it) | {"notes": []} for it in moves[:_LINES]],
         "movesInAll": len(moves),
         "counts": Counter(it.verdict for it in primary if it.benchmark != OVERALL),
+        "caveats": clipped(gate.caveats if gate else ()),
         "doubts": clipped([*(gate.doubts if gate else ()), *failures]),
         "unanswered": _unanswered(run),
     }
 
 
 def _unanswered(run: Finished) -> int:
-    """How many cells were scored without one parsed answer. Two such never differ, and so pass."""
+    """How many cells were scored without one parsed answer."""
     wholes = [it for it in run.results.results if it.subset == "all" and it.n]
     # A reply on which the judge failed did have an answer.
     answered = (Status.OK, Status.JUDGE_FAILED)

@@ -28,7 +28,7 @@ function provenanceSection() {
     ),
     table("Models", provenance.models, [
       ...named("name", "model", "engine"),
-      { name: "version", text: (it) => it.versions?.[it.engine] },
+      { name: "runtime", text: (it) => it.runtimes?.join("; ") ?? it.versions?.[it.engine] },
       number("GPUs", (it) => it.gpus > 0 && String(it.gpus)),
       ...named("checkpoint", "adapter", "key"),
     ]),

@@ -17,6 +17,7 @@ function verdictSection() {
       verdict.baseline && !verdict.isGate && "No gate acts on this comparison. ",
       `The run is ${run.state}, as of ${day(run.finished_at)} UTC.`,
     ),
+    firstOf(verdict.caveats, LINES_SHOWN, bullets),
     verdict.unanswered > 0 && unansweredWarning(verdict.unanswered),
     verdict.moves.length > 0 &&
       firstOf(verdict.moves, LINES_SHOWN, (drops) => h("ul.drops", null, drops.map(drop))),
