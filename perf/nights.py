@@ -95,6 +95,7 @@ def alarms(seed: int, benchmarks: Sequence[Design] = BENCHMARKS) -> dict[str, bo
     return {
         "no change, Holm": holm.verdict == "regression",
         "no change, Benjamini-Hochberg": bool(gate(quiet, Policy(correction="bh")).regressions),
+        "no change, and inconclusive": holm.verdict == "inconclusive",
         "no change, uncorrected": any(
             (it.p or 0) <= 0.05 and (it.delta or 0) < 0 for it in holm.comparisons
         ),

@@ -1,6 +1,7 @@
 """The gate's verdicts, its policy, its files, and which checkpoints a job's gate looks at."""
 
 import json
+from collections import Counter
 from xml.etree import ElementTree
 
 import numpy as np
@@ -21,7 +22,7 @@ from ray_eval.job.policy import read_policy
 from ray_eval.job.preflight import preflight
 from ray_eval.store import open_store
 from ray_eval.store.runs import Run, write_record
-from tests.support.jobs import command, job, simulated, stored_json
+from tests.support.jobs import command, job, simulated, stored_json, sums
 from tests.support.scripted import play
 
 MODELS = {
@@ -200,9 +201,8 @@ def test_a_night_that_failed_does_not_pass_on_the_night_before(tmp_path):
     play(tmp_path, "monday", {"m": {}}, rows=20)
     assert ray_eval.gate(base, store / "latest").verdict == "pass"
     tuesday = play(tmp_path, "tuesday", {"m": {"error": [0]}}, rows=20)
-    assert ray_eval.gate(base, store / "latest").doubts == (
-        f"`latest` is monday, since the newer run {tuesday} is not complete",
-    )
+    assert "1 sample(s) missing" in ray_eval.gate(base, store / "latest").doubts[0]
+    assert ray_eval.gate(base, store / "latest", policy={"missing_rows": 1}).candidate == tuesday
     record = stored_json(tuesday, "run.json") | {"state": "running"}
     (store / "runs/tuesday/run.json").write_text(json.dumps(record))
     done = command("gate", base, tuesday, "--markdown", tmp_path / "pr.md")
@@ -301,3 +301,73 @@ def test_a_run_that_is_deleted_from_s3_is_gone(bucket):
     for entry in store.files("runs/tuesday"):
         store.delete(entry.key)
     assert ray_eval.show(f"{bucket}/latest").run.endswith("monday")
+
+
+TRUNCATED = {"truncated": range(1000)}
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "rows", "cause"),
+    [
+        (TRUNCATED, TRUNCATED, 100, "the base has no answer for 100 of 100 samples"),
+        (TRUNCATED, {"wrong": range(100)}, 100, "the base has no answer for 100 of 100 samples"),
+        ({}, {"wrong": range(5)}, 5, "5 sample(s) are too few to show any drop"),
+        ({"wrong": range(5, 12)}, {"wrong": range(12)}, 12, "too few to show any drop"),
+    ],
+)
+def test_a_gate_in_which_no_drop_could_show_is_inconclusive(tmp_path, base, new, rows, cause):
+    run = play(tmp_path, "r", {"base": base, "new": new}, rows=rows)
+    found = ray_eval.gate(f"{run}@base", run, junit=tmp_path / "gate.xml")
+    assert (found.verdict, cause in found.doubts[0]) == ("inconclusive", True)
+    [case] = ElementTree.parse(tmp_path / "gate.xml").iter("testcase")
+    assert cause in case.find("error").get("message")
+
+
+def test_what_does_pass_though_little_could_drop(tmp_path):
+    hard = {"wrong": range(2, 100)}
+    run = play(tmp_path, "hard", {"base": hard, "new": hard}, rows=100)
+    assert verdict(run, "new") == "pass"
+    run = play(tmp_path, "mended", {"base": TRUNCATED, "new": {}}, rows=100)
+    assert verdict(run, "new") == "pass"
+
+    tasks = [{"benchmarks": "gsm8k"}, {"benchmarks": "demo"}]
+    (tmp_path / "data/gsm8k").mkdir(parents=True)
+    (tmp_path / "sums.jsonl").rename(tmp_path / "data/gsm8k/test.jsonl")
+    run = play(
+        tmp_path, "r", {"base": {}, "new": {}}, keys={"tasks": tasks}, data=tmp_path / "data"
+    )
+    assert [verdict(run, "new"), verdict(run, "new", required="gsm8k")] == ["inconclusive", "pass"]
+
+
+def test_every_cell_in_which_many_samples_have_no_answer_is_named(tmp_path):
+    models = {f"m{n}": {"truncated": range(2), "unparsed": [9]} for n in range(25)}
+    run = play(tmp_path, "r", {"base": {"too_long": range(2)}, **models}, rows=40)
+    ray_eval.gate(f"{run}@base", run, markdown=tmp_path / "gate.md")
+    lines = [it for it in (tmp_path / "gate.md").read_text().splitlines() if it.endswith(" of 40")]
+    assert lines == [f"- {it}/gsm8k/cot: 1 unparsed, 2 truncated, of 40" for it in models]
+
+
+def test_pass_at_1_gates_and_other_drops_are_named(tmp_path):
+    calls = Counter()
+
+    def answer(cell, sample):
+        """Of five replies, the base gets four right, and the others three. Every vote is right."""
+        turn = calls[cell.name, sample.id] = calls[cell.name, sample.id] + 1
+        is_right = turn <= (4 if cell.name.model == "base" else 3)
+        return Reply(f"Final Answer: {sample.gold if is_right else -turn}", "stop")
+
+    def gated(pass_at, **policy):
+        calls.clear()
+        method = {"name": "self_consistency", "samples": 5, "pass_at": pass_at}
+        job = job_of(["base", "new"], [{"benchmarks": "gsm8k", "methods": [method]}])
+        run = scripted_run(job, answer, tmp_path, str(pass_at), data=sums(tmp_path / "s.jsonl", 40))
+        return ray_eval.gate(f"{run}@base", run, policy=policy, markdown=tmp_path / "gate.md")
+
+    [drop] = gated(1).regressions
+    assert "pass@1 is 20 points below" in drop
+    assert gated(2).verdict == "pass"
+    _, _, named = (tmp_path / "gate.md").read_text().partition("metrics that do not gate")
+    assert "2 is 10 points below" in named
+    assert gated(2, metrics="pass@2").verdict == "regression"
+    with pytest.raises(InputError, match="Did you mean 'pass@2'"):
+        gated(2, metrics="pas@2")

@@ -2,18 +2,25 @@
 
 import asyncio
 import os
+import random
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
+from unittest.mock import patch
 
+import pyarrow.parquet as pq
 import pytest
 
+import ray_eval
+from perf.stores import scripted_run
 from ray_eval import InfrastructureError
 from ray_eval.core.errors import DamagedError
-from ray_eval.core.generation import Call, Generation, Reply
+from ray_eval.core.generation import Call, Generation, Reply, Runtime
 from ray_eval.pipeline import writer
 from ray_eval.store import cache, open_store
 from ray_eval.store.folder import Folder
 from ray_eval.store.runs import Run
-from tests.support.jobs import backlog_of, job, sums
+from tests.support.jobs import backlog_of, job, simulated, stored_samples, sums
 
 
 class Replies:
@@ -147,3 +154,48 @@ def test_an_endpoints_stored_thought_with_no_tag_is_asked_for_again(
     assert (left(), left("old")) == (asked_again, [])
     write("later", 2, Reply("", "length", "Maybe 3. Wait"))
     assert left() == []
+
+
+def test_no_flipped_bit_in_a_part_goes_unseen(replies):
+    cache.write_part(
+        replies.store, "a", replies.cell, [replies.generation(it, "x") for it in range(40)]
+    )
+    [entry] = replies.store.files("cache")
+    data, file = replies.store.get(entry.key), Path(replies.store.uri, entry.key)
+    for bit in random.Random(0).sample(range(8 * len(data)), 300):
+        file.write_bytes(
+            data[: bit // 8] + bytes([data[bit // 8] ^ 1 << bit % 8]) + data[bit // 8 + 1 :]
+        )
+        assert cache.index(replies.store, "b", replies.cell, other_runs=True) == ({}, [str(file)])
+
+
+def test_a_damaged_part_is_named_and_its_replies_are_generated_again(run, tmp_path, capsys):
+    first = run(simulated())
+    for file in (*tmp_path.glob("store/cache/*/*/*"), *Path(first.run).glob("samples/*")):
+        page = pq.read_metadata(file).row_group(0).column(0)
+        data = bytearray(file.read_bytes())
+        data[page.data_page_offset - 2] ^= 1
+        file.write_bytes(data)
+    [part] = tmp_path.glob("store/cache/*/*/*")
+    again = run(simulated())
+    assert (again.results, stored_samples(again.run).cached.sum()) == (first.results, 0)
+    assert f"warning: {part} is damaged" in capsys.readouterr().err
+    with pytest.raises(DamagedError, match="checksum"):
+        list(ray_eval.samples(first.run))
+
+
+def test_replies_from_two_runtimes_are_not_merged(replies):
+    for engine in ("old", "new"):
+        made = replace(replies.generation(0, engine), runtime=Runtime(engine))
+        cache.write_part(replies.store, "a", replies.cell, [made])
+    assert replies.compact("a") == 2
+
+
+def test_a_cell_of_over_2_gib_is_finalised_and_read(tmp_path):
+    reply = Reply("Final Answer: 1", "stop", reasoning="word " * 1_500_000)
+    spec, data = job(benchmarks=["gsm8k"]), sums(tmp_path / "sums.jsonl", 300)
+    with patch("ray_eval.api.run.report_run"):
+        run = scripted_run(spec, lambda *_: reply, tmp_path / "store", "r", data=data)
+    [row] = ray_eval.samples(run, ids=["299"])
+    assert 300 * len(row["calls"][0]["reply"]["reasoning"]) > 2**31
+    assert ray_eval.show(run).results[0].n == 300

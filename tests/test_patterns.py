@@ -2,34 +2,21 @@
 
 import json
 
-import numpy as np
 import pytest
-from safetensors.numpy import save
 
 from ray_eval import InputError
 from ray_eval.job.patterns import expand_patterns
 from ray_eval.job.schema import read_job
-from ray_eval.store import open_store
+from tests.support.checkpoint_files import WEIGHTS, write_checkpoint
 from tests.support.jobs import job
 from tests.support.plugins import plugged
 
-WEIGHTS = save({"w": np.zeros(100)}, {"format": "pt"})
-WHOLE = {
-    **dict.fromkeys(("config.json", "tokenizer_config.json", "tokenizer.json"), b"{}"),
-    "model.safetensors": WEIGHTS,
-}
 SHARDS = [f"model-0000{it}-of-00002.safetensors" for it in (1, 2)]
 SHARDED = {
     "model.safetensors": None,
     "model.safetensors.index.json": json.dumps({"weight_map": dict(enumerate(SHARDS))}).encode(),
     **dict.fromkeys(SHARDS, WEIGHTS),
 }
-
-
-def write(root, path, changes=None):
-    for name, content in (WHOLE | (changes or {})).items():
-        if content is not None:
-            open_store(str(root)).put(f"{path}/{name}", content)
 
 
 def expanded(pattern, **keys):
@@ -40,8 +27,8 @@ def expanded(pattern, **keys):
 def test_the_newest_are_those_with_the_highest_numbers(on_s3, tmp_path, bucket):
     root = bucket if on_s3 else tmp_path
     for path in ("step-1000", "step-80", "step-900", "step-best", "final", ".step-2000"):
-        write(root, path)
-    write(root, "step-1100", {"config.json": None})
+        write_checkpoint(root, path)
+    write_checkpoint(root, "step-1100", {"config.json": None})
     found = expanded(f"{root}/step-*", newest=2, engine="vllm")
     assert [(it.label, it.model, it.engine) for it in found.job.models] == [
         (name, f"{root}/{name}", "vllm") for name in ("step-900", "step-1000")
@@ -54,7 +41,7 @@ def test_the_newest_are_those_with_the_highest_numbers(on_s3, tmp_path, bucket):
 def test_names_are_made_of_what_varies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for path in ("run[1]/a/step-1/hf", "run[1]/b/step-1/hf", "run[1]/b/step-2/shards"):
-        write(tmp_path, path)
+        write_checkpoint(tmp_path, path)
     assert expanded("run[1]/*/step-*/hf", name="sft").series == [["sft-a-step-1", "sft-b-step-1"]]
 
 
@@ -72,16 +59,16 @@ def test_names_are_made_of_what_varies(tmp_path, monkeypatch):
     ],
 )
 def test_a_checkpoint_that_is_being_written_is_skipped(changes, lack, tmp_path):
-    write(tmp_path, "step-2", changes)
+    write_checkpoint(tmp_path, "step-2", changes)
     with pytest.raises(InputError, match=f"is complete: .*step-2 {lack}"):
         expanded(tmp_path / "step-*")
-    write(tmp_path, "step-1", SHARDED)
+    write_checkpoint(tmp_path, "step-1", SHARDED)
     assert expanded(tmp_path / "step-*", newest=1).series == [["step-1"]]
 
 
 def test_a_trainers_own_marker_and_a_tokenizer_from_elsewhere(tmp_path):
-    write(tmp_path, "step-1", {"tokenizer.json": None, ".done": b""})
-    write(tmp_path, "step-2")
+    write_checkpoint(tmp_path, "step-1", {"tokenizer.json": None, ".done": b""})
+    write_checkpoint(tmp_path, "step-2")
     found = expanded(tmp_path / "step-*", ready=".done", engine_args={"tokenizer": "org/name"})
     assert found.series == [["step-1"]]
 
@@ -98,7 +85,7 @@ def test_mistakes(tmp_path):
 
 
 def test_a_pattern_leaves_the_jobs_plug_ins_known(tmp_path):
-    write(tmp_path, "step-1")
+    write_checkpoint(tmp_path, "step-1")
     spec = plugged(tmp_path)
     spec["models"].append({"model": f"{tmp_path}/step-*"})
     found = expand_patterns(read_job(spec)).job
@@ -107,3 +94,18 @@ def test_a_pattern_leaves_the_jobs_plug_ins_known(tmp_path):
         "doubles",
         "again",
     )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "paths"),
+    [
+        ("*/step-*", ["a/step-800", "a/step-900", "b/step-1", "b/step-2"]),
+        ("*-step-*", ["a-step-800", "a-step-900", "b-step-1", "b-step-2"]),
+        ("*/final", ["x/other", "b/final", "y/other", "a/final"]),
+    ],
+)
+def test_each_training_run_has_its_newest_checkpoint(pattern, paths, tmp_path):
+    for path in paths:
+        write_checkpoint(tmp_path, path)
+    found = expanded(tmp_path / pattern, newest=1).job.models
+    assert [it.model for it in found] == [str(tmp_path / it) for it in (paths[3], paths[1])]

@@ -366,7 +366,7 @@ def test_a_run_in_which_everything_failed_and_those_of_earlier_releases(browser,
     stores = shutil.copytree(ROOT / "tests/stores", tmp_path / "stores")
     for metrics in stores.glob("*/runs/*/metrics.json"):
         with opened(browser, ray_eval.write_report(metrics.parent)) as page:
-            count = 6 * len(ray_eval.status(metrics.parent).models)
+            count = sum(it.total for it in ray_eval.status(metrics.parent).models)
             expect(found(page)).to_have_text(f"{count} samples")
 
 

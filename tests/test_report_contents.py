@@ -109,7 +109,7 @@ def test_time_is_that_of_the_replicas_and_not_of_their_overlapping_samples():
 
 
 def test_the_command_never_replaces_the_runs_report_with_another(tmp_path):
-    run = play(tmp_path, "r", {"a": {}, "b": {}, "c": {}}, rows=5, keys={"gate": "c"})
+    run = play(tmp_path, "r", {"a": {}, "b": {}, "c": {}}, rows=20, keys={"gate": "c"})
     assert command("report", run).stdout == f"{run}/report.html\n"
     assert (
         contents(f"{run}/report.html")["verdict"]["title"] == "No regression in a and b against c"
@@ -130,3 +130,13 @@ def test_a_report_that_fails_is_a_warning_at_the_end_of_a_run(tmp_path):
     report_run(Run(open_store(str(tmp_path / "store")), "r"), said := Watcher())
     assert said[0].startswith("warning: no report was written")
     assert "is damaged" in said[0]
+
+
+def test_the_leaderboard_goes_from_best_to_worst_with_true_places(tmp_path):
+    models = {f"m{n}": {"wrong": range(14 * n)} for n in (*range(7, 14), *range(7))}
+    run = play(tmp_path, "r", {"lost": {"error": range(200)}, **models}, rows=200)
+    standings = contents(f"{run}/report.html")["standings"]
+    assert [(it["model"], it["places"]) for it in standings] == [
+        *((f"m{n}", [n + 1, n + 1]) for n in range(14)),
+        ("lost", None),
+    ]

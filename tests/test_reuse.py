@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import uuid
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from tests.support.jobs import (
     sums,
     write_json_lines,
 )
+from tests.support.served import Served, serving
 from tests.support.servers import completion, http_server, is_preflight
 
 
@@ -245,7 +247,7 @@ def test_a_checkpoints_own_code_runs_only_on_request(tmp_path, hub_model):
 
 
 def test_a_jobs_gate_bears_a_bad_row_if_its_policy_does(tmp_path):
-    data, right = sums(tmp_path / "sums.jsonl", 20), {"reply": "Final Answer: 1"}
+    data, right = sums(tmp_path / "sums.jsonl", 40), {"reply": "Final Answer: 1"}
     models = simulated("base", args=right), simulated("new", args=right | {"fail_on": "is 7 plus"})
     spec = job(*models, benchmarks=["gsm8k"], gate="base", name="nightly")
     assert (
@@ -295,3 +297,35 @@ def test_a_store_of_an_earlier_release_is_read_rescored_and_finished(stored, tmp
         assert not [note for note in compared.notes if "prompts" in note or "method" in note]
         assert len(list(ray_eval.samples(picked))) == 6
         assert then.value in [it.value for it in ray_eval.history(stored).points]
+
+
+def test_an_answer_with_no_content_and_no_end_is_retried_and_never_cached(run):
+    tries = Counter()
+
+    def say(question):
+        tries[question] += 1
+        is_void = "is 3 plus" in question or ("is 4 plus" in question and tries[question] == 1)
+        return completion(None, None) if is_void else Served.say(served, question)
+
+    with serving(Served(20)) as served:
+        served.say, model = say, served.entry(revision="1", engine_args={"max_retries": 1})
+        assert counts(run(model).results[0]) == {"ok": 19, "error": 1}
+        del served.say
+        served.asked = 0
+        assert (run(model, run_id="next").results[0].value, served.asked) == (100, 1)
+
+
+@pytest.mark.parametrize("written", ["{url}/${{PART}}/v1", "${{WHOLE}}"])
+def test_a_variable_in_an_endpoints_path_is_not_stored(run, monkeypatch, written):
+    def respond(request):
+        refuses = b"is 3 plus" in request.body
+        return (404, {"error": f"no {request.path}"}) if refuses else served.respond(request)
+
+    served = Served()
+    with http_server(respond) as url:
+        monkeypatch.setenv("PART", "t0k3n")
+        monkeypatch.setenv("WHOLE", f"{url}/t0k3n/v1")
+        results = run(served.entry(base_url=written.format(url=url)))
+    assert stored_json(results.run, "run.json")["job"]["models"][0]["base_url"] == f"{url}/***/v1"
+    assert "no /***/v1/chat" in results.failures[0]
+    assert "t0k3n" not in Path(results.run, "report.html").read_text()

@@ -64,7 +64,9 @@ def test_exports_keep_text_as_text(run, tmp_path):
         *replies, long = (row["reply"] for row in csv.DictReader(file))
     assert replies == [*(f"'{it}" for it in REPLIES[:4]), *REPLIES[4:6]]
     assert (len(long) < 32_767, "[8,000 characters left out]" in long) == (True, True)
-    assert "\\x1b[2J" in command(*words).stdout
+    for form in ("text", "csv"):
+        shown = command(*words, "--format", form).stdout
+        assert ("\\x1b[2J" in shown, "\x1b" in shown) == (True, False)
 
 
 def test_a_terminal_gets_the_first_few_and_a_closed_pipe_is_no_failure(run):

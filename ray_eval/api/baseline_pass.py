@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ from ray_eval.job.plan import ModelPlan
 from ray_eval.job.rescoring import stage
 from ray_eval.job.stored_baseline import BaselineModel, StoredBaseline, locate_again
 from ray_eval.pipeline.executor import Executor, Outcome
-from ray_eval.store import samples
+from ray_eval.store import cache, samples
 from ray_eval.store.runs import Record, Run
 
 # The first round may show that the cluster has changed again, and the second then catches up.
@@ -44,7 +43,6 @@ class _Reply(NamedTuple):
     cell: CellName
     score_key: str
     runtime: Runtime
-    generated_at: datetime
 
 
 class _LostBaselineError(InputError):
@@ -140,7 +138,7 @@ def _regenerate(
     is_alike = len(platforms) == 1 and Runtime().platform not in platforms
     if is_alike or len({it.is_baseline for it, _ in held}) < 2:
         return False
-    current = _current(held, outcomes)
+    current = _current(group, outcomes)
     outdated = [
         (it, old)
         for it, replies in held
@@ -171,22 +169,24 @@ def _regenerate(
     return bool(outdated)
 
 
-def _current(
-    held: Sequence[tuple[_Gated, Sequence[_Reply]]], outcomes: Mapping[str, Outcome]
-) -> set[tuple[str, str]]:
-    """The platforms of the engines that have just run, or else that of the newest reply."""
-    names = (it.plan.model.name for it, _ in held)
+def _current(group: Sequence[_Gated], outcomes: Mapping[str, Outcome]) -> set[tuple[str, str]]:
+    """The platforms of the engines that have just run, or else of the last that stored a reply."""
+    names = (it.plan.model.name for it in group)
     runtimes = [it for name in names if name in outcomes for it in outcomes[name].runtimes]
-    newest = max((it for _, replies in held for it in replies), key=lambda it: it.generated_at)
-    return {it.platform for it in runtimes or [newest.runtime] if it.engine}
+    cells = [cell for it in group for cell, _ in it.plan.cells]
+    return {
+        it.platform
+        for it in runtimes or [cache.newest_runtime(group[0].run.store, cells)]
+        if it.engine
+    }
 
 
 def _replies(gated: _Gated) -> Iterator[_Reply]:
     for cell, items in gated.plan.cells:
         wanted = {item.score_key for item in items}
-        for key, runtime, generated_at in samples.provenance(gated.run, cell.name):
+        for key, runtime in samples.runtimes_by_key(gated.run, cell.name):
             if key in wanted:
-                yield _Reply(cell.name, key, runtime, generated_at)
+                yield _Reply(cell.name, key, runtime)
 
 
 def _loaded(gated: _Gated, outdated: Sequence[_Reply]) -> Model:

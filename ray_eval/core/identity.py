@@ -26,7 +26,8 @@ RENDERING_VERSION = 1
 _SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
 _SCORING_SOURCES = (
     *(f"{package}/**/*" for package in ("benchmarks", "methods", "scoring")),
-    *(f"core/{module}" for module in ("benchmark", "generation", "method", "reasoning", "sample")),
+    *("core/benchmark", "core/child", "core/generation", "core/method"),
+    *("core/reasoning", "core/sample"),
 )
 
 

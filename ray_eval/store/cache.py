@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -117,6 +117,16 @@ def generated_at(store: Store, parts: Collection[str]) -> dict[str, set[int]]:
         for key, at in zip(table["key"].to_pylist(), times, strict=True):
             found[key].add(at)
     return found
+
+
+def newest_runtime(store: Store, cells: Iterable[Cell]) -> Runtime:
+    """What made the last reply that was stored for any of the cells."""
+    listings = in_parallel(partial(_parts, store), {*map(_folder, cells)})
+    parts = [entry.key for entries in listings for entry in entries]
+    for part in sorted(parts, key=lambda it: _name(it).written, reverse=True):
+        with suppress(DamagedError):
+            return runtimes_of(_get(store, part))[-1]
+    return Runtime()
 
 
 def compact(store: Store, run_id: str, cell: Cell) -> bool:

@@ -62,12 +62,11 @@ def discard(run: Run, cell: CellName, score_keys: Collection[str]) -> None:
         in_parallel(rewrite, _parts(run, cell))
 
 
-def provenance(run: Run, cell: CellName) -> Iterator[tuple[str, Runtime, datetime]]:
-    """For each row that has a reply: its score key, and what made the reply and when."""
+def runtimes_by_key(run: Run, cell: CellName) -> Iterator[tuple[str, Runtime]]:
+    """For each row that has a reply: its score key, and what made the reply."""
     table = _read_parts(run, cell, ["score_key", "runtime", "generated_at"])
     table = table.filter(table["generated_at"].is_valid())
-    keys, times = (table[name].to_pylist() for name in ("score_key", "generated_at"))
-    return zip(keys, runtimes_of(table), times, strict=True)
+    return zip(table["score_key"].to_pylist(), runtimes_of(table), strict=True)
 
 
 def distinct_runtimes(table: pa.Table) -> set[Runtime]:

@@ -1,0 +1,67 @@
+"""A store that 0.1.0 wrote, for 20 questions whose answer is 1. It must never be edited."""
+
+import shutil
+
+import pytest
+
+import ray_eval
+from tests.support.jobs import ROOT, backlog_of, job, stored_json, stored_samples
+from tests.support.served import Served, serving
+
+GSM8K = {"name": "gsm8k", "path": "ones.jsonl"}
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stores/release-0.1.0", tmp_path / "store"))
+
+
+def job_of(*models, **keys):
+    args = {"reply": "Final Answer: 1"}
+    entries = [
+        {"model": it, "engine": "simulated", "engine_args": args} if isinstance(it, str) else it
+        for it in models
+    ]
+    return job(*entries, benchmarks=[GSM8K], methods=["direct"], **keys)
+
+
+def run(*models, run_id=None, **keys):
+    return ray_eval.run(job_of(*models, **keys), store=".", run_id=run_id, local=True)
+
+
+def test_it_opens_and_its_runs_compare_with_each_other():
+    assert ray_eval.show("runs/gated").gate.verdict == "pass"
+    found = ray_eval.gate("runs/gated@base", "runs/borne@base")
+    assert (found.verdict, "not recorded" in found.caveats[0]) == ("pass", True)
+    assert [it.changed for it in ray_eval.history(".", model="base").points] == [(), ()]
+    assert [run for it in ray_eval.list_cache(".") for run in it.needed_by] == ["stopped"]
+
+
+def test_it_resumes_and_compares_with_todays_runs_once_it_is_rescored():
+    resumed = run("other", name="stopped")
+    assert (resumed.complete, stored_samples(resumed.run).cached.sum()) == (True, 19)
+    [before] = ray_eval.compare("runs/gated@base", resumed.run).comparisons
+    rescored = ray_eval.rescore("runs/gated", local=True).run
+    [after] = ray_eval.compare(f"{rescored}@base", resumed.run).comparisons
+    assert (before.delta, before.verdict, after.verdict) == (0, "not_comparable", "not_significant")
+
+
+@pytest.mark.parametrize("baseline", ["base", "runs/gated@base"])
+def test_its_replies_are_reused_but_a_gate_must_know_their_engine(baseline):
+    def started(**keys):
+        results = run(*["base"] * (baseline == "base"), "tuned", **keys)
+        assert not results.gate or (results.gate.verdict, results.gate.caveats) == ("pass", ())
+        return sum(bool(it.replicas) for it in results.timings[0].models)
+
+    assert [started(), started(gate=baseline), started(gate=baseline)] == [0, 2, 0]
+
+
+def test_an_endpoints_replies_are_reused_but_for_one_that_was_a_failure():
+    [entry] = stored_json("runs/served", "run.json")["job"]["models"]
+    assert len(backlog_of(job_of(entry | {"name": "renamed"}), ".", None).to_generate) == 1
+    with serving(Served()) as moved:
+        moved.say = lambda _: "Final Answer: 1"
+        assert run(moved.entry("prod", revision="v1")).results[0].value == 100
+        assert moved.asked == 1
+        run(moved.entry("another", revision="v1"))
+        assert moved.asked == 20

@@ -1,0 +1,162 @@
+"""A scorer cannot change what it does and keep its identity. The samples are model-written."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import ray_eval
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.own.scorers import SCORERS
+from ray_eval.core.generation import Reply
+from ray_eval.core.identity import digest, scoring_sources
+from ray_eval.core.sample import Problem, Sample
+from ray_eval.methods import METHODS
+from ray_eval.scoring.grading import grade
+from tests.support.own import definition, task_of
+
+# Each is filled with the right answer and with every other, and ends with "stop" and "length".
+FORMS = [
+    "{}",
+    "Final Answer: {}",
+    "final answer:\n\n{}.",
+    "**Final Answer:** **{}**",
+    "So the answer is {}. I hope that helps!",
+    "It is not 7.\n#### {}",
+    "Thus $\\boxed{{{}}}$",
+    "<answer>{}</answer>",
+    '{{"answer": "{}"}}',
+    "答案是{}",
+    "Đáp án: {}",
+    "<think>Final Answer: 7</think>Final Answer: {}",
+    "<think>Final Answer: {}",
+    "Final Answer: 7\nNo, wait.\nFinal Answer: {}",
+    "Final Answer: {}\n\nQuestion: And 3 + 4?\nFinal Answer: 7",
+    "Final Answer: {} or 7",
+]
+OTHERS = ["", "7", "$1,200.00", "x**2", "b", "(A)", "the Red  River.", "1/2", "none", "Anger, Fear"]
+
+OPTIONS = ("3 km", "12 km", "x**2", "none of these")
+WORDS = "1. Con\n2. mèo\n3. ngủ"
+
+
+def sample(gold, question="How far?", **problem):
+    return Sample("0", Problem(question, "", "", **problem), gold)
+
+
+SAMPLES = {
+    **dict.fromkeys(("gsm8k", "multiarith", "demo"), sample("1200")),
+    "mgsm": sample("1200", language="de"),
+    **dict.fromkeys(
+        ("aqua", "mmlu_redux", "gaokao", "race_high", "race_middle"),
+        sample("(B) 12 km", options=OPTIONS),
+    ),
+    **dict.fromkeys(("olympiadbench_en", "olympiadbench_zh"), sample("$\\frac{1}{2}$")),
+    **dict.fromkeys(
+        ("nq", "triviaqa", "webq", "viquad", "xquad_vi"),
+        sample(["Red River", "b"], documents=("The Red River is long.",)),
+    ),
+    "felm": sample([2], segments=("One.", "Two.", "Three.")),
+    "vinli": sample("neutral"),
+    "vsmec": sample(["Anger"]),
+    "vihos": sample([4, 5, 6], "đồ  ngu quá"),
+    "niivtb_pos": sample(["Nc", "Nn", "Vv"], WORDS),
+    "ud_vtb_pos": sample(["NOUN", "NOUN", "VERB"], WORDS),
+}
+ROWS = {
+    "exact": {"answer": "x**2"},
+    "token_f1": {"answer": "the Red River"},
+    "number": {"answer": "1200"},
+    "maths": {"answer": "\\frac{1}{2}"},
+    "choice": {"answer": "B", "options": OPTIONS},
+    "labels": {"answer": "Anger"},
+    "spans": {"answer": ["far"]},
+    "tags": {"answer": ["ADV", "ADJ", "PUNCT"]},
+    "judge": {"answer": "Far"},
+}
+# By name, the version, and a hash of what that version makes of the replies.
+PINS = {
+    "aqua": (3, "3480a7d8162a"),
+    "multiarith": (3, "77fc52d1944f"),
+    "gsm8k": (3, "77fc52d1944f"),
+    "mmlu_redux": (3, "3480a7d8162a"),
+    "gaokao": (3, "3480a7d8162a"),
+    "olympiadbench_en": (2, "6808b585e21e"),
+    "olympiadbench_zh": (2, "6808b585e21e"),
+    "mgsm": (3, "77fc52d1944f"),
+    "felm": (1, "24bbad57d653"),
+    "race_high": (2, "d5088d819fe7"),
+    "race_middle": (2, "d5088d819fe7"),
+    "nq": (1, "bb0d622a8f3c"),
+    "triviaqa": (1, "bb0d622a8f3c"),
+    "webq": (1, "bb0d622a8f3c"),
+    "viquad": (2, "6c484dd01241"),
+    "vinli": (1, "604707d3c297"),
+    "vsmec": (1, "1381e0745c06"),
+    "vihos": (1, "52e02fe52907"),
+    "niivtb_pos": (1, "aadb051db0f6"),
+    "xquad_vi": (2, "6c484dd01241"),
+    "ud_vtb_pos": (1, "7dbc2a4a8f25"),
+    "demo": (3, "77fc52d1944f"),
+    "exact": (1, "211ebeea85e6"),
+    "number": (1, "77fc52d1944f"),
+    "choice": (1, "7c7fb8a17fac"),
+    "token_f1": (1, "cd7128764887"),
+    "labels": (1, "064911cd425b"),
+    "spans": (1, "5ed78cc63ebd"),
+    "tags": (1, "f302c4da43bb"),
+    "maths": (1, "28639a2f84eb"),
+    "judge": (1, "4f920bfa35f9"),
+}
+
+
+def scorer_and_sample(name, folder):
+    if name in BENCHMARKS:
+        return BENCHMARKS[name], SAMPLES[name]
+    options = {"judge": {"rubric": "It is true."}, "labels": {"labels": ["Anger", "Fear", "b"]}}
+    scorer = {"name": name, **options.get(name, {})}
+    task = task_of(definition(folder, [{"question": "How far ?", **ROWS[name]}], scorer=scorer))
+    return task.benchmark, task.view.samples[0]
+
+
+def grades_of(benchmark, sample, method=None):
+    answers = [benchmark.spell(sample), *OTHERS]
+    return [
+        grade(benchmark, sample, [Reply(form.format(answer), finish)], method)
+        for form in FORMS
+        for answer in answers
+        for finish in ("stop", "length")
+    ]
+
+
+@pytest.mark.parametrize("name", [*BENCHMARKS, *SCORERS])
+def test_a_scorer_does_what_its_version_did(name, tmp_path):
+    benchmark, sample = scorer_and_sample(name, tmp_path)
+    grades = grades_of(benchmark, sample)
+    assert "error" not in {it.status for it in grades}
+    assert name == "judge" or len({str(it.scores) for it in grades}) > 1
+    outcomes = [
+        (it.status, it.prediction, {k: round(v, 9) for k, v in it.scores.items()}) for it in grades
+    ]
+    version = SCORERS[name].revision.fget(None) if name in SCORERS else benchmark.version
+    assert (version, digest(outcomes)[:12]) == PINS[name], (
+        "its scores have changed: raise its `version` or `revision`, and pin both anew"
+    )
+
+
+def test_all_code_that_scores_is_part_of_a_runs_identity(tmp_path):
+    cases = [scorer_and_sample(name, tmp_path) for name in (*BENCHMARKS, *SCORERS)]
+    methods = [kind() for kind in METHODS.values() if not kind.ranks]
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        for benchmark, sample in cases:
+            replies = [Reply(form.format(benchmark.spell(sample)), "stop") for form in FORMS]
+            for method in methods:
+                grade(benchmark, sample, replies, method)
+    finally:
+        sys.setprofile(None)
+    package = Path(ray_eval.__file__).parent
+    ours = {file for file in map(Path, files) if file.is_relative_to(package)}
+    assert len(ours) > 20
+    assert ours - set(scoring_sources()) == set()
