@@ -319,7 +319,8 @@ def test_a_stored_baseline_from_another_device_is_generated_again(upgrade, night
     upgrade("v2, A100, bfloat16")
     monday = night("base").run
     upgrade("v2, H100, bfloat16")
-    assert started(tuesday := night("new", gate=monday)) == ["new", "baseline base"]
+    tuesday = night("new", gate=monday)
+    assert started(tuesday) == ["new", "baseline base"]
     assert (tuesday.gate.caveats, started(night("newer", gate=monday))) == ((), ["newer"])
 
     found = ray_eval.gate(monday, tuesday.run, markdown=tmp_path / "gate.md")

@@ -36,6 +36,19 @@ def test_a_number_is_not_read_in_part(own, gold):
         own(answered(gold), scorer="number")
 
 
+@pytest.mark.parametrize("said", ["2.5M", "$2.5bn", "2.5 lakh", "2.5 triệu"])
+def test_nor_is_a_replys(own, said):
+    assert (
+        graded(own(answered("2.5"), scorer="number"), f"Final Answer: {said}").status == "unparsed"
+    )
+
+
+def test_an_invented_label_is_not_passed_over(own):
+    task = own(answered("cat, dog", "cat"), scorer={"name": "labels", "several": True})
+    replies = ("cat, dog, eel", "cat, **dog**.", "cat, dog, since both are named")
+    assert [graded(task, f"Final Answer: {it}").scores["accuracy"] for it in replies] == [0, 1, 1]
+
+
 def test_a_number_may_have_a_unit(own):
     written = ["$18", "18 dollars", "18%", "18 cm^2", "18个", r"\boxed{18}", "x = 18", "18."]
     written += ["18g", "18m/s^2", "18 K", r"\approx 18", "18m", "18 mm", "18 miles", "18千克"]
@@ -49,6 +62,7 @@ def test_a_number_may_have_a_unit(own):
         *(("3 thousand", 3), ("3 Million", 6), ("3 billion", 9), ("3 trillion", 12), ("3万亿", 12)),
         *((it, 6) for it in ("**3** million", "$3$ million", r"\(3\) million", "**3 million**")),
         *((it, 6) for it in (r"\boxed{3 \text{ million}}", r"\boxed{3\text{ million}}")),
+        *((it, 6) for it in (r"\boxed{3} million", r"$\boxed{3}$ \text{ million}")),
         *((it, 6) for it in (r"\boxed{3~\text{million}}", r"\boxed{3 \text{ million dollars}}")),
     ],
 )
@@ -63,6 +77,8 @@ def test_a_scale_multiplies(own, scorer, said, zeros):
     [
         *((it, it) for it in ("2**3", "2 ** 3", "x**2 + y**2", "(a+b)**-1", "a[0]**(n)")),
         ("Final Answer: **2**3**", "2**3"),
+        *((f"Final Answer: {it}", it) for it in ("**kwargs", "f(**a, **b)")),
+        ("**Final Answer:** **kwargs", "**kwargs"),
         ("**Final Answer:** 2**3", "2**3"),
         ("**Final Answer: 10**6**", "10**6"),
         ("An odd ** here.\nFinal Answer: `2**3`", "2**3"),

@@ -7,8 +7,7 @@ from itertools import pairwise
 from ray_eval.core.generation import Reply
 from ray_eval.scoring.final_number import final_number
 from ray_eval.scoring.latex import without_conditions, without_markup
-from ray_eval.scoring.markers import Statement, last_sentence, read
-from ray_eval.scoring.numbers import SCALE_WORD
+from ray_eval.scoring.markers import SCALE_WORD, Statement, last_sentence, read
 
 _MATHS = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]")
 _COMMAND = re.compile(r"\\(?:text\w*|mbox|mathrm|operatorname) ?\{[^{}]*\}|\\[a-zA-Z]+")

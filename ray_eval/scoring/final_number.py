@@ -5,7 +5,7 @@ import re
 from ray_eval.core.generation import Reply
 from ray_eval.scoring.markers import Reading, first_sentence, last_sentence, read
 from ray_eval.scoring.number_words import spelled_number
-from ray_eval.scoring.numbers import Number, has_number, numbers, plain
+from ray_eval.scoring.numbers import OTHER_SCALE, Number, has_number, numbers, plain
 
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _ASIDE = re.compile(r"(?<=\S) \([^()]{0,200}\)|<<[^<>]{0,200}>>")
@@ -99,7 +99,8 @@ def _less_circumstances(found: list[Number], text: str) -> list[Number]:
 
 def _standing_alone(number: Number, text: str) -> str | None:
     in_company = _GOES_ON.match(text, number.end) or _IS_OPERAND.search(_before(number, text))
-    return None if in_company else number.value
+    around = f"{_before(number, text)}#{text[number.end : number.end + 24]}"
+    return None if in_company or OTHER_SCALE.search(around) else number.value
 
 
 def _before(number: Number, text: str) -> str:

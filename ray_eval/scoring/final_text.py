@@ -40,6 +40,8 @@ _BULLET = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)")
 # A model that was shown highlighted text copies the marks, and must not lose by that.
 _MARKUP = re.compile(r"\*\*(?![a-z])|(?<![A-Za-z])\*\*|</?(?:answer|nội dung)>")
 _POWER = re.compile(r"(?<=[\w)\]])\*\*(?=[\w(]|-\w)|(?<=[\w)\]] )\*\*(?= -?[\w(])", re.ASCII)
+# As in `**kwargs`: it opens no emphasis, since none closes on its line, nor does it open a marker.
+_UNCLOSED = re.compile(r"(?<![\w*])\*\*(?=\w)(?![^\n]{0,200}[^\s(]\*\*|[\w ]{1,30}:)")
 # A new line, or the start of emphasis.
 _NEW_SPAN = re.compile(r"(?<=\n)|(?<=\s)(?=\*\*(?![.,;:!?)]{0,3}(?:\s|$)))")
 # Words on both sides tell "is ** Paris ** because" from `a ** b ** c`.
@@ -85,8 +87,8 @@ def final_literal(reply: Reply) -> str | None:
 
 
 def hide_powers(text: str) -> str:
-    """Respells each `**` that raises to a power, so that it is not removed as emphasis."""
-    spans = _NEW_SPAN.split(_PADDED_EMPHASIS.sub(r"**\1**", text))
+    """Respells each `**` that is part of a formula, so that it is not removed as emphasis."""
+    spans = _NEW_SPAN.split(_UNCLOSED.sub(_HIDDEN, _PADDED_EMPHASIS.sub(r"**\1**", text)))
     return "".join(map(_with_powers_hidden, spans))
 
 

@@ -43,6 +43,9 @@ _WEAK = re.compile(
     """,
     _FLAGS,
 )
+ENGLISH_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SCALE_WORD = "|".join(ENGLISH_SCALES)
+SCALE_AFTER_BOX = re.compile(rf"(?:[ ~$]|\\[),; ]|\\text\w{{0,4}}\{{){{0,8}}((?i:{SCALE_WORD}))\b")
 END_OF_TURN = re.compile(r"<\|(?:endoftext|im_end|eot_id|end)\|>|</s>|<end_of_turn>")
 QUESTION = re.compile(
     r"^ [\#* ]{0,6} (?:question|problem|q|user|human|问题) (?: [ \d]{0,4} \*{0,3} : "
@@ -175,7 +178,9 @@ def _statements(text: str, markers: list[re.Match[str]], cut_off: bool) -> Itera
         if length is not None:
             joint = text[last_box_end : marker.start()][:REACH] if last_box_end else ""
             in_one_sentence = "\n" not in joint and first_sentence(joint) == joint
-            yield Statement(rest[1 : length + 1].strip(), boxed=True, joint=joint * in_one_sentence)
+            scale = SCALE_AFTER_BOX.match(rest, length + 2)
+            box = rest[1 : length + 1].strip() + (f" \\text{{ {scale[1]}}}" if scale else "")
+            yield Statement(box, boxed=True, joint=joint * in_one_sentence)
             last_box_end = marker.end() + length + 2
 
 

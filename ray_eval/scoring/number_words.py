@@ -2,7 +2,7 @@
 
 import re
 
-from ray_eval.scoring.numbers import SCALE_WORD
+from ray_eval.scoring.markers import SCALE_WORD
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "

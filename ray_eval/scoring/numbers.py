@@ -7,14 +7,23 @@ from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
-from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.markers import ENGLISH_SCALES, SCALE_WORD, narrow
 from ray_eval.scoring.rewriting import rewrites, rewritten
 
 # Longer numbers are no answers, and converting them takes quadratic time.
 _MAX_DIGITS = 100
-_ENGLISH_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-SCALES = _ENGLISH_SCALES | {"万": 10**4, "亿": 10**8, "万亿": 10**12}
-SCALE_WORD = "|".join(_ENGLISH_SCALES)
+SCALES = ENGLISH_SCALES | {"万": 10**4, "亿": 10**8, "万亿": 10**12}
+# Scales that `numbers` does not apply, around a number that is written `#`. Alone, 18m is taken
+# for metres and 18 K for kelvins.
+OTHER_SCALE = re.compile(
+    r"""
+      \# (?: [KT]\b | m[ ]\w | [ ]? (?: k | MM? | B )\b | [ ]? [萬億兆] )
+    | \# [ ]? (?i: [bmt][lr]?n | mil | mio | \w{1,8}illions? | (?:hundred|thousand|lakh|crore|dozen)s?
+                | trăm | nghìn | ngàn | triệu | tỷ | tỉ )\b
+    | (?: [$€£¥₹] | \b[A-Z]{3} ) [ ]? \# [ ]? (?i: [kbt] | mm? )\b
+    """,
+    re.VERBOSE,
+)
 # Languages that write 1.234,5. The prompt is in English, so `1,234` still counts as English.
 _DECIMAL_COMMA = ("de", "es", "fr", "ru")
 

@@ -7,7 +7,8 @@ from ray_eval.core.sample import Answer, Problem
 from ray_eval.datasets.regional import Regional
 from ray_eval.datasets.rows import Row
 from ray_eval.scoring.final_number import final_number
-from ray_eval.scoring.numbers import SCALE_WORD, numbers, plain
+from ray_eval.scoring.markers import SCALE_AFTER_BOX
+from ray_eval.scoring.numbers import OTHER_SCALE, numbers, plain
 
 ANSWER_FORMAT = "a number alone, without units"
 # Around a number, here `#`, these change its value: 2^10, 3\pi, <5, or Excel's 2-Jan for 1/2.
@@ -17,20 +18,7 @@ _QUALIFIED = re.compile(
     # An interval or a set, whose comma groups no thousands: [1,999).
     r"|\[#\)|\(#\]|\\\{#"
 )
-# Scales that `numbers` does not apply. Alone, 18m is taken for metres and 18 K for kelvins.
-_SCALED = re.compile(
-    r"""
-      \# (?: [KT]\b | m[ ]\w | [ ]? (?: k | MM? | B )\b | [ ]? [萬億兆] )
-    | \# [ ]? (?i: [bmt][lr]?n | mil | mio | \w+illions? | (?:hundred|thousand|lakh|crore|dozen)s?
-                | trăm | nghìn | ngàn | triệu | tỷ | tỉ )\b
-    | (?: [$€£¥₹] | \b[A-Z]{3} ) [ ]? \# [ ]? (?i: [kbt] | mm? )\b
-    """,
-    re.VERBOSE,
-)
-_SCALED_BOX = re.compile(
-    r"\\boxed ?\{(?:[^{}]|\{[^{}]*\})*\}"
-    rf"(?:[ ~$]|\\[),; ]|\\text\w*\{{)*(?i:{SCALE_WORD})\b"
-)
+_SCALED_BOX = re.compile(r"\\boxed ?\{(?:[^{}]|\{[^{}]*\})*\}" + SCALE_AFTER_BOX.pattern)
 
 
 def gold(row: Row, column: str) -> str:
@@ -41,7 +29,7 @@ def gold(row: Row, column: str) -> str:
     match numbers(spelled := plain(text)):
         case [number] if number.value is not None:
             around = f"{spelled[: number.start]}#{spelled[number.end :]}"
-            if not (_QUALIFIED.search(around) or _SCALED.search(around)):
+            if not (_QUALIFIED.search(around) or OTHER_SCALE.search(around)):
                 return number.value
     raise row.error(
         f"the answer {text[:60]!r} is not one number. Give one alone, in full, or after '####'."

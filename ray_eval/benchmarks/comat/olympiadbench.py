@@ -79,7 +79,7 @@ _CHINESE = Download(
 
 OLYMPIADBENCH_EN = Benchmark(
     name="olympiadbench_en",
-    version=2,
+    version=3,
     summary="Open-ended competition maths in English",
     splits={"test": Split((_ENGLISH,), rows=675, fingerprint="4b90fa9e2a3345d0b9538fbd8cff0b68")},
     load=load,

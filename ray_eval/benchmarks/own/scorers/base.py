@@ -48,7 +48,7 @@ class Scorer(BaseModel):
     @property
     def revision(self) -> object:
         """Raise it when `parse` or `score` changes."""
-        return 1
+        return 2
 
     @property
     def answer_format(self) -> str:

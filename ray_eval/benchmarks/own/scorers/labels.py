@@ -49,9 +49,14 @@ class Labelling(Scorer):
         reader, reply = _reader(problem.labels), replace(reply, text=hide_powers(reply.text))
         # As they stand first, since a label such as "C++" or "a, b" is no word.
         said = final_text(reply) or ""
-        for names in ([said], [said.removesuffix(".")], _BETWEEN.split(said)):
+        words = _BETWEEN.split(said)
+        for names in ([said], [said.removesuffix(".")], words):
             if all(found := [reader.named(name.strip()) for name in names]):
                 return self._answer([show_powers(it) for it in found if it])
+        # A list of single words, of which one is no label, is not right for the rest of them.
+        is_list = self.several and words[1:] and all(len(it.split()) == 1 for it in words)
+        if is_list and not all(reader.final(Reply.announcing(it)) for it in words):
+            return None
         return self._answer([*map(show_powers, reader.final(reply) or [])])
 
     def accept(self, items: list[JsonValue], problem: Problem) -> Answer:
