@@ -65,9 +65,8 @@ def run(
         # The highlighter needs the GPUs first, and an endpoint may yet refuse the job.
         if not (checked.job.highlights or needs_endpoint(checked.job)):
             executor.start_engines([it for it in models if _is_new(it, checked.store, cache)])
-        if news := nothing_new(
-            checked.store, checked.job.name, checked.newest, models, run_id, limit
-        ):
+        newest = [model for model in models if model.name in checked.newest]
+        if news := nothing_new(checked.store, checked.job.name, newest, run_id, limit):
             watcher.say(news)
         inputs = checked.inputs.result()
         judge = executor.place(inputs.judge) if inputs.judge else None

@@ -18,8 +18,8 @@ SCALES = ENGLISH_SCALES | {"万": 10**4, "亿": 10**8, "万亿": 10**12}
 OTHER_SCALE = re.compile(
     r"""
       \# (?: [KT]\b | m[ ]\w | [ ]? (?: k | MM? | B )\b | [ ]? [萬億兆] )
-    | \# [ ]? (?i: [bmt][lr]?n | mil | mio | \w{1,8}illions? | (?:hundred|thousand|lakh|crore|dozen)s?
-                | trăm | nghìn | ngàn | triệu | tỷ | tỉ )\b
+    | \# [ ]? (?i: [bmt][lr]?n | mil | mio | \w{1,8}illions?
+                | (?:hundred|thousand|lakh|crore|dozen)s? | trăm | nghìn | ngàn | triệu | tỷ | tỉ )\b
     | (?: [$€£¥₹] | \b[A-Z]{3} ) [ ]? \# [ ]? (?i: [kbt] | mm? )\b
     """,
     re.VERBOSE,

@@ -68,6 +68,8 @@ def simulate_models(patch):
 
     for module in ("preflight", "judging", "highlighting"):
         patch.setattr(import_module(f"ray_eval.job.{module}"), "locate", stand_in)
+    # So few guesses could show no drop, and every gate would be inconclusive.
+    patch.setattr("ray_eval.analysis.gating._blindness", lambda *_: "")
     for name in ("run", "dry_run"):
         patch.setattr(ray_eval, name, limited(getattr(ray_eval, name)))
 
