@@ -19,7 +19,8 @@ OTHER_SCALE = re.compile(
     r"""
       \# (?: [KT]\b | m[ ]\w | [ ]? (?: k | MM? | B )\b | [ ]? [萬億兆] )
     | \# [ ]? (?i: [bmt][lr]?n | mil | mio | \w{1,8}illions?
-                | (?:hundred|thousand|lakh|crore|dozen)s? | trăm | nghìn | ngàn | triệu | tỷ | tỉ )\b
+                | (?:hundred|thousand|lakh|crore|dozen)s?
+                | trăm | nghìn | ngàn | triệu | tỷ | tỉ )\b
     | (?: [$€£¥₹] | \b[A-Z]{3} ) [ ]? \# [ ]? (?i: [kbt] | mm? )\b
     """,
     re.VERBOSE,
