@@ -50,10 +50,12 @@ def test_it_resumes_and_compares_with_todays_runs_once_it_is_rescored():
 def test_its_replies_are_reused_but_a_gate_must_know_their_engine(baseline):
     def started(**keys):
         results = run(*["base"] * (baseline == "base"), "tuned", **keys)
-        assert not results.gate or (results.gate.verdict, results.gate.caveats) == ("pass", ())
+        gates.append(results.gate)
         return sum(bool(it.replicas) for it in results.timings[0].models)
 
+    gates = []
     assert [started(), started(gate=baseline), started(gate=baseline)] == [0, 2, 0]
+    assert {(it.verdict, it.caveats) for it in gates[1:]} == {("pass", ())}
 
 
 def test_an_endpoints_replies_are_reused_but_for_one_that_was_a_failure():
