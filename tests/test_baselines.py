@@ -144,7 +144,10 @@ def test_a_plug_ins_scores_are_never_carried_over(tmp_path):
     assert (resumed.results[0].value, later.results[0].value) == (50, 100)
     assert "a plug-in scored each run" in ray_eval.gate(resumed.run, later.run).caveats[0]
     gated = run(15, gate=later.run).gate
-    assert (figures(gated), gated.caveats) == (("pass", 75, 75), ())
+    assert figures(gated) == ("pass", 75, 75)
+    assert gated.caveats == (
+        "the baseline's sim/mine/cot has listed 75, and had 100 in its own run",
+    )
 
 
 @pytest.fixture
@@ -226,6 +229,15 @@ def test_a_resumed_run_keeps_an_unpinned_judges_verdicts_for_some_hours(
         judge.verdict, judge.asked = fair, 0
         assert judged(model.entry(), judge=judge.entry(), run_id="r").complete
     assert judge.asked == asked
+
+
+def test_a_judge_that_fails_everything_hides_no_drop(judged, model):
+    with serving(Served(verdict=fair)) as judge:
+        base = judged(model.entry(), judge=judge.entry()).run
+        model.right, judge.verdict = 5, lambda _: "0"
+        found = judged(model.entry(), judge=judge.entry(), gate=base).gate
+    assert figures(found) == ("inconclusive", 0, 0)
+    assert "has judge_pass 0, and had 100. Check the scorer and the judge" in found.doubts[0]
 
 
 def test_a_failure_on_the_baselines_side_leaves_the_run_to_be_resumed(judged, model):
@@ -375,6 +387,8 @@ def test_a_real_engine_says_what_it_is_and_a_lost_baseline_cannot_pass(
     assert started(night("b", monday)) == ["m", "baseline m"]
 
     tiny_checkpoint(tmp_path / "a", hub_model, seed=3, window=512)
+    assert not [it for it in night("b", monday).gate.doubts if "run again" in it]
+    shutil.rmtree(tmp_path / "store/cache")
     [doubt, *_] = night("b", monday).gate.doubts
     assert "cannot be run again" in doubt
     assert "has other weights or settings now" in doubt

@@ -317,7 +317,8 @@ TRUNCATED = {"truncated": range(1000)}
 )
 def test_a_gate_in_which_no_drop_could_show_is_inconclusive(tmp_path, base, new, rows, cause):
     run = play(tmp_path, "r", {"base": base, "new": new}, rows=rows)
-    found = ray_eval.gate(f"{run}@base", run, junit=tmp_path / "gate.xml")
+    policy = {"tolerance": 1}
+    found = ray_eval.gate(f"{run}@base", run, policy=policy, junit=tmp_path / "gate.xml")
     assert (found.verdict, cause in found.doubts[0]) == ("inconclusive", True)
     [case] = ElementTree.parse(tmp_path / "gate.xml").iter("testcase")
     assert cause in case.find("error").get("message")
@@ -365,6 +366,7 @@ def test_pass_at_1_gates_and_other_drops_are_named(tmp_path):
 
     [drop] = gated(1).regressions
     assert "pass@1 is 20 points below" in drop
+    assert "--metric pass@1" in (tmp_path / "gate.md").read_text()
     assert gated(2).verdict == "pass"
     _, _, named = (tmp_path / "gate.md").read_text().partition("metrics that do not gate")
     assert "2 is 10 points below" in named

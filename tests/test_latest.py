@@ -8,6 +8,7 @@ import ray_eval
 from ray_eval import InputError
 from tests.support.checkpoint_files import write_checkpoint
 from tests.support.jobs import command, simulated
+from tests.support.scripted import play
 from tests.support.served import Served, serving
 
 
@@ -135,3 +136,54 @@ def test_each_training_runs_newest_checkpoint_is_gated_once(run, tmp_path, capsy
     assert night("b/step-50", "b/step-100") == (["b-step-100"], [False, False])
     assert night() == (["b-step-100"], [True, True])
     assert night("a/step-5000") == (["a-step-5000"], [False, False])
+
+
+def test_a_night_without_its_gate_accepts_nothing(night, latest):
+    night("monday", 90)
+    night("tuesday", 40, gate=latest)
+    night("debugging", 40)
+    assert taken(night("wednesday", 40, gate=latest).gate)[:2] == ("regression", "monday")
+
+
+def test_the_baseline_is_never_a_later_run(night, latest):
+    night("monday", 90)
+    tuesday = night("tuesday", 40, gate=latest).run
+    ray_eval.accept(night("wednesday", 40).run)
+    assert taken(night("tuesday", 40, gate=latest).gate)[:2] == ("regression", "monday")
+    with pytest.raises(InputError, match="is wednesday, a later run"):
+        ray_eval.gate(latest, tuesday)
+
+
+@pytest.mark.parametrize("narrow", [{"small": ["cot", "direct"]}, {"small": ["cot"], "big": []}])
+def test_a_run_of_part_of_the_job_is_not_the_baseline(tmp_path, latest, narrow):
+    def night(run_id, models, methods=("cot", "direct"), gate=None):
+        run = play(tmp_path, run_id, models, rows=50, methods=methods, keys={"gate": gate})
+        return ray_eval.show(run).gate
+
+    night("monday", {"small": {"wrong": range(30)}, "big": {}})
+    night("part", {name: {"wrong": range(30)} for name in narrow}, narrow["small"])
+    found = night(
+        "tuesday", {"small": {"wrong": range(30)}, "big": {"wrong": range(25)}}, gate=latest
+    )
+    assert taken(found)[:2] == ("regression", "monday")
+    assert found.caveats[0].endswith("part (has fewer of the cells)")
+
+
+def test_a_baselines_missing_rows_do_not_count_against_later_nights(tmp_path):
+    run = play(tmp_path, "r", {"base": {"error": [1, 2]}, "new": {"error": [3, 4]}}, rows=50)
+    verdicts = [
+        ray_eval.gate(f"{run}@base", run, policy={"missing_rows": it}).verdict for it in (1, 2)
+    ]
+    assert verdicts == ["inconclusive", "pass"]
+
+
+def test_a_patterns_highest_step_is_the_next_nights_baseline(run, tmp_path, latest):
+    def night(path, gate=latest):
+        write_checkpoint(tmp_path, f"runs/{path}")
+        pattern = simulated(f"{tmp_path}/runs/*/step-*", args={"reply": "0"}, newest=1)
+        return run(pattern, keys={"gate": gate}).gate
+
+    night("a/step-900", gate=None)
+    assert night("b/step-100").verdict == "pass"
+    found = night("b/step-200")
+    assert (found.verdicts, found.base.endswith("@a-step-900")) == ({"b-step-200": "pass"}, True)

@@ -54,7 +54,7 @@ def comparisons_of(
 
 def _caveats(base: Finished, candidate: Finished, matches: Matches) -> Iterator[str]:
     """Those differences that leave a verdict standing, though they may be its cause."""
-    yield from filter(None, [base.chosen_as, candidate.chosen_as])
+    yield from (*base.caveats, *candidate.caveats)
     same_run = base.run.id == candidate.run.id and base.run.store.uri == candidate.run.store.uri
     for before, after in matches.pairs:
         setups = setup_of(base.record, before), setup_of(candidate.record, after)

@@ -99,7 +99,8 @@ def drop_of(found: Comparison) -> str:
 
 def doubt_of(found: Comparison, policy: Policy) -> str:
     """Empty if the comparison is sound enough for the policy."""
-    if found.missing > policy.missing_rows:
+    # Each side may miss as many, or a baseline's own would count against every later night.
+    if max(found.base_unscored, found.missing - found.base_unscored) > policy.missing_rows:
         how = f"{found.missing:,} sample(s) missing, and the policy bears {policy.missing_rows:,}"
     elif found.verdict == "not_comparable":
         how = "not comparable" if found.p is not None else f"{found.metric} is undefined"
@@ -113,14 +114,14 @@ def _blindness(found: Comparison, policy: Policy) -> str:
     name = found.cell.benchmark_name
     is_required = policy.required is None or name in policy.required
     points = (found.base or 0) * 100 / SCALES[found.unit]
-    if found.verdict != "not_significant" or not is_required or policy.tolerated(name) > points:
+    if found.verdict != "not_significant" or not is_required:
         return ""
     if found.base_unanswered > _VOIDING_SHARE * found.n:
         return (
             f"the base has no answer for {found.base_unanswered:,} of {found.n:,} samples, so a "
             f"drop in {found.metric} could not show. Check `max_tokens`, and the replies' form"
         )
-    if found.detectable_drop is None:
+    if found.detectable_drop is None and not 0 < points <= policy.tolerated(name):
         return (
             f"{found.n:,} sample(s) are too few to show any drop in {found.metric} from "
             f"{points:.3g} points. Add samples, or leave {name} out of the policy's `required`"

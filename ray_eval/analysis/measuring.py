@@ -8,7 +8,7 @@ from math import isfinite
 import numpy as np
 
 from ray_eval.analysis.paired import Array, Change, change_of, interval, mean_of, shifts_of
-from ray_eval.analysis.pairing import Pairs
+from ray_eval.analysis.pairing import Pairs, unscored
 from ray_eval.analysis.permutation import p_value
 from ray_eval.analysis.summary import scaled
 from ray_eval.analysis.vlue import SUITE
@@ -38,7 +38,7 @@ def measure(pairs: Pairs, *, subsets: bool) -> list[Measured]:
     names = sorted(set(pairs.subsets.tolist()) - {""}) if subsets or by_subset else []
     parts = [("all", pairs), *((name, pairs.within(name)) for name in names)]
     return [
-        _measured(part.scored(metric), metric, subset, primary=subset == "all" or by_subset)
+        _measured(part, metric, subset, primary=subset == "all" or by_subset)
         for subset, part in parts
         for metric in pairs.metrics
     ]
@@ -73,6 +73,7 @@ def vlue_changes(measured: Sequence[Measured]) -> Iterator[Measured]:
 
 
 def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Measured:
+    base_unscored, pairs = int(unscored(pairs.base_statuses, metric).sum()), pairs.scored(metric)
     # A judge also reads the replies in which the parser found nothing.
     failures = [it for it in _FAILURES if not (metric.judged and it == Status.UNPARSED)]
     blank = Comparison(
@@ -86,6 +87,7 @@ def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Me
         unit=metric.unit,
         n=len(pairs.statuses),
         missing=len(pairs.left_out),
+        base_unscored=base_unscored,
         base_unanswered=int(np.isin(pairs.base_statuses, failures).sum()),
         marks=pairs.marks,
         notes=pairs.notes,

@@ -54,9 +54,7 @@ class Pairs:
     comparable: bool = True
 
     def scored(self, metric: Metric) -> "Pairs":
-        """A judge that fails takes nothing from the metrics that need none."""
-        lacking = [Status.ERROR.value, *[Status.JUDGE_FAILED.value] * metric.judged]
-        kept = ~(np.isin(self.base_statuses, lacking) | np.isin(self.statuses, lacking))
+        kept = ~(unscored(self.base_statuses, metric) | unscored(self.statuses, metric))
         left_out = np.concatenate([self.left_out, self.subsets[~kept]])
         return self if kept.all() else self._where(kept, left_out)
 
@@ -82,6 +80,11 @@ class Pairs:
         )
 
 
+def unscored(statuses: Array, metric: Metric) -> Array:
+    """A judge that fails takes nothing from the metrics that need none."""
+    return np.isin(statuses, [Status.ERROR.value, *[Status.JUDGE_FAILED.value] * metric.judged])
+
+
 def side_of(run: Finished, cell: CellName, more: Sequence[str] = ()) -> Side:
     """`more` names other columns to read."""
     table = run.samples(cell, [*_COLUMNS, *more])
@@ -104,7 +107,7 @@ def pair_up(base: Side, candidate: Side) -> Pairs:
         "only in the candidate": after.filter(places < 0),
         "with another question or gold": after.take(shared[~alike]),
     }
-    unscored = {
+    failed = {
         f"unscored in the {side}": table.filter(
             np.isin(_texts(table["status"]), [*map(str, UNSCORED)])
         )
@@ -126,7 +129,7 @@ def pair_up(base: Side, candidate: Side) -> Pairs:
             *(it.detail for it in found),
             *(
                 f"{len(table):,} sample(s) {how}, first id {table['id'][0]}"
-                for how, table in (unpaired | unscored).items()
+                for how, table in (unpaired | failed).items()
                 if len(table)
             ),
         ),

@@ -1,19 +1,18 @@
 """Has a gate's baseline measured as its candidates are: by the same scorers, on the same engine."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 from ray_eval.api.finalise import conclude, evaluate
 from ray_eval.api.judge_pass import Judgement
-from ray_eval.core.cell import UNSCORED, CellName
+from ray_eval.core.cell import UNSCORED
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Runtime
 from ray_eval.core.progress import Watcher
 from ray_eval.engines.base import OWN_ENGINES
-from ray_eval.job.backlog import subtract_stored
+from ray_eval.job.backlog import Backlog, subtract_stored
 from ray_eval.job.baseline import Gating, candidates_of
 from ray_eval.job.lease import Lease
 from ray_eval.job.models import Model
@@ -37,12 +36,6 @@ class _Gated:
     is_baseline: bool
     # For another run's model, gives it in a form that can be started. Raises if it is gone.
     load: Callable[[], Model] | None = None
-
-
-class _Reply(NamedTuple):
-    cell: CellName
-    score_key: str
-    runtime: Runtime
 
 
 class _LostBaselineError(InputError):
@@ -133,8 +126,8 @@ def _regenerate(
     watcher: Watcher,
 ) -> bool:
     """Tells whether there was anything to do."""
-    held = [(it, replies) for it in group if (replies := list(_replies(it)))]
-    platforms = {reply.runtime.platform for _, replies in held for reply in replies}
+    held = [(it, replies) for it in group if (replies := _replies(it))]
+    platforms = {made.platform for _, replies in held for made in replies.values()}
     is_alike = len(platforms) == 1 and Runtime().platform not in platforms
     if is_alike or len({it.is_baseline for it, _ in held}) < 2:
         return False
@@ -142,25 +135,17 @@ def _regenerate(
     outdated = [
         (it, old)
         for it, replies in held
-        if (old := [reply for reply in replies if reply.runtime.platform not in current])
+        if (old := {key: made for key, made in replies.items() if made.platform not in current})
     ]
-    # Before anything is discarded, since the baseline may be gone.
-    models = [_loaded(it, old) for it, old in outdated]
+    # All are planned before anything is discarded, since the baseline may be gone.
+    planned = [_replacement(it, old, current, use_cache) for it, old in outdated]
     backlogs = defaultdict(list)
-    for (it, old), model in zip(outdated, models, strict=True):
-        for cell, _ in it.plan.cells:
-            samples.discard(
-                it.run, cell.name, {reply.score_key for reply in old if reply.cell == cell.name}
-            )
-        backlog = subtract_stored(
-            replace(it.plan, model=model),
-            it.run,
-            other_runs=use_cache,
-            usable=lambda runtime, _: runtime.platform in current,
-        )
+    for (it, old), backlog in zip(outdated, planned, strict=True):
+        for cell in backlog.cells:
+            samples.discard(it.run, cell, old)
         watcher.say(
-            f"{model.name}: the gate needs both sides from one engine and device, so "
-            f"{len(old):,} replies ({old[0].runtime}) are replaced; "
+            f"{backlog.model.name}: the gate needs both sides from one engine and device, so "
+            f"{len(old):,} replies ({_in_words(old)}) are replaced; "
             f"{len(backlog.to_generate):,} to generate"
         )
         backlogs[it.run].append(backlog)
@@ -181,23 +166,39 @@ def _current(group: Sequence[_Gated], outcomes: Mapping[str, Outcome]) -> set[tu
     }
 
 
-def _replies(gated: _Gated) -> Iterator[_Reply]:
+def _replies(gated: _Gated) -> dict[str, Runtime]:
+    """What made each of the model's replies, by score key."""
+    found: dict[str, Runtime] = {}
     for cell, items in gated.plan.cells:
-        wanted = {item.score_key for item in items}
-        for key, runtime in samples.runtimes_by_key(gated.run, cell.name):
-            if key in wanted:
-                yield _Reply(cell.name, key, runtime)
+        stored = dict(samples.runtimes_by_key(gated.run, cell.name))
+        found |= {it.score_key: stored[it.score_key] for it in items if it.score_key in stored}
+    return found
 
 
-def _loaded(gated: _Gated, outdated: Sequence[_Reply]) -> Model:
+def _replacement(
+    gated: _Gated, old: Mapping[str, Runtime], current: set[tuple[str, str]], use_cache: bool
+) -> Backlog:
+    backlog = subtract_stored(
+        gated.plan,
+        gated.run,
+        other_runs=use_cache,
+        usable=lambda runtime, _: runtime.platform in current,
+        outdated=old.keys(),
+    )
     try:
-        return gated.load() if gated.load else gated.plan.model
+        return (
+            replace(backlog, model=gated.load()) if gated.load and backlog.to_generate else backlog
+        )
     except RayEvalError as error:
         raise _LostBaselineError(
-            f"the baseline's engine, device and dtype ({outdated[0].runtime}) may not be the "
+            f"the baseline's engine, device and dtype ({_in_words(old)}) may not be the "
             f"candidate's, and it cannot be run again: {explain(error)} Restore it, or choose "
             "another baseline"
         ) from error
+
+
+def _in_words(replies: Mapping[str, Runtime]) -> str:
+    return "; ".join(sorted(map(str, set(replies.values()))))
 
 
 def _load(baseline: StoredBaseline, model: BaselineModel, executor: Executor) -> Model:

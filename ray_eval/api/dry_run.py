@@ -11,6 +11,7 @@ from ray_eval.core.cell import Cell, CellName, Item
 from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Prompt, with_system
 from ray_eval.core.preview import CellPreview, Preview
+from ray_eval.engines.base import OWN_ENGINES
 from ray_eval.engines.preview import Reader, reader_of
 from ray_eval.engines.requirements import Software
 from ray_eval.job.backlog import backlogs_of, check_endpoints, damage_warnings
@@ -29,6 +30,10 @@ from ray_eval.store.runs import is_complete
 
 _ANY_GPUS = Capacity((), open_ended=True)
 _NO_GPUS = "the job needs GPUs and there are none here, so it is planned as if there were."
+_MAY_BE_OUTDATED = (
+    "the gate may generate stored replies again: those from another engine version or device than "
+    "the run's, and those for which that was not recorded."
+)
 _UNWEIGHED = (
     "the contexts have not been weighed yet, so highlighted prompts are shown and counted without "
     "their marks, and no run to resume was looked for."
@@ -75,6 +80,9 @@ def dry_run(
         check_judge(judge)
         notes += damage_warnings(backlogs)
         missing.update(item.cell for backlog in backlogs for item in backlog.to_generate)
+        has_cached = any(it.to_score and it.model.config.engine in OWN_ENGINES for it in backlogs)
+        if inputs.gating and (has_cached or not isinstance(inputs.gating.baseline, str)):
+            notes.append(_MAY_BE_OUTDATED)
         judged = _to_judge(plans) if judge else []
     if not marked:
         # Without their marks, these prompts may have found the replies to the unmarked ones.

@@ -60,8 +60,9 @@ def gate(
 
 def accept(run: str | os.PathLike[str]) -> str:
     """Let a run that did not pass its gate be taken as the `latest` baseline. Gives its address."""
-    if parse_address(run)[2] is not None:
-        raise InputError("a run is accepted whole. Remove the model from its address.")
+    _, named, model = parse_address(run)
+    if model is not None or (named and named.inner):
+        raise InputError("a run is accepted whole. Remove what follows its id.")
     found = open_candidate(run)
     if not is_done(found.run, found.record):
         raise InputError(f"{found.run.uri} has unscored samples. Run its job again to finish it.")
@@ -81,7 +82,8 @@ def gate_job(run: Run, gating: Gating, warnings: Sequence[str] = (), news: str =
     notes = [*found.notes, *warnings]
     if others:
         notes.append(f"not gated again, after an earlier night's verdict: {first_few(others)}")
-    if base.chosen_as and found.verdict != "pass":
+    is_fit = is_done(run, this.record) and not this.record["limit"]
+    if base.caveats and is_fit and found.verdict != "pass":
         notes.append(f"to make this run the baseline: ray-eval accept {shlex.quote(run.uri)}")
     found = replace(found, caveats=(*filter(None, [news]), *found.caveats), notes=tuple(notes))
     write_gate(run, found, markdown_of(found), junit_of(found))

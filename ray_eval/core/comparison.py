@@ -65,6 +65,8 @@ class Comparison:
     n: int = 0
     # Samples of either side that are not in `n`.
     missing: int = 0
+    # Of the missing, how many the base failed to score.
+    base_unscored: int = 0
     # Of those in `n`, how many have no answer in the base.
     base_unanswered: int = 0
     gained: int = 0

@@ -1,7 +1,7 @@
 """What is left of a model's plan, once everything in the store is subtracted."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache as memoised
@@ -56,9 +56,14 @@ def discard_outdated_scores(run: Run, plans: Sequence[ModelPlan], *, same_code: 
 
 
 def subtract_stored(
-    plan: ModelPlan, run: Run, *, other_runs: bool, usable: cache.Usable | None = None
+    plan: ModelPlan,
+    run: Run,
+    *,
+    other_runs: bool,
+    usable: cache.Usable | None = None,
+    outdated: Collection[str] = (),
 ) -> Backlog:
-    """`usable` narrows which stored replies count."""
+    """`usable` narrows which stored replies count, and the score keys `outdated` count as to do."""
     to_generate, to_score = [], defaultdict(list)
     lost: set[tuple[CellName, str]] = set()
     # The cells of a sweep differ only in their prompts, and so share their parts.
@@ -74,6 +79,7 @@ def subtract_stored(
     for cell, items in plan.cells:
         scored, errors = samples.tried(run, cell.name)
         lost |= {(cell.name, id_) for id_, error in errors if error.startswith(LOST)}
+        scored = {key for key in scored if key not in outdated}
         for item in (item for item in items if item.score_key not in scored):
             if cell.key not in stored:
                 stored[cell.key] = index(cell)

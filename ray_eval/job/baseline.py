@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray_eval.core.comparison import Policy
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError, unknown
@@ -41,11 +41,17 @@ def plan_gate(
         return Gating(policy, name)
     if not is_address(name):
         raise InputError(f"gate.baseline: {unknown('model', name, names)} Or write RUN@name.")
+    is_cut = limit and any(len(task.dataset.samples) > limit for task in tasks)
+    cells = [task.cell_name(model) for model in names for task in tasks]
     try:
-        is_cut = limit and any(len(task.dataset.samples) > limit for task in tasks)
-        baseline = open_baseline(name, job.name, limit if is_cut else None, but=run_id)
+        baseline = open_baseline(name, job.name, limit if is_cut else None, cells, before=run_id)
     except InputError as error:
         raise InputError(f"gate.baseline: {error} For a first run, add gate=null.") from error
+    # A pattern's checkpoints have new names every night, so the newest stands for them all.
+    if [*baseline.models] in (baseline.record.get("series") or ()) and not {*names} <= {
+        *baseline.models
+    }:
+        baseline = replace(baseline, models=baseline.models[-1:])
     if len(baseline.models) > 1 and (strange := [it for it in names if it not in baseline.models]):
         raise InputError(
             f"gate.baseline has several models, and none named {strange[0]}. "
@@ -54,7 +60,7 @@ def plan_gate(
     if {cell.column for cell in baseline.cells}.isdisjoint(task.column for task in tasks):
         raise InputError(
             f"gate.baseline has none of the job's cells, such as {tasks[0].column}. "
-            "Name a run of the same tasks."
+            "Name a run of the same tasks, or make one with gate=null and `ray-eval accept` it."
         )
     return Gating(policy, baseline)
 

@@ -1,10 +1,12 @@
 """Plans a gate's baseline from another run: its replies, under this job's scorers and judge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ray_eval.core.cell import Cell, Item
 from ray_eval.core.generation import Sampling
+from ray_eval.core.metric import SCALES
+from ray_eval.core.results import Result, Results
 from ray_eval.core.secrets import MASK
 from ray_eval.job.models import Located, locate
 from ray_eval.job.plan import ModelPlan, Task, keyed_items, plan_cell
@@ -17,6 +19,8 @@ from ray_eval.store.runs import Record, Run, age, model_entries, read_record, re
 # Its progress goes under another name, since a candidate is often its namesake.
 _PREFIX = "baseline "
 _COMMIT_DIGITS = 40
+# Near zero, a few samples can halve a score.
+_NOISE = 0.025
 
 
 @dataclass(frozen=True)
@@ -49,23 +53,46 @@ def baseline_record(source: Finished, today: Record) -> Record:
             cells[str(cell)] = source.record["cells"][str(cell)] | {"judge": described.get("judge")}
     scoring = ("started_at", "versions", "code", "data", "data_address", "metrics", "judge")
     origin = {"id": source.run.id, "started_at": age(source.record), "address": source.address}
-    return (
-        source.record
-        | {name: today[name] for name in scoring}
-        | {"models": {name: dict(it) for name, it in source.record["models"].items()}}
-        | {"state": "running", "finished_at": None, "cells": cells, "rescored_from": origin}
-    )
+    entries = model_entries(source.record)
+    return {
+        **source.record,
+        **{name: today[name] for name in scoring},
+        "job": source.record["job"] | {"models": [entries[name] for name in source.models]},
+        "models": {name: dict(source.record["models"][name]) for name in source.models},
+        "cells": cells,
+        "rescored_from": origin,
+    }
 
 
 def rescored_baseline(run: Run, source: Finished) -> Finished | None:
     """None if the run was complete before `source` became its baseline."""
     record = read_record(run.baseline)
-    if not (
-        record and record["finished_at"] and record["rescored_from"]["address"] == source.address
-    ):
+    if not record or record["rescored_from"]["address"] != source.address:
         return None
-    results, doubt = read_results(run.baseline), record.get("outdated", "")
-    return replace(source, run=run.baseline, record=record, results=results, doubt=doubt)
+    results, doubt = read_results(run.baseline), record["outdated"]
+    caveats = list(source.caveats)
+    for then, now in _moved(source.results, results):
+        change = (
+            f"the baseline's {now.cell} has {now.metric} {now.value:.3g}, and had {then.value:.3g}"
+        )
+        caveats.append(f"{change} in its own run")
+        # A judge or a scorer that fails everything would make any candidate look as good.
+        if (now.value or 0) < (then.value or 0) / 2 - _NOISE * SCALES[now.unit]:
+            doubt = doubt or (
+                f"{change}. Check the scorer and the judge. If they are right, rescore "
+                f"{source.run.id} and gate against that"
+            )
+    return Finished(run.baseline, record, results, source.models, caveats=(*caveats,), doubt=doubt)
+
+
+def _moved(stored: Results, today: Results) -> Iterator[tuple[Result, Result]]:
+    """The primary metrics that are other than they were, over the same number of samples."""
+    before = {(it.cell, it.metric, it.n): it for it in stored.results if it.subset == "all"}
+    for now in today.results:
+        then = before.get((now.cell, now.metric, now.n))
+        is_headline = now.primary and now.subset == "all"
+        if then and is_headline and len({then.value, now.value} - {None}) == 2:
+            yield then, now
 
 
 def locate_again(source: Finished, model: BaselineModel) -> Located:

@@ -98,6 +98,8 @@ def flip_command(found: Comparisons, of: Comparison) -> str:
     words += ["--base-method", of.base_method] * (of.base_method != of.method)
     words += ["--base-context", of.base_context or "none"] * (of.base_context != of.context)
     words += ["--subset", of.subset] * (of.subset != "all")
+    first = next(it for it in found.comparisons if it.cell == of.cell)
+    words += ["--metric", of.metric] * (of.metric != first.metric)
     return shlex.join([*words, "--flip", "lost" if of.lost >= of.gained else "gained"])
 
 

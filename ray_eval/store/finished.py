@@ -38,8 +38,9 @@ class Finished:
     models: Sequence[str]
     # A warning, if `latest` led here past a newer run.
     overtaken: str = ""
-    # For a gate: which run `latest` led to, and any reason why this run cannot support a pass.
-    chosen_as: str = ""
+    # For a gate: what to say of this run first, such as why it is `latest`, and any reason why it
+    # cannot support a pass.
+    caveats: tuple[str, ...] = ()
     doubt: str = ""
 
     @property
@@ -104,12 +105,9 @@ def finished_or_why(run: Run) -> Finished | str:
 
 
 def overtaken_by(run: Run) -> str:
-    """Otherwise a night that failed would pass on the results of the night before."""
+    """A warning, lest the night before be taken for a night that failed."""
     for newer, other in takewhile(lambda pair: pair[0].id != run.id, newest_first(run.store)):
-        if (
-            """Otherwise a night that failed would pass on the results of the night before."""
-            "rescored_from" not in other
-        ):
+        if "rescored_from" not in other:
             return f"`latest` is {run.id}, since the newer run {newer.uri} is not complete"
     return ""
 
