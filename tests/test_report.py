@@ -328,7 +328,7 @@ def test_a_judged_reply_is_shown_once(browser, tmp_path):
         expect(page.locator(".card")).not_to_contain_text("Gold")
 
 
-def test_a_passing_verdict_tells_of_cells_with_no_answer_at_all(browser, tmp_path, page):
+def test_the_verdict_tells_of_cells_with_no_answer_at_all(browser, tmp_path, page):
     expect(page.locator("#verdict")).not_to_contain_text("no parsed answer")
     models = {
         ("base", "cot"): {"unparsed": range(9)},
@@ -337,11 +337,11 @@ def test_a_passing_verdict_tells_of_cells_with_no_answer_at_all(browser, tmp_pat
         ("m", "direct"): {"unparsed": range(8)},
     }
     run = play(tmp_path, "r", models, rows=9, methods=["direct", "cot"])
-    with opened(browser, ray_eval.write_report(run)) as passed:
-        expect(passed.locator("h1")).to_have_text("No regression in m against base")
-        expect(passed.locator("#verdict")).to_contain_text("2 cells have no parsed answer at all")
-        passed.locator("#verdict").get_by_role("link", name="statuses").click()
-        expect(passed.locator("#statuses .callout")).to_be_in_viewport()
+    with opened(browser, ray_eval.write_report(run)) as shown:
+        expect(shown.locator("h1")).to_contain_text("No telling whether anything got worse")
+        expect(shown.locator("#verdict")).to_contain_text("2 cells have no parsed answer at all")
+        shown.locator("#verdict").get_by_role("link", name="statuses").click()
+        expect(shown.locator("#statuses .callout")).to_be_in_viewport()
 
 
 def test_what_is_left_out_is_one_command_away(browser, tmp_path, monkeypatch):

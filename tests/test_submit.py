@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 
@@ -91,6 +92,8 @@ def test_real_vllm_answers_real_questions(
         ("cot", 4, ["limited"]),
         ("cot", 3, ["limited"]),
     ]
+    [runtime] = stored_json(run, "run.json")["models"][samples.model[0]]["runtimes"]
+    assert re.fullmatch(r"vllm \d\S+ on torch \d\S+, \S+ \w+, float32", runtime)
     ranks = [
         it
         for calls in samples.calls[samples.benchmark != "gsm8k"]

@@ -78,11 +78,11 @@ def test_a_judge_that_gives_no_verdict_fails_only_those_rows_and_is_asked_again(
         spec = job(
             simulated(args={"reply": "Final Answer: 9"}),
             benchmarks=["olympiadbench_en"],
-            judge={"model": "referee", "engine": "openai", "base_url": url},
+            judge={"model": "referee", "engine": "openai", "base_url": url, "revision": "1"},
         )
         first = ray_eval.run(spec, store=tmp_path, data=data, run_id="first", local=True)
         judged, symbolic = first.results
-        assert (first.complete, judged.value, judged.n, judged.judge) == (False, 75, 8, "referee")
+        assert (first.complete, judged.value, judged.n, judged.judge) == (False, 75, 8, "referee@1")
         assert counts(judged) == {"ok": 8, "judge_failed": 2}
         assert (judged.flags, judged.marks[-1]) == ({"disputed": 6}, "doubtful_judge")
         assert (symbolic.value, counts(symbolic), symbolic.judge) == (10, {"ok": 10}, "")

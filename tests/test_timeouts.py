@@ -71,6 +71,8 @@ def test_a_replica_whose_process_is_frozen_is_replaced(run, replica, monkeypatch
 
 def test_a_plug_in_engine_that_blocks_is_not_taken_for_frozen():
     class Blocking(ray_eval.EnginePlugin):
+        name = "blocking"
+
         async def generate(self, prompt, sampling):
             turns.append("call")
             return ray_eval.Reply("It is 1", "stop")
