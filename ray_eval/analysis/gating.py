@@ -7,7 +7,7 @@ from ray_eval.analysis.comparing import comparisons_of
 from ray_eval.analysis.matching import Matches
 from ray_eval.analysis.measuring import Measured
 from ray_eval.analysis.verdicts import drop_in_points
-from ray_eval.core.cell import UNANSWERED, UNSCORED, CellName
+from ray_eval.core.cell import UNANSWERED, CellName
 from ray_eval.core.comparison import Comparison, Comparisons, Gate, Outcome, Policy
 from ray_eval.core.errors import first_few
 from ray_eval.core.metric import SCALES
@@ -130,8 +130,7 @@ def _blindness(found: Comparison, policy: Policy) -> str:
 
 
 def _unanswered(run: Finished, cells: Sequence[CellName], prefix: str) -> Iterator[str]:
-    # A cell's first result counts all of its samples. Those after it may be of two cells.
-    totals = {it.cell: it for it in reversed(run.results.results) if it.subset == "all"}
+    totals = run.results.headlines
     for cell in cells:
         counts = {status: totals[cell].counts[status] for status in UNANSWERED}
         if sum(counts.values()) > _NOTABLE_SHARE * totals[cell].n:
@@ -164,6 +163,5 @@ def _unscored(
     extra = set(matches.extra)
     for result in candidate.results.results:
         unseen = result.cell in extra or result.model in others
-        count = sum(result.counts[status] for status in UNSCORED)
-        if unseen and result.subset == "all" and count > policy.missing_rows:
-            yield result.model, f"{result.cell}: {count:,} sample(s) unscored"
+        if unseen and result.subset == "all" and result.unscored > policy.missing_rows:
+            yield result.model, f"{result.cell}: {result.unscored:,} sample(s) unscored"

@@ -73,9 +73,8 @@ def ranked(
     placed = {}
     for it in scored:
         behind = {model for model in models if it.model in ahead[model]}
-        tied = tuple(
-            model for model in models if model not in {it.model} | ahead[it.model] | behind
-        )
+        apart = {it.model} | ahead[it.model] | behind
+        tied = tuple(model for model in models if model not in apart)
         places = (1 + len(ahead[it.model]), len(models) - len(behind))
         placed[it.model] = replace(it, places=places, tied_with=tied) if decisive else it
     in_order = [placed[model] for model in _in_order(models, ahead)]

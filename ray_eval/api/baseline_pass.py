@@ -7,7 +7,6 @@ from functools import partial
 
 from ray_eval.api.finalise import conclude, evaluate
 from ray_eval.api.judge_pass import Judgement
-from ray_eval.core.cell import UNSCORED
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Runtime
 from ray_eval.core.progress import Watcher
@@ -100,9 +99,11 @@ def finalise_baseline(
     """Gives the failures that are this run's own, and that running it again could mend."""
     results = evaluate(run.baseline, record, baseline.plans, stopped, judgement, lease)
     conclude(run.baseline, record, results, lease)
+    # It is never resumed, but scored afresh, so it needs no parts even if it is incomplete.
+    samples.delete_parts(run.baseline)
     inherited = Counter(cell for it in baseline.models for cell, _ in it.rescoring.errors)
     has_own = any(
-        sum(it.counts[status] for status in UNSCORED) > inherited[it.cell]
+        it.unscored > inherited[it.cell]
         for it in results.results
         if it.primary and str(it.cell) in record["cells"]
     )

@@ -74,8 +74,7 @@ def conclude(run: Run, record: Record, results: Results, lease: Lease) -> None:
     runs.write_results(run, results)
     state = "complete" if results.complete else "incomplete"
     runs.write_record(run, {**record, "state": state, "finished_at": now()})
-    # A baseline is never resumed, but scored afresh.
-    if results.complete or run.inner:
+    if results.complete:
         samples.delete_parts(run)
 
 

@@ -45,7 +45,8 @@ def gate(
 
     rules = Policy()
     try:
-        rules = read_policy(policy, [*_benchmarks(base), *_benchmarks(candidate)])
+        if policy is not None:
+            rules = read_policy(policy, [*_benchmarks(base), *_benchmarks(candidate)])
         before, after = open_sides(base, candidate)
         check_metrics(rules, {result.metric for result in after.results.results})
         found = _gated(before, after, rules)

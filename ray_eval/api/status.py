@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from ray_eval.core.cell import UNSCORED, Status
+from ray_eval.core.cell import Status
 from ray_eval.core.progress import ModelStatus, RunStatus
-from ray_eval.core.results import Result, Results
+from ray_eval.core.results import Results
 from ray_eval.store import heartbeats, runs
 from ray_eval.store.addresses import find_run
 from ray_eval.store.heartbeats import Heartbeat
@@ -62,16 +62,11 @@ def _with_heartbeat(silent: RunStatus, beat: Heartbeat, model: str | None) -> Ru
 
 
 def _totals(record: Record, results: Results) -> Iterator[ModelStatus]:
-    # A cell's first result counts all of its samples. Those after it may be of two cells.
-    firsts: dict[str, Result] = {}
-    for it in results.results:
-        name = str(it.cell)
-        if it.subset == "all" and name in record["cells"]:
-            firsts.setdefault(name, it)
+    cells = [it for cell, it in results.headlines.items() if str(cell) in record["cells"]]
     for model in record["models"]:
-        counts = [it.counts for it in firsts.values() if it.model == model]
-        total = sum(count[status] for count in counts for status in Status)
-        failed = sum(count[status] for count in counts for status in UNSCORED)
+        own = [it for it in cells if it.model == model]
+        total = sum(it.counts[status] for it in own for status in Status)
+        failed = sum(it.unscored for it in own)
         state = "incomplete" if failed else "done"
         yield ModelStatus(
             model=model, state=state, total=total, answered=total - failed, failed=failed

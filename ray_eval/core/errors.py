@@ -6,6 +6,8 @@ from enum import IntEnum
 
 from ray_eval.core.secrets import redact
 
+_FIRST_FEW = 5
+
 
 class Exit(IntEnum):
     DONE = 0
@@ -69,6 +71,6 @@ def explain(error: BaseException) -> str:
     return redact(text.strip()).encode(errors="replace").decode()
 
 
-def first_few(names: Sequence[object], most: int = 5) -> str:
-    more = len(names) - most
-    return "; ".join(map(str, names[:most])) + f"; and {more:,} more" * (more > 0)
+def first_few(names: Sequence[object]) -> str:
+    more = len(names) - _FIRST_FEW
+    return "; ".join(map(str, names[:_FIRST_FEW])) + f"; and {more:,} more" * (more > 0)

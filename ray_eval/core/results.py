@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ray_eval.core.cell import CellName
+from ray_eval.core.cell import UNSCORED, CellName
 from ray_eval.core.comparison import Gate
 from ray_eval.core.metric import Unit
 from ray_eval.core.timings import Timings
@@ -39,6 +39,10 @@ class Result:
     def cell(self) -> CellName:
         return CellName(self.model, self.benchmark, self.method, self.context)
 
+    @property
+    def unscored(self) -> int:
+        return sum(self.counts.get(status, 0) for status in UNSCORED)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
@@ -53,6 +57,14 @@ class Results:
     gate: Gate | None = None
     # One for each attempt at the run that came to an end.
     timings: tuple[Timings, ...] = ()
+
+    @property
+    def headlines(self) -> dict[CellName, Result]:
+        """Each cell's first result: its primary metric, or the next best if that is missing.
+
+        It counts all of the cell's samples, whereas a later one may be of two cells.
+        """
+        return {it.cell: it for it in reversed(self.results) if it.subset == "all"}
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)

@@ -28,16 +28,14 @@ class ChatCompletion:
         self._refusal: list[str] = []
         self._usage: Mapping[str, Any] = {}
         self._has_choice = False
+        self._model: object = ""
         self.finish_reason = ""
-        # The model that the server names, if that name holds a date.
-        self.snapshot = ""
 
     def add(self, chunk: Any) -> bool:
         """Takes a chunk or a whole response, and tells whether it held any tokens."""
         fields = chunk if isinstance(chunk, dict) else {}
         self._usage = fields.get("usage") or self._usage
-        if not self.snapshot and _DATE.search(model := str(fields.get("model"))):
-            self.snapshot = model
+        self._model = self._model or fields.get("model")
         if not fields.get("choices"):
             return False
         choice, self._has_choice = fields["choices"][0], True
@@ -68,6 +66,11 @@ class ChatCompletion:
             self._usage.get("prompt_tokens"),
             self._usage.get("completion_tokens"),
         )
+
+    @property
+    def snapshot(self) -> str:
+        """The model that the server names, if that name holds a date."""
+        return name if _DATE.search(name := str(self._model)) else ""
 
     @property
     def _pieces(self) -> int:

@@ -79,7 +79,7 @@ def subtract_stored(
     for cell, items in plan.cells:
         scored, errors = samples.tried(run, cell.name)
         lost |= {(cell.name, id_) for id_, error in errors if error.startswith(LOST)}
-        scored = {key for key in scored if key not in outdated}
+        scored.difference_update(outdated)
         for item in (item for item in items if item.score_key not in scored):
             if cell.key not in stored:
                 stored[cell.key] = index(cell)

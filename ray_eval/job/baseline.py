@@ -48,9 +48,8 @@ def plan_gate(
     except InputError as error:
         raise InputError(f"gate.baseline: {error} For a first run, add gate=null.") from error
     # A pattern's checkpoints have new names every night, so the newest stands for them all.
-    if [*baseline.models] in (baseline.record.get("series") or ()) and not {*names} <= {
-        *baseline.models
-    }:
+    is_one_series = list(baseline.models) in (baseline.record.get("series") or ())
+    if is_one_series and not set(names).issubset(baseline.models):
         baseline = replace(baseline, models=baseline.models[-1:])
     if len(baseline.models) > 1 and (strange := [it for it in names if it not in baseline.models]):
         raise InputError(

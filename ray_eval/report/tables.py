@@ -12,7 +12,6 @@ from rich.text import Text
 from ray_eval.analysis.gains import GAIN
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.benchmarks.vlue import COLUMNS
-from ray_eval.core.cell import UNSCORED
 from ray_eval.core.results import Result, Results
 
 MARKS = {
@@ -124,7 +123,7 @@ def _entry(result: Result, *, named: bool) -> str:
     is_gain = result.metric.endswith(GAIN)
     notes = [
         *([result.metric] if named and not (result.primary or is_gain) else []),
-        *(["incomplete"] if any(result.counts[status] for status in UNSCORED) else []),
+        *(["incomplete"] if result.unscored else []),
         *([f"n={result.n}"] if "few_questions" in result.marks else []),
         *(
             mark

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ray_eval.core.cell import UNSCORED
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.results import Result, Results
 from ray_eval.core.timings import ModelTime, ReplicaTime, Timings
@@ -68,8 +67,7 @@ def is_done(run: Run, record: Record) -> bool:
     if record["state"] != "incomplete" or not borne:
         return is_complete(record)
     with suppress(DamagedError):
-        counts = [result.counts for result in read_results(run).results]
-        return all(sum(it.get(status, 0) for status in UNSCORED) <= borne for it in counts)
+        return all(result.unscored <= borne for result in read_results(run).results)
     return False
 
 

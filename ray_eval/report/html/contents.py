@@ -92,8 +92,7 @@ def _figures(
 
 
 def _headlines(run: Finished) -> dict[CellName, Result]:
-    """A cell's first result is its primary metric, or the next best if that is missing."""
-    firsts = {it.cell: it for it in reversed(run.results.results) if it.subset == "all"}
+    firsts = run.results.headlines
     return {cell: firsts[cell] for cell in run.cells}
 
 
