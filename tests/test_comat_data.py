@@ -145,7 +145,7 @@ def test_chinese_olympiadbench_in_its_documented_schema(tmp_path):
     [
         ("aqua", {"options": ["A)1", "B)2"], "correct": "C"}, "names none of the 2 options"),
         ("aqua", {"options": "A)1, B)2", "correct": "A"}, r"1 option\(s\) found"),
-        ("mmlu_redux", {"choices": ["1", " "], "answer": 0}, "'choices' is empty"),
+        ("mmlu_redux", {"choices": ["1", " "], "answer": 0}, "none empty"),
         ("mmlu_redux", {"choices": ["1", "2"], "answer": 0, "error_type": "expert"}, "every row"),
         ("gaokao", {"answer": ["A"]}, "has no options"),
         ("multiarith", {"lSolutions": [1, 2]}, "is not one number"),

@@ -3,8 +3,8 @@ import pytest
 from ray_eval.benchmarks import AQUA
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.scoring.final_choice import final_choice
 from ray_eval.scoring.grading import grade
+from ray_eval.scoring.parsing.choice import final_choice
 
 OPTIONS = ("2 hours", "$\\frac{2}{3}$", "36 minutes", "A group of order 2", "None of these")
 
@@ -53,7 +53,7 @@ OPTIONS = ("2 hours", "$\\frac{2}{3}$", "36 minutes", "A group of order 2", "Non
         ("(A) 2 hours\n\nExplanation: option (B) is a trap.", "(A) 2 hours"),
         ("\\[ \\text{Final Answer: (C) } 36 minutes \\]", "(C) 36 minutes"),
         ("Final Answer: (C) 36 minutes\n\n\\boxed{C}", "(C) 36 minutes"),
-        ("Final Answer: <(C) 36 minutes><|im_end|>", "(C) 36 minutes"),
+        ("Final Answer: <(C) 36 minutes>", "(C) 36 minutes"),
         ("<answer>(B) 2/3</answer>", "(B) $\\frac{2}{3}$"),
         ("Final Answer: 36 hours", None),
         ("\\boxed{A} or \\boxed{C}", None),

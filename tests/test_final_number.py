@@ -6,8 +6,8 @@ from ray_eval.benchmarks import GSM8K
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.replies import make_reply
-from ray_eval.scoring.final_number import final_number
 from ray_eval.scoring.grading import grade
+from ray_eval.scoring.parsing.number import final_number
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,6 @@ from ray_eval.scoring.grading import grade
         ("**Question 1:** Eggs?\n**Answer:** 9\n**Question 2:** Pay?\nFinal Answer: 18", "18"),
         ("Let's solve it.\n\n**Problem:** She has 16 eggs.\n\nShe makes $18.", "18"),
         ("Final Answer: 18\n\n## Question 2\nTom has 3.\nFinal Answer: 3", "18"),
-        ("Final Answer: 18<|endoftext|>What is 2+2?\nFinal Answer: 4", "18"),
         ("A: Her ducks lay 16 eggs. She sells 9. She makes 18 dollars.", "18"),
         ("Answer: She makes 18 dollars.\n\nShe sells 9 eggs.", "18"),
         ("Therefore, she makes **$18** a day from the remaining 9 eggs.", "18"),
@@ -144,6 +143,7 @@ def test_separators_follow_the_language(text, german, english):
         ("Final Answer: 4\nThat is because", "length", "ok", 1),
         ("<think>maybe \\boxed{4}", "length", "truncated", 0),
         ("Sure.\n<think>maybe \\boxed{4} hmm", "length", "truncated", 0),
+        ("Final Answer: 4<|endoftext|>What is 2+3?\nFinal Answer: 5", "length", "ok", 1),
         ("Final Answer: 4,", "length", "truncated", 0),
         ("Final Answer: 4?</think>I give up.", "stop", "unparsed", 0),
     ],

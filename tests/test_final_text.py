@@ -6,9 +6,9 @@ import pytest
 
 from ray_eval.core.generation import Reply
 from ray_eval.engines.replies import make_reply
-from ray_eval.scoring.final_segments import final_segments
-from ray_eval.scoring.final_text import final_text
 from ray_eval.scoring.overlap import overlap
+from ray_eval.scoring.parsing.segments import final_segments
+from ray_eval.scoring.parsing.text import final_text
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ from ray_eval.scoring.overlap import overlap
         ("Final Answer: Lyon\nNo, wait.\nFinal Answer: Paris", "Paris"),
         ("Final Answer: Paris\n\nQuestion: And Spain?\nFinal Answer: Madrid", "Paris"),
         ("Paris\nQuestion: And Spain?\nAnswer: Madrid", "Paris"),
-        ("Notes first.\nQuestion: which city?\nFinal Answer: Paris<|im_end|>Hi", "Paris"),
+        ("Notes first.\nQuestion: which city?\nFinal Answer: Paris", "Paris"),
         ("Let me see. The answer is Paris.", "Paris"),
         ("The final answer is Washington, D.C.", "Washington, D.C."),
         ("Paris\n\nIt has been the capital since 987.", "Paris"),

@@ -27,8 +27,7 @@ def answered(*answers):
     "gold",
     [
         *("2^10", "5²", "5!", r"\sqrt{2}", "√2", r"3\pi", "2x", "3a", "<5", "2-Jan"),
-        *("2.5M", "2.5 M", "1.5k", "1.2b", "$1.2bn", "$1.2 Bn", "$2 tn", "$1.2T", "$3MM", "2億"),
-        *("2.5m people", "USD 2.5m", "3 zillion", "2 millions", "5 lakh", "2 triệu", "2 tỷ"),
+        *("2.5M", "2.5 M", "1.5k", "1.2b", "2.5m people", "3 zillion", "3 hours 20 minutes"),
     ],
 )
 def test_a_number_is_not_read_in_part(own, gold):
@@ -36,11 +35,9 @@ def test_a_number_is_not_read_in_part(own, gold):
         own(answered(gold), scorer="number")
 
 
-@pytest.mark.parametrize("said", ["2.5M", "$2.5bn", "2.5 lakh", "2.5 triệu"])
-def test_nor_is_a_replys(own, said):
-    assert (
-        graded(own(answered("2.5"), scorer="number"), f"Final Answer: {said}").status == "unparsed"
-    )
+def test_a_gold_may_have_a_scale_in_words(own):
+    written = ["$2bn", "2 billions", "20億", "200 crore", "2 tỷ", "2e9", r"2 \times 10^9"]
+    assert golds(own(answered(*written), scorer="number")) == ["2000000000"] * len(written)
 
 
 def test_an_invented_label_is_not_passed_over(own):
@@ -327,9 +324,8 @@ SQUAD = "question,answer\nQ,\"{'text': ['P', 'R'], 'answer_start': [1, 2]}\"\n"
     ("data", "keys", "message"),
     [
         (answered(["1/2", "0.5"]), {"scorer": "maths"}, "one answer or several"),
-        (answered("2e-1"), {"scorer": "maths"}, "a power of ten or Euler's number"),
         ("question,A,B,D,answer\nQ,x,y,z,A\n", {"scorer": "choice"}, "Name the options' columns"),
-        (answered("3,5"), {"scorer": "maths"}, "one answer or several"),
+        ('question,answer\nQ,"3,5"\n', {"scorer": "maths"}, "one answer or several"),
         (answered(r"\frac{1}{"), {"scorer": "maths"}, "braces do not pair up"),
         (answered("\frac{1}{2}"), {"scorer": "maths"}, r"\\frac was read as an escape"),
         ("question,answer\nQ,[]\n", {"scorer": "labels"}, "line 2: 'answer' is empty"),

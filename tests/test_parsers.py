@@ -9,16 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ray_eval.core.generation import Reply
-from ray_eval.core.sample import labelled
-from ray_eval.scoring.final_choice import final_choice
-from ray_eval.scoring.final_expression import final_expression
-from ray_eval.scoring.final_labels import Labels
-from ray_eval.scoring.final_number import final_number
-from ray_eval.scoring.final_segments import final_segments
-from ray_eval.scoring.final_text import final_text
-from ray_eval.scoring.markers import REACH
+from ray_eval.core.sample import Problem, labelled
+from ray_eval.scoring.parsing.choice import final_choice
+from ray_eval.scoring.parsing.expression import final_expression
+from ray_eval.scoring.parsing.labels import Labels
+from ray_eval.scoring.parsing.markers import REACH
+from ray_eval.scoring.parsing.number import final_number
+from ray_eval.scoring.parsing.segments import final_segments
+from ray_eval.scoring.parsing.text import final_text
+from ray_eval.scoring.parsing.turn import own_turn
 
 OPTIONS = ("1", "10", "A or B", "$e$")
+PROBLEM = Problem("Q", "", "", heading="Question")
 PARSERS = [final_number, final_expression, lambda reply: final_choice(reply, OPTIONS)]
 PARSERS += [final_text, lambda reply: final_segments(reply, 3)]
 PIECES = [
@@ -26,6 +28,7 @@ PIECES = [
     *"{}()[]$\\\n10,./-e =^*½²٣万十，AC",
     *("**", "\\frac", "\\text{", "\\(", "\\)", "million", " or ", "two", "(B)", "\ud800"),
     *("<answer>", "</answer>", " is ", " for all ", "- ", "\n1. ", " and ", "为"),
+    *('"answer": ', '"', "<|im_end|>", "<reasoning>", "</reasoning>", "?", "\\begin{", "$$", "`"),
 ]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30).map("".join)
 finishes = st.sampled_from(["stop", "length"])
@@ -92,5 +95,6 @@ def work(parse, reply):
 def test_work_grows_no_faster_than_the_text(before, pieces, after, finish):
     unit = "".join(pieces)
     short, long = (before + unit * (n * REACH // len(unit)) + after for n in (5, 20))
-    for parse in (*PARSERS, Labels({"yes": ["A"], "no": ["C"]}).final):
+    labels = Labels({"yes": ["A"], "no": ["C"]})
+    for parse in (*PARSERS, labels.final, lambda reply: own_turn(reply, PROBLEM)):
         assert work(parse, Reply(long, finish)) <= 5 * work(parse, Reply(short, finish))

@@ -146,6 +146,37 @@ def test_olympiadbenchs_own_cases(compare, reference, tmp_path):
     assert (len(cases), open_ended(compare, tmp_path, cases)) == (36, (30, set()))
 
 
+def own_scores(folder, scorer, rows):
+    """Whether each row's reply is right, as `score` writes it."""
+    data = write_json_lines(folder / "data.jsonl", rows)
+    keys = {"path": str(data), "prompt": "{{ question }}", "gold": "gold", "scorer": scorer}
+    (folder / "modern.yaml").write_text(json.dumps(keys))
+    results = ray_eval.score(str(folder / "modern.yaml"), data, samples=folder / "samples.jsonl")
+    assert "bad_gold" not in results.results[0].flags
+    return [bool(it["scores"][results.results[0].metric]) for it in read(folder / "samples.jsonl")]
+
+
+@pytest.mark.parametrize(
+    ("file", "scorer", "right"),
+    [
+        ("math_level5_json_replies", "maths", 433),
+        ("gsm8k_json_replies", "number", 1242),
+        ("gaokao2023en", "maths", 270),
+        ("minerva", "maths", 113),
+        ("integration", "maths", 415),
+    ],
+)
+def test_current_models_replies(reference, tmp_path, file, scorer, right):
+    rows = [row for row in read(reference / f"modern/{file}.jsonl.gz") if row["gold"]]
+    assert sum(own_scores(tmp_path, scorer, rows)) == right
+
+
+def test_each_gold_of_math_equals_itself(reference, tmp_path):
+    golds = read(reference / "modern/math_golds.jsonl.gz")
+    rows = [it | {"question": "?", "output": rf"So $\boxed{{{it['gold']}}}$."} for it in golds]
+    assert own_scores(tmp_path, "maths", rows) == [True] * 5000
+
+
 def test_the_shapley_table(reference):
     verdicts = defaultdict(list)
     with (reference / "comat/coursework/evaluation_with_steps.csv").open() as file:

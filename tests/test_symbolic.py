@@ -6,8 +6,8 @@ from ray_eval.benchmarks import OLYMPIADBENCH_EN
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.scoring import symbolic
-from ray_eval.scoring.final_expression import final_expression
 from ray_eval.scoring.grading import grade
+from ray_eval.scoring.parsing.expression import final_expression
 from ray_eval.scoring.symbolic import equivalent
 
 
@@ -24,7 +24,7 @@ from ray_eval.scoring.symbolic import equivalent
         ("Final Answer: The least $k$ for which it holds is $20$.", "20"),
         ("So for a square we get $4n$.", "4n"),
         (r"Final Answer: $f(x) = x$ for all real $x$", "f(x) = x"),
-        ("Final Answer: 45 minutes", "45"),
+        ("Final Answer: 45 apples", "45"),
         ("Final Answer: There are 12 ways.", "12"),
         (r"最终答案：$3\sqrt{3}$。", r"3\sqrt{3}"),
         (r"所以，面积为 $3\sqrt{3}$。", r"3\sqrt{3}"),

@@ -49,7 +49,8 @@ def test_gold_replies_score_full_marks(real_data, tmp_path, name, rows):
     dataset = loaded(name, real_data)
     replies = [{"output": f"Đáp án: {dataset.benchmark.spell(it)}"} for it in dataset.samples]
     for metric, result in scored(name, replies, real_data, tmp_path).items():
-        assert (counts(result), result.marks, result.flags) == ({"ok": rows}, (), {})
+        flags = {"bad_gold": 1} if name == "vihos" else {}
+        assert (counts(result), result.marks, result.flags) == ({"ok": rows}, (), flags)
         assert result.value >= 0.999 or metric.startswith("floor_")
 
 

@@ -29,7 +29,7 @@ def nfd(text):
 
 def read(name, text, gold, question="Gì?", finish="stop"):
     shown = {"heading": HEADINGS[name]} if name in HEADINGS else {"documents": (PASSAGE,)}
-    sample = Sample("0", Problem(question, "", "", **shown), gold)
+    sample = Sample("0", Problem(question, "", "", asked_in="vi", **shown), gold)
     result = grade(BENCHMARKS[name], sample, [Reply(text, finish)])
     assert not result.error
     return result

@@ -1,7 +1,9 @@
 """`score`: metrics for outputs that were made elsewhere."""
 
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from ray_eval.analysis.summary import failures, summarise
 from ray_eval.benchmarks import get_benchmark
@@ -16,8 +18,10 @@ from ray_eval.datasets.predictions import Accepted, read_outputs
 from ray_eval.datasets.variants import with_subsets
 from ray_eval.job.benchmark_spec import BenchmarkSpec, read_spec
 from ray_eval.job.registry import BUILT_IN, Registry
+from ray_eval.report.samples import FORMATS, Row
 from ray_eval.scoring.grading import grade, graded
-from ray_eval.store import fetch_file
+from ray_eval.scoring.self_check import bad_golds_warning, with_bad_golds_marked
+from ray_eval.store import fetch_file, put_file
 
 
 def score(
@@ -28,13 +32,16 @@ def score(
     split: str | None = None,
     column: str | None = None,
     subsets: Sequence[str] = (),
+    samples: str | os.PathLike[str] | None = None,
 ) -> Results:
     """Score a JSON Lines, CSV, Parquet or Excel file, local or on S3.
 
     A row has an `output` or a `prediction`, or else the `column` named, and an `id`. Without ids,
     rows are in the data's order. Samples that have no row make the results incomplete.
-    No judge is asked. `benchmark` may be the file that defines one.
+    No judge is asked. `benchmark` may be the file that defines one. Each sample's prediction,
+    status and scores are written to `samples`, a `.jsonl`, `.json` or `.csv` file.
     """
+    write = _writer(os.fspath(samples), os.fspath(predictions)) if samples else None
     spec, address = _named(os.fspath(benchmark), data)
     definition = spec.benchmark
     path = fetch_file(os.fspath(predictions))
@@ -44,13 +51,42 @@ def score(
     subsets = [subsets] if isinstance(subsets, str) else subsets
     dataset = with_subsets(dataset, subsets or spec.subsets)
     outputs = read_outputs(path, dataset, column)
-    grades = [(it, _grade(definition, it, outputs.get(it.id))) for it in dataset.samples]
+    checked = with_bad_golds_marked(definition, dataset.samples)
+    if warning := bad_golds_warning(dataset.label, checked):
+        logging.getLogger(__name__).warning("warning: %s", warning)
+    grades = [(it, _grade(definition, it, outputs.get(it.id))) for it in checked]
+    if write:
+        write(_row(*pair) for pair in grades)
     cell = CellName(column or path.name.removesuffix(".gz").rsplit(".", 1)[0], dataset.label, "")
     causes = tuple(failures(cell, grades))
     marks = dataset.marks + (("no_judge",) if definition.judged_metric else ())
     excluded = [sample.subset for sample in dataset.excluded]
     summary = summarise(cell, definition.unjudged_metrics, marks, grades, excluded)
     return Results(complete=not causes, results=tuple(summary), failures=causes)
+
+
+def _writer(address: str, predictions: str) -> Callable[[Iterable[Row]], None]:
+    """Refuses a bad address before anything is scored."""
+    form = address.rpartition(".")[2].lower()
+    if form not in ("jsonl", "json", "csv"):
+        raise InputError(f"{address} has no known format. End it in .jsonl, .json or .csv.")
+    if Path(address).expanduser().resolve() == Path(predictions).expanduser().resolve():
+        raise InputError(f"{address} is the file being scored. Name another for the samples.")
+    return lambda rows: put_file(address, "".join(FORMATS[form](rows)).encode(errors="replace"))
+
+
+def _row(sample: Sample, grade: Grade) -> Row:
+    return {
+        "id": sample.id,
+        "subset": sample.subset,
+        "status": grade.status.value,
+        "question": sample.problem.question,
+        "gold": sample.gold,
+        "prediction": grade.prediction,
+        "reply": grade.reply,
+        "scores": dict(grade.scores),
+        "error": grade.error,
+    }
 
 
 def _named(name: str, data: str | os.PathLike[str] | None) -> tuple[BenchmarkSpec, str | None]:

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Sample
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_labels import Labels
+from ray_eval.scoring.parsing.labels import Labels
 
 
 def sample_id(row: Row, number: int, subset: str = "", column: str = "id") -> str:

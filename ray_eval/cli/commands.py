@@ -132,12 +132,21 @@ def score(
     subsets: Annotated[
         str, Option(metavar="A,B", help="The subsets that the file covers. Default: all.")
     ] = "",
+    samples: Annotated[
+        str | None, Option(metavar="FILE", help="Write each row's result to a .jsonl or .csv file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score outputs that were made elsewhere."""
     with reported():
         results = ray_eval.score(
-            benchmark, predictions, data=data, split=split, column=column, subsets=names_in(subsets)
+            benchmark,
+            predictions,
+            data=data,
+            split=split,
+            column=column,
+            subsets=names_in(subsets),
+            samples=samples,
         )
     end_with(results, as_json=as_json)
 

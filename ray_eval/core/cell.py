@@ -38,6 +38,8 @@ class Flag(StrEnum):
     MISQUOTED = "misquoted"
     # The reply has more or fewer tags than there are words.
     WRONG_LENGTH = "wrong_length"
+    # The gold itself, given as the reply, does not score as right.
+    BAD_GOLD = "bad_gold"
 
 
 @dataclass(frozen=True)

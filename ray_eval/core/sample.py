@@ -86,6 +86,8 @@ class Sample(Slotted):
     retrieved: tuple[Passage, ...] = ()
     # The data's own reasoning, for when the sample serves as an example.
     solution: str = ""
+    # Whether its gold, given as the reply, does not score as right.
+    bad_gold: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_eval.core.errors import InputError
+from ray_eval.datasets.bad_rows import RowError
 from ray_eval.datasets.header import HEADER_LINES, column_name, is_header, refuse_twins
 from ray_eval.datasets.regional import with_regional_marked
 from ray_eval.datasets.text import with_line_feeds
@@ -51,6 +52,14 @@ def _records(
     csv.field_size_limit(max(sum(map(len, lines)), csv.field_size_limit()))
     reader = csv.reader(lines[above:], delimiter=delimiter, strict=True, skipinitialspace=padded)
     start = above
+
+    def fault(cause: object) -> RowError:
+        return RowError(
+            f"{path}, line {start + 1}: {cause}. Give each column one cell. Put double quotes "
+            f"around a cell that holds {delimiter!r}, a line break or a quote, and double each "
+            "quote inside it."
+        )
+
     try:
         for cells in reader:
             end = above + reader.line_num
@@ -58,17 +67,14 @@ def _records(
                 raise csv.Error(f"a quote joins the rows from here to line {end}")
             # A lone `""` is an empty value. Any other line without text is padding.
             if cells == [""] == [""] * len(header) or any(cell.strip() for cell in cells):
-                if not len(_trimmed(cells)) <= len(header) <= len(cells):
-                    raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
                 pairs = zip(header, cells, strict=False)
-                yield f"line {start + 1}", {name: with_line_feeds(it) for name, it in pairs if name}
+                record = {name: with_line_feeds(it) for name, it in pairs if name}
+                fits = len(_trimmed(cells)) <= len(header) <= len(cells)
+                cause = f"{len(cells)} cells under {len(header)} columns"
+                yield f"line {start + 1}", record if fits else fault(cause)
             start = end
     except csv.Error as error:
-        raise InputError(
-            f"{path}, line {start + 1}: {error}. Give each column one cell. Put double quotes "
-            f"around a cell that holds {delimiter!r}, a line break or a quote, and double each "
-            "quote inside it."
-        ) from error
+        raise fault(error) from error
 
 
 def _are_rows(lines: list[str], header: list[str]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ray_eval.core.errors import InputError
+from ray_eval.datasets.bad_rows import BadRows, RowError
 from ray_eval.datasets.delimited import delimited
 from ray_eval.datasets.header import column_name
 from ray_eval.datasets.json_stream import json_records
@@ -34,17 +35,29 @@ def read_rows(
 
     JSON may hold the rows `under` a key. Tab-separated text may lack a header if its columns are
     named in `headless`. With `keep_spaces`, a cell keeps those that it begins with. JSON is
-    streamed, since retrieval results run to gigabytes.
+    streamed, since retrieval results run to gigabytes. Rows that cannot be read are passed over,
+    and raised together at the end.
     """
+    records, typed = _records(path, any_of, under, headless, keep_spaces)
+
+    def to_row_at(found: tuple[str, Any]) -> Row:
+        place, record = found
+        if isinstance(record, RowError):
+            raise record
+        return to_row(f"{path}, {place}", record, typed=typed)
+
     row = None
-    for place, record in _records(path, any_of, under, headless, keep_spaces):
-        if not _repeats_header(found := to_row(f"{path}, {place}", record)):
-            yield (row := found)
-    if row is None:
-        raise InputError(f"{path} has no rows. Check that it was written whole.")
-    first, *others = [*row.cells.values()] or [None]
-    if others and isinstance(first, str) and _TOTAL.fullmatch(first.strip()):
-        raise row.error("the last row looks like a total. Remove it, or move it up if it is data.")
+    with BadRows() as bad:
+        for found in bad.map(to_row_at, records):
+            if typed or not _repeats_header(found):
+                yield (row := found)
+        if row is None:
+            raise InputError(f"{path} has no rows. Check that it was written whole.")
+        first, *others = [*row.cells.values()] or [None]
+        if others and not typed and _TOTAL.fullmatch(str(first).strip()):
+            raise row.error(
+                "the last row looks like a total. Remove it, or move it up if it is data."
+            )
 
 
 def _repeats_header(row: Row) -> bool:
@@ -57,22 +70,24 @@ def _repeats_header(row: Row) -> bool:
 
 def _records(
     path: Path, any_of: Collection[str], under: str, headless: Sequence[str], keep_spaces: bool
-) -> Iterator[tuple[str, Any]]:
+) -> tuple[Iterator[tuple[str, Any]], bool]:
+    """Each record, or its error, with its place; and whether the format has types."""
     content = blocks(path)
     start = next(content, b"")
     content = chain([start], content)
     if start.startswith(b"PAR1"):
-        return _parquet(b"".join(content), path)
+        return _parquet(b"".join(content), path), True
     if start.startswith(b"PK\x03\x04"):
         from ray_eval.datasets.workbook import workbook_records  # openpyxl is slow to import
 
-        return workbook_records(b"".join(content), path, any_of)
+        return workbook_records(b"".join(content), path, any_of), False
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an .xls or a locked workbook. Save it as plain .xlsx or CSV.")
     if _JSON_OPENING.match(next(decoded(iter([start]), path))):
-        return json_records(decoded(content, path), path, under)
+        return json_records(decoded(content, path), path, under), True
     text = "".join(decoded(content, path, any_ending=False))
-    return delimited(text, path, any_of, headless, keep_spaces) if text.strip() else iter(())
+    found = delimited(text, path, any_of, headless, keep_spaces) if text.strip() else iter(())
+    return found, False
 
 
 def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:

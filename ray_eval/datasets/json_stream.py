@@ -9,6 +9,7 @@ from typing import Any
 
 from ray_eval.core import limits
 from ray_eval.core.errors import InputError
+from ray_eval.datasets.bad_rows import RowError
 
 _GAP = re.compile(r"[\s\ufeff\x1a]*")
 _JSON = json.JSONDecoder()
@@ -23,7 +24,12 @@ def json_records(pieces: Iterator[str], path: Path, under: str) -> Iterator[tupl
         if text.take("["):
             yield from _items(text)
             continue
-        line, value = text.line, text.value()
+        line = text.line
+        try:
+            value = text.value()
+        except RowError as error:
+            value = error
+            text.skip_record()
         if under and isinstance(value, dict) and isinstance(value.get(under), list):
             yield from ((f"item {number}", item) for number, item in enumerate(value[under], 1))
         else:
@@ -76,8 +82,16 @@ class _Text:
                 self._advance(end)
                 return value
 
-    def fault(self, cause: str, line: int) -> InputError:
-        return InputError(f"{self._path}, line {line}: not valid JSON ({cause}). Mend that line.")
+    def skip_record(self) -> None:
+        """Goes on to the next line that opens an object, or to the end."""
+        while (found := self._held.find("\n{", self._at)) < 0:
+            self._advance(max(self._at, len(self._held) - 1))
+            if not self._read_on():
+                return self._advance(len(self._held))
+        return self._advance(found)
+
+    def fault(self, cause: str, line: int) -> RowError:
+        return RowError(f"{self._path}, line {line}: not valid JSON ({cause}). Mend that line.")
 
     def _advance(self, to: int) -> None:
         self.line += self._held.count("\n", self._at, to)

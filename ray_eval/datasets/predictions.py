@@ -10,6 +10,7 @@ from pathlib import Path
 from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.sample import Answer, Flagged, Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.header import column_name, slug
 from ray_eval.datasets.rows import Row
@@ -61,12 +62,13 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
     _check_indices(rows, dataset, wanted[-1], path)
     # Where answers are lists or options, "3,5" is one of them and no spreadsheet's 3.5.
     numeric = all(re.fullmatch(r"-?[\d./]+", str(sample.gold)) for sample in dataset.samples)
-    return {
-        sample.id: _accepted(row, wanted, dataset.benchmark, sample)
-        or _text(row, wanted, numeric=numeric)
-        for sample in dataset.samples
-        if (row := by_id.get(sample.id))
-    }
+
+    def output(sample: Sample) -> tuple[str, str | Accepted]:
+        row = by_id[sample.id]
+        accepted = _accepted(row, wanted, dataset.benchmark, sample)
+        return sample.id, accepted or _text(row, wanted, numeric=numeric)
+
+    return dict(map_rows(output, (sample for sample in dataset.samples if sample.id in by_id)))
 
 
 def _among(present: set[str], slugs: Sequence[str]) -> list[str]:
@@ -123,7 +125,8 @@ def _by_id(rows: Sequence[Row], dataset: Dataset, column: str) -> dict[str, Row]
     known = set(dataset.ids)
     found: dict[str, Row] = {}
     seen: Counter[str] = Counter()
-    for row in rows:
+
+    def place(row: Row) -> None:
         name = given = row.filled(column)
         # A passage's id stands for each of its questions in turn.
         if name not in known and f"{name}/0" in known:
@@ -138,6 +141,8 @@ def _by_id(rows: Sequence[Row], dataset: Dataset, column: str) -> dict[str, Row]
             )
         if found.setdefault(name, row) is not row:
             raise row.error(f"the id {name!r} is also at {found[name].where}. Keep one row.")
+
+    map_rows(place, rows)
     return found
 
 

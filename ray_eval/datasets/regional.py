@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 # Each with any sign, currency or unit.
 _ONE_COMMA = re.compile(r"\D*\d{1,3},\d{3}\D*")
@@ -18,9 +19,12 @@ class Regional(str):
 
 
 def with_regional_marked(
-    records: Iterable[tuple[str, dict[str, str]]],
-) -> Iterator[tuple[str, dict[str, str]]]:
-    records = list(records)
+    found: Iterable[tuple[str, Any]],
+) -> Iterator[tuple[str, Any]]:
+    found = list(found)
+    records = [(place, cells) for place, cells in found if isinstance(cells, dict)]
+    # The errors of rows that could not be read.
+    yield from (pair for pair in found if not isinstance(pair[1], dict))
     # A 2.5 settles its own column only, since another may hold ids such as 1.1.
     settled = {
         name

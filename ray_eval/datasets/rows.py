@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from ray_eval.core import limits
-from ray_eval.core.errors import InputError
+from ray_eval.datasets.bad_rows import RowError
 from ray_eval.datasets.header import column_name, refuse_twins
 from ray_eval.datasets.regional import Regional
 
@@ -34,6 +34,8 @@ class Row:
     cells: Mapping[str, Any]
     # The same, named and nested as in the file.
     record: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    # Whether its format has types, as JSON and Parquet do. A string is then just a string.
+    typed: bool = False
 
     def text(self, column: str) -> str:
         """The cell as text. A null is empty."""
@@ -71,16 +73,16 @@ class Row:
         raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
 
     def texts(self, column: str) -> list[str]:
-        """The items of a list, or of a list's printed form; else the one value. None is empty."""
+        """A list's items, or else the one value. Only an untyped file holds a list as text."""
         items = self.cells.get(column)
         if not isinstance(items, list):
-            items = _listed(self.filled(column))
+            items = [self.filled(column)] if self.typed else _listed(self.filled(column))
         if not items:
             raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
         return [Row(self.where, {column: item}).filled(column) for item in items]
 
     def items(self, column: str) -> list[Any]:
-        """A list of any values, which a delimited file holds as JSON or as Python prints it."""
+        """For a cell that must be a list. Text may hold one as JSON, or as Python prints it."""
         if isinstance(items := self.cells.get(column), list):
             return items
         text = self.text(column).strip()
@@ -93,6 +95,17 @@ class Row:
         if text.startswith("[{"):
             raise self.error(f"{column!r} is a list that cannot be read. Save the file as JSON.")
         return [self.cells[column]] if text else []
+
+    def values(self, column: str) -> list[Any]:
+        """For a cell that may be one text, or a list."""
+        cell = self.cells.get(column)
+        return [cell] if self.typed and isinstance(cell, str) else self.items(column)
+
+    def indented(self, column: str) -> str:
+        """Like `optional`, but it keeps the indentation of text that is no padded cell."""
+        text = self.text(column)
+        kept = without_margins(text) if self.typed or "\n" in text.strip() else text.strip()
+        return unicodedata.normalize("NFC", kept)
 
     def lines(self, column: str) -> list[str]:
         """Each item as trimmed text in NFC. Blank ones stay, so that positions line up."""
@@ -112,7 +125,7 @@ class Row:
         """With a cell for each of the column's `fields`."""
         if (fields := self.fields(column)) is None:
             return self
-        return replace(to_row(self.where, {**self.cells, column: fields}), record=self.record)
+        return replace(self, cells=to_row(self.where, {**self.cells, column: fields}).cells)
 
     def column(self, *names: str) -> str:
         """The first of a column's names that the row has."""
@@ -134,8 +147,15 @@ class Row:
                 "Write thousands as 1200, and three decimals with a fourth, as 1.2000."
             )
 
-    def error(self, problem: str) -> InputError:
-        return InputError(f"{self.where}: {problem}")
+    def error(self, problem: str) -> RowError:
+        return RowError(f"{self.where}: {problem}")
+
+
+def without_margins(text: str) -> str:
+    """Trimmed, but with the indentation of its first line. A single space is none."""
+    margin = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
+    is_indented = text.strip() and re.fullmatch(r"\t|[ \t]{2,}", margin)
+    return margin + text.strip() if is_indented else text.strip()
 
 
 def _literal(text: str) -> Any:
@@ -155,17 +175,17 @@ def _listed(text: str) -> list[Any]:
     return [text]
 
 
-def to_row(where: str, record: Any) -> Row:
+def to_row(where: str, record: Any, *, typed: bool = False) -> Row:
     if not isinstance(record, dict):
-        raise InputError(f"{where}: expected an object with named fields.")
+        raise RowError(f"{where}: expected an object with named fields.")
     if (size := _characters(record)) > limits.ROW_CHARACTERS:
-        raise InputError(
+        raise RowError(
             f"{where}: the row has {size:,} characters, and the limit is "
             f"{limits.ROW_CHARACTERS:,}. Look for a quote that is never closed, or shorten it."
         )
     pairs = list(_flatten(record))
     refuse_twins([name for name, _ in pairs], where)
-    return Row(where, dict(pairs), record)
+    return Row(where, dict(pairs), record, typed)
 
 
 def _characters(value: Any) -> int:

@@ -18,6 +18,7 @@ from ray_eval.job.views import View, load_views
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
 from ray_eval.scoring.passing import with_pass_metrics
+from ray_eval.scoring.self_check import bad_golds_warning
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Task:
             f"the examples of {self.view.label} have no reasoning, so the model may skip its own "
             f"under {self.method.label}."
         )
-        return [*filter(None, [self.view.warning]), *([unreasoned] if bare else [])]
+        bad_golds = bad_golds_warning(self.view.label, self.view.samples)
+        return [*filter(None, [self.view.warning, bad_golds]), *([unreasoned] if bare else [])]
 
     @cached_property
     def request_keys(self) -> list[str]:

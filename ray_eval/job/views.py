@@ -1,7 +1,7 @@
 """A view is a data set under a context: the samples as every model and method will see them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ray_eval.contexts.noise import with_best, with_noise
@@ -14,6 +14,7 @@ from ray_eval.job.benchmark_spec import BenchmarkSpec
 from ray_eval.job.context_spec import DEFAULT_K, ContextSpec
 from ray_eval.job.data import load_datasets
 from ray_eval.job.schema import Job
+from ray_eval.scoring.self_check import with_bad_golds_marked
 
 # With fewer questions, a 95% interval can be wider than 20 points.
 _FEW = 100
@@ -58,11 +59,14 @@ def load_views(job: Job, data: str | None, limit: int | None) -> list[list[View]
     for (dataset, _), _, context in (it for task in wanted for it in task):
         if context.unmarked not in filled[dataset.label]:
             filled[dataset.label][context.unmarked] = _filled(dataset, context.unmarked)
+    bad_golds: dict[Hashable, bool] = {}
     views: list[list[View]] = [[] for _ in job.tasks]
     for task, entries, own in zip(job.tasks, wanted, views, strict=True):
         most = min(filter(None, [limit, task.limit]), default=None)
         for (dataset, examples), label, context in entries:
             view = _view(dataset, label, context, filled[dataset.label], job.same_questions, most)
+            checked = with_bad_golds_marked(dataset.benchmark, view.samples, bad_golds)
+            view = replace(view, samples=checked)
             own += [_shown(view, it) for it in task.shots.each(examples)] if task.shots else [view]
     return views
 

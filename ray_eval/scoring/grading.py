@@ -9,9 +9,9 @@ from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method
 from ray_eval.core.metric import Scores
-from ray_eval.core.reasoning import split
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, labelled
 from ray_eval.scoring.interpreter import InvalidProgramError
+from ray_eval.scoring.parsing.turn import own_turn
 from ray_eval.scoring.passing import pass_scores
 
 
@@ -31,6 +31,8 @@ def graded(benchmark: Benchmark, sample: Sample, parsed: Answer | Flagged) -> Gr
         (parsed.answer, {parsed.flag: 1}) if isinstance(parsed, Flagged) else (parsed, {})
     )
     counts = {**benchmark.score(answer, sample), **flags}
+    if sample.bad_gold:
+        counts[Flag.BAD_GOLD] = 1
     scores = {name: float(count) for name, count in counts.items()}
     unparsed = answer is None or (answer == "" and not benchmark.abstains)
     return Grade(Status.UNPARSED if unparsed else Status.OK, answer, scores)
@@ -54,10 +56,7 @@ def _grade(
 ) -> Grade:
     if method and method.ranks and finals:
         return _ranked(benchmark, sample, method.choose(finals, sample.problem))
-    # A cached reply may hold reasoning in tags that its engine did not know.
-    finals = [
-        replace(it, text=split(it.text, cut_off=it.finish == "length").answer) for it in finals
-    ]
+    finals = [own_turn(reply, sample.problem) for reply in finals]
     parsed: list[Answer | Flagged] = []
     fault = ""
     for reply in finals:

@@ -9,10 +9,9 @@ from fractions import Fraction
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import labelled, unlabelled
-from ray_eval.scoring.final_choice import final_choice
 from ray_eval.scoring.interpreter import InvalidProgramError, Value, run_program
-from ray_eval.scoring.numbers import spell
-from ray_eval.scoring.options import quantity
+from ray_eval.scoring.parsing.choice import final_choice, quantity
+from ray_eval.scoring.parsing.numerals import spell
 from ray_eval.scoring.symbolic import equivalent
 
 _ASSIGNS_ANSWER = re.compile(r"\banswer ?[-+*/]?=")

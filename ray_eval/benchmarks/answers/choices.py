@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_choice import final_choice
-from ray_eval.scoring.markers import narrow
-from ray_eval.scoring.options import option_text
+from ray_eval.scoring.parsing.choice import final_choice, option_text
+from ray_eval.scoring.parsing.markup import narrow
 
 ANSWER_FORMAT = "the letter of that option, in brackets"
 # One letter must be left for the option that swapping adds.

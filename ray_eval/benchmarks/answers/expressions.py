@@ -4,14 +4,15 @@ from ray_eval.core.cell import Flag
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores
 from ray_eval.core.sample import Answer, Problem, Sample
-from ray_eval.scoring.final_expression import final_expression
+from ray_eval.scoring.parsing.expression import final_expression
+from ray_eval.scoring.parsing.numerals import in_asked_scale
 from ray_eval.scoring.symbolic import equivalent
 
 ANSWER_FORMAT = "the result alone, in LaTeX and without units; several are separated by commas"
 
 
 def parse(reply: Reply, problem: Problem) -> Answer:
-    return final_expression(reply)
+    return final_expression(in_asked_scale(reply, problem.question))
 
 
 def score(prediction: Answer, sample: Sample) -> Scores:

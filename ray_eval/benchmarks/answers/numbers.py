@@ -6,19 +6,14 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Answer, Problem
 from ray_eval.datasets.regional import Regional
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_number import final_number
-from ray_eval.scoring.markers import SCALE_AFTER_BOX
-from ray_eval.scoring.numbers import OTHER_SCALE, numbers, plain
+from ray_eval.scoring.parsing.number import final_number, is_whole
+from ray_eval.scoring.parsing.numerals import SCALE_AFTER, in_asked_scale, numbers, plain
 
 ANSWER_FORMAT = "a number alone, without units"
-# Around a number, here `#`, these change its value: 2^10, 3\pi, <5, or Excel's 2-Jan for 1/2.
-_QUALIFIED = re.compile(
-    r"[√π∞<>≤≥±×]|\\(?!boxed|approx)[a-z]|\b(?:sqrt|pi|log|ln|sin|cos|tan|exp)\b"
-    r"|\w-#|#(?:-\w| ?[!^]|[abeinxyz]\b)"
-    # An interval or a set, whose comma groups no thousands: [1,999).
-    r"|\[#\)|\(#\]|\\\{#"
-)
-_SCALED_BOX = re.compile(r"\\boxed ?\{(?:[^{}]|\{[^{}]*\})*\}" + SCALE_AFTER_BOX.pattern)
+# In a gold, with its number written `#`, these may not mean what they do in a reply: a factorial,
+# Excel's 2-Jan for 1/2, or a molar's M.
+_DOUBTFUL = re.compile(r"\w-#|#(?:-\w| ?!|[kKMB]\b)|\\(?!boxed|approx|times)[a-z]")
+_SCALED_BOX = re.compile(r"\\boxed ?\{(?:[^{}]|\{[^{}]*\})*\}" + SCALE_AFTER.pattern)
 
 
 def gold(row: Row, column: str) -> str:
@@ -28,8 +23,8 @@ def gold(row: Row, column: str) -> str:
     Row(row.where, {column: text}).check_number(column)
     match numbers(spelled := plain(text)):
         case [number] if number.value is not None:
-            around = f"{spelled[: number.start]}#{spelled[number.end :]}"
-            if not (_QUALIFIED.search(around) or OTHER_SCALE.search(around)):
+            around = spelled.replace(number.digits, "#", 1)
+            if is_whole(number, spelled) and not _DOUBTFUL.search(around):
                 return number.value
     raise row.error(
         f"the answer {text[:60]!r} is not one number. Give one alone, in full, or after '####'."
@@ -51,4 +46,4 @@ def check_gold(row: Row, column: str, text: str) -> None:
 
 
 def parse(reply: Reply, problem: Problem) -> Answer:
-    return final_number(reply, problem.language)
+    return final_number(in_asked_scale(reply, problem.question), problem.language)

@@ -9,8 +9,7 @@ from pydantic import JsonValue
 from ray_eval.core.cell import Flag
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample
-from ray_eval.scoring.final_quotations import final_quotations
-from ray_eval.scoring.run_on import own_turn
+from ray_eval.scoring.parsing.quotations import final_quotations
 from ray_eval.scoring.spans import locate, quoted
 
 # As a cell holds a tuple, a set or NumPy's integers.
@@ -37,7 +36,7 @@ def _located(quotations: Sequence[str], problem: Problem) -> Answer | Flagged:
 
 
 def parse(reply: Reply, problem: Problem) -> Answer | Flagged:
-    quotations = final_quotations(own_turn(reply, problem))
+    quotations = final_quotations(reply)
     return None if quotations is None else _located(quotations, problem)
 
 

@@ -8,9 +8,8 @@ from ray_eval.core.cell import Flag
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, texts
-from ray_eval.scoring.final_tags import Tagged, final_tags
 from ray_eval.scoring.labels import label_counts
-from ray_eval.scoring.run_on import own_turn
+from ray_eval.scoring.parsing.tags import Tagged, final_tags
 
 
 def numbered(words: Iterable[str]) -> str:
@@ -31,7 +30,7 @@ def _aligned(tagged: Tagged, count: int) -> Answer | Flagged:
 
 def parse(tags: Collection[str], reply: Reply, problem: Problem) -> Answer | Flagged:
     words = _words(problem)
-    tagged = final_tags(own_turn(reply, problem), words, tags)
+    tagged = final_tags(reply, words, tags)
     return None if tagged is None else _aligned(tagged, len(words))
 
 

@@ -1,7 +1,7 @@
 """FELM (Chen et al., arXiv 2310.00741; CC BY-NC-SA 4.0): which segments of a response are wrong."""
 
 from collections import Counter
-from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -13,10 +13,11 @@ from ray_eval.core.errors import unknown
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Floats, Metric, Scores, Sums
 from ray_eval.core.sample import Answer, Example, Problem, Sample, texts
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_segments import by_labels, final_segments
+from ray_eval.scoring.parsing.segments import by_labels, final_segments
 
 _SUBSETS = {"wk": "wk", "science": "sci_tech", "writing_rec": "wri_rec"}
 _LEFT_OUT = ("math", "reasoning")
@@ -42,28 +43,31 @@ _EXAMPLE = Example(
 _OUTCOMES = {(True, True): "tp", (True, False): "fp", (False, True): "fn", (False, False): "tn"}
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
-    for number, row in enumerate(read_rows(path, ["segmented_response"])):
-        domain = row.filled("domain", "").lower()
-        if domain not in (known := {*_SUBSETS, *_SUBSETS.values(), *_LEFT_OUT, ""}):
-            raise row.error(unknown("domain", domain, filter(None, known)))
-        segments = row.lines("segmented_response")
-        evidence = row.lines("ref_contents") if "ref_contents" in row.cells else []
-        problem = Problem(
-            row.filled("prompt"),
-            _INSTRUCTION,
-            _ANSWER_FORMAT,
-            (_EXAMPLE,),
-            segments=tuple(segments),
-            evidence=tuple(dict.fromkeys(filter(None, evidence))),
-        )
-        yield Sample(
-            sample_id(row, number, column=row.column("index", "id")),
-            problem,
-            _gold(row, len(segments)),
-            subset=_SUBSETS.get(domain, domain),
-            excluded=domain in _LEFT_OUT,
-        )
+def load(path: Path, subset: str) -> list[Sample]:
+    return map_rows(_sample, read_rows(path, ["segmented_response"]), count())
+
+
+def _sample(row: Row, number: int) -> Sample:
+    domain = row.filled("domain", "").lower()
+    if domain not in (known := {*_SUBSETS, *_SUBSETS.values(), *_LEFT_OUT, ""}):
+        raise row.error(unknown("domain", domain, filter(None, known)))
+    segments = row.lines("segmented_response")
+    evidence = row.lines("ref_contents") if "ref_contents" in row.cells else []
+    problem = Problem(
+        row.filled("prompt"),
+        _INSTRUCTION,
+        _ANSWER_FORMAT,
+        (_EXAMPLE,),
+        segments=tuple(segments),
+        evidence=tuple(dict.fromkeys(filter(None, evidence))),
+    )
+    return Sample(
+        sample_id(row, number, column=row.column("index", "id")),
+        problem,
+        _gold(row, len(segments)),
+        subset=_SUBSETS.get(domain, domain),
+        excluded=domain in _LEFT_OUT,
+    )
 
 
 def _gold(row: Row, segments: int) -> Answer:
@@ -135,7 +139,7 @@ _FILE = Download(
 )
 FELM = Benchmark(
     name="felm",
-    version=1,
+    version=2,
     summary="Finding the factual errors in a response, by domain",
     splits={"test": Split((_FILE,), rows=445, fingerprint="874a6beac8d7e225ed99767a02d438ea")},
     load=load,

@@ -6,7 +6,7 @@ PersonaRAG (arXiv 2407.09394), ActiveRAG (arXiv 2402.13547) and Liu et al. (arXi
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -17,12 +17,13 @@ from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy, mean
 from ray_eval.core.sample import Answer, Problem, Sample, texts
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.passages import listed_passages, retrieved
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_text import final_text
 from ray_eval.scoring.overlap import overlap, same_words
+from ray_eval.scoring.parsing.text import final_text
 
 _INSTRUCTION = "Answer the question."
 _ANSWER_FORMAT = "the answer alone, in as few words as possible and with no full stop"
@@ -34,23 +35,22 @@ _QUOTED = re.compile(r'"((?:[^"]|"")+)"')
 
 
 def load(path: Path, subset: str) -> list[Sample]:
-    samples = list(_samples(path))
+    samples = map_rows(_sample, read_rows(path, _QUESTION, headless=("question", "answers")))
     # Rows' numbers in place of numbers that repeat would match predictions to the wrong rows.
     return samples if any(it.id.isdigit() for it in samples) else with_unique_ids(samples)
 
 
-def _samples(path: Path) -> Iterator[Sample]:
-    for row in read_rows(path, _QUESTION, headless=("question", "answers")):
-        question = row.filled(row.column(*_QUESTION))
-        if quoted := _QUOTED.fullmatch(question):
-            question = quoted[1].replace('""', '"')
-        aliases = _aliases(row)
-        yield Sample(
-            own_id(row, "id", *_IDS),
-            Problem(question, _INSTRUCTION, _ANSWER_FORMAT),
-            [*aliases],
-            retrieved=retrieved(listed_passages(row), aliases),
-        )
+def _sample(row: Row) -> Sample:
+    question = row.filled(row.column(*_QUESTION))
+    if quoted := _QUOTED.fullmatch(question):
+        question = quoted[1].replace('""', '"')
+    aliases = _aliases(row)
+    return Sample(
+        own_id(row, "id", *_IDS),
+        Problem(question, _INSTRUCTION, _ANSWER_FORMAT),
+        [*aliases],
+        retrieved=retrieved(listed_passages(row), aliases),
+    )
 
 
 def _aliases(row: Row) -> list[str]:
@@ -90,7 +90,7 @@ _METRICS = (
 def _open_domain(name: str, summary: str, splits: Mapping[str, Split]) -> Benchmark:
     return Benchmark(
         name=name,
-        version=1,
+        version=2,
         summary=summary,
         splits=splits,
         load=load,

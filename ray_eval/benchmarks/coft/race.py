@@ -11,6 +11,7 @@ from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.identity import digest
 from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample, unlabelled
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row
 
@@ -20,10 +21,11 @@ _INSTRUCTION = (
 )
 
 
-def load(path: Path, subset: str, *, other_level: str) -> Iterator[Sample]:
+def load(path: Path, subset: str, *, other_level: str) -> list[Sample]:
     """The original files have a row for each passage, and the hub's one for each question."""
     asked: Counter[str] = Counter()
-    for row in read_rows(path, ["article"]):
+
+    def samples(row: Row) -> Iterator[Sample]:
         article = row.filled("article")
         column = row.column("example_id", "id")
         passage = row.filled(column, digest(article)[:12])
@@ -45,6 +47,9 @@ def load(path: Path, subset: str, *, other_level: str) -> Iterator[Sample]:
                 excluded=passage.startswith(other_level),
             )
             asked[passage] += 1
+
+    by_row = map_rows(lambda row: [*samples(row)], read_rows(path, ["article"]))
+    return [sample for found in by_row for sample in found]
 
 
 def _questions(row: Row) -> Iterator[Row]:
@@ -70,7 +75,7 @@ def _race(level: str, other_level: str, sha256: str, rows: int, fingerprint: str
     file = Download(f"race/{name}", f"{_HUB}/{name}", sha256, other_paths=originals)
     return Benchmark(
         name=f"race_{level}",
-        version=2,
+        version=3,
         summary=f"Reading comprehension from {level}-school exams",
         splits={"test": Split((file,), rows, fingerprint)},
         load=partial(load, other_level=other_level),

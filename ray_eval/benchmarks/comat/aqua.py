@@ -1,7 +1,7 @@
 """AQuA-RAT (Ling et al., arXiv 1705.04146; Apache-2.0): algebra word problems with five options."""
 
 import re
-from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import choices
@@ -9,19 +9,24 @@ from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
-    for number, row in enumerate(read_rows(path, ["question"])):
-        options = [_without_label(*pair) for pair in enumerate(row.texts("options"))]
-        yield Sample(
-            sample_id(row, number),
-            protocol.choice_problem(row, row.filled("question"), options),
-            choices.gold(row, "correct", options),
-            solution=solution(row, "rationale"),
-        )
+def load(path: Path, subset: str) -> list[Sample]:
+    return map_rows(_sample, read_rows(path, ["question"]), count())
+
+
+def _sample(row: Row, number: int) -> Sample:
+    options = [_without_label(*pair) for pair in enumerate(row.lines("options"))]
+    return Sample(
+        sample_id(row, number),
+        protocol.choice_problem(row, row.filled("question"), options),
+        choices.gold(row, "correct", options),
+        solution=solution(row, "rationale"),
+    )
 
 
 def _without_label(index: int, option: str) -> str:

@@ -1,7 +1,7 @@
 """GAOKAO-Bench (Zhang et al., arXiv 2305.12474; no licence stated): the 2023 maths questions."""
 
 import re
-from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import choices
@@ -9,8 +9,10 @@ from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 
 # The options are the question's last four lines. One label in the data lacks its full stop.
 _OPTIONS = re.compile(r"(.+)" + "".join(rf"\n *{letter}[.． ](.+)" for letter in "ABCD"), re.DOTALL)
@@ -19,18 +21,21 @@ _EXAM_NUMBER = re.compile(r"^\d+[.．]\s+")
 _STRAY_ARROW = re.compile(r"(?:\s*\\quad)?\s*\\rightarrow(?=\$$)")
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
-    for number, row in enumerate(read_rows(path, ["question"], under="example")):
-        match = _OPTIONS.fullmatch(row.filled("question"))
-        if not match:
-            raise row.error("the question has no options. End it with lines 'A. ...' to 'D. ...'.")
-        stem, *options = (part.strip() for part in match.groups())
-        options = [_STRAY_ARROW.sub("", option) for option in options]
-        yield Sample(
-            sample_id(row, number, column=row.column("index", "id")),
-            protocol.choice_problem(row, _EXAM_NUMBER.sub("", stem), options),
-            choices.gold(row, "answer", options),
-        )
+def load(path: Path, subset: str) -> list[Sample]:
+    return map_rows(_sample, read_rows(path, ["question"], under="example"), count())
+
+
+def _sample(row: Row, number: int) -> Sample:
+    match = _OPTIONS.fullmatch(row.filled("question"))
+    if not match:
+        raise row.error("the question has no options. End it with lines 'A. ...' to 'D. ...'.")
+    stem, *options = (part.strip() for part in match.groups())
+    options = [_STRAY_ARROW.sub("", option) for option in options]
+    return Sample(
+        sample_id(row, number, column=row.column("index", "id")),
+        protocol.choice_problem(row, _EXAM_NUMBER.sub("", stem), options),
+        choices.gold(row, "answer", options),
+    )
 
 
 _FILE = Download(

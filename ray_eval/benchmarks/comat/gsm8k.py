@@ -1,7 +1,7 @@
 """GSM8K (Cobbe et al., arXiv 2110.14168; MIT licence): grade-school word problems."""
 
 import re
-from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import numbers
@@ -9,18 +9,23 @@ from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 
 _CALCULATOR = re.compile(r"<<[^<>]*>>")
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
-    for number, row in enumerate(read_rows(path, ["question"])):
-        problem = protocol.word_problem(row.filled("question"))
-        gold = numbers.whole_gold(row, "answer")
-        working = _CALCULATOR.sub("", solution(row, "answer").rpartition("####")[0]).strip()
-        yield Sample(sample_id(row, number), problem, gold, solution=working)
+def load(path: Path, subset: str) -> list[Sample]:
+    return map_rows(_sample, read_rows(path, ["question"]), count())
+
+
+def _sample(row: Row, number: int) -> Sample:
+    problem = protocol.word_problem(row.filled("question"))
+    gold = numbers.whole_gold(row, "answer")
+    working = _CALCULATOR.sub("", solution(row, "answer").rpartition("####")[0]).strip()
+    return Sample(sample_id(row, number), problem, gold, solution=working)
 
 
 def _file(name: str, sha256: str) -> tuple[Download]:

@@ -1,7 +1,6 @@
 """MGSM (Shi et al., arXiv 2210.03057; CC BY 4.0): 250 of GSM8K's problems in eleven languages."""
 
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import numbers
@@ -9,8 +8,10 @@ from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 
 _SHA256 = {
     "bn": "6b00bc7cc635547e866989284afa924d789b5affa2eb8de623c385dd943ad977",
@@ -27,13 +28,14 @@ _SHA256 = {
 }
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
+def load(path: Path, subset: str) -> list[Sample]:
     seen: Counter[str] = Counter()
-    for row in read_rows(path, ["question"], headless=("question", "answer")):
+
+    def sample(row: Row) -> Sample:
         language = row.filled("language", subset)
         name = sample_id(row, seen[language], language)
         seen[language] += 1
-        yield Sample(
+        return Sample(
             name,
             protocol.word_problem(row.filled("question"), language),
             numbers.whole_gold(row, row.column("answer_number", "answer")),
@@ -41,6 +43,8 @@ def load(path: Path, subset: str) -> Iterator[Sample]:
             # Row i is one problem in every language, so the languages are not independent.
             cluster=name.rpartition("/")[2],
         )
+
+    return map_rows(sample, read_rows(path, ["question"], headless=("question", "answer")))
 
 
 def _file(language: str, sha256: str) -> Download:

@@ -4,7 +4,6 @@ Only the rows in which its annotators found no error are asked.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import choices
@@ -12,10 +11,11 @@ from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.parsing.markup import narrow
 
 _SHA256 = {
     "abstract_algebra": "83b98626d7615b9594d86117ae6cb02cbbea8e3e5e285eb2ced1fb8caa245b99",
@@ -25,19 +25,22 @@ _SHA256 = {
 }
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
+def load(path: Path, subset: str) -> list[Sample]:
     seen: Counter[str] = Counter()
-    for row in read_rows(path, ["question"]):
+
+    def sample(row: Row) -> Sample:
         subject = row.filled("subject", subset)
-        options = row.texts("choices")
-        yield Sample(
-            sample_id(row, seen[subject], subject),
+        seen[subject] += 1
+        options = row.lines("choices")
+        return Sample(
+            sample_id(row, seen[subject] - 1, subject),
             protocol.choice_problem(row, row.filled("question"), options),
             choices.gold(row, "answer", options),
             subset=subject,
             excluded=_is_faulty(row),
         )
-        seen[subject] += 1
+
+    return map_rows(sample, read_rows(path, ["question"]))
 
 
 def _is_faulty(row: Row) -> bool:

@@ -3,7 +3,7 @@
 These are all 600, as Kojima et al. redistribute them. CoMAT's paper uses a third party's 180.
 """
 
-from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import numbers
@@ -11,18 +11,23 @@ from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.sample import Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
+from ray_eval.datasets.rows import Row
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
+def load(path: Path, subset: str) -> list[Sample]:
     # The other names are those of the hub's copies.
-    for number, row in enumerate(read_rows(path, ["squestion", "question"])):
-        yield Sample(
-            sample_id(row, number, column=row.column("iindex", "id")),
-            protocol.word_problem(row.filled(row.column("squestion", "question"))),
-            numbers.whole_gold(row, row.column("lsolutions", "final_ans", "answer")),
-        )
+    return map_rows(_sample, read_rows(path, ["squestion", "question"]), count())
+
+
+def _sample(row: Row, number: int) -> Sample:
+    return Sample(
+        sample_id(row, number, column=row.column("iindex", "id")),
+        protocol.word_problem(row.filled(row.column("squestion", "question"))),
+        numbers.whole_gold(row, row.column("lsolutions", "final_ans", "answer")),
+    )
 
 
 _FILE = Download(

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import expressions
@@ -13,6 +13,7 @@ from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.example import EXAMPLE
 from ray_eval.core.metric import accuracy
 from ray_eval.core.sample import Problem, Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row
@@ -21,20 +22,24 @@ INSTRUCTION = "Solve the competition maths problem."
 _GROUPED = re.compile(r"\$?[1-9]\d{0,2}(?:,\d{3})+\$?")
 
 
-def load(path: Path, subset: str) -> Iterator[Sample]:
-    for number, row in enumerate(read_rows(path, ["question"])):
-        yield Sample(
-            sample_id(row, number),
-            Problem(row.filled("question"), INSTRUCTION, expressions.ANSWER_FORMAT, (EXAMPLE,)),
-            _gold(row),
-            tolerance=_tolerance(row),
-            solution=solution(row, "solution"),
-        )
+def load(path: Path, subset: str) -> list[Sample]:
+    return map_rows(_sample, read_rows(path, ["question"]), count())
+
+
+def _sample(row: Row, number: int) -> Sample:
+    return Sample(
+        sample_id(row, number),
+        Problem(row.filled("question"), INSTRUCTION, expressions.ANSWER_FORMAT, (EXAMPLE,)),
+        _gold(row),
+        tolerance=_tolerance(row),
+        solution=solution(row, "solution"),
+    )
 
 
 def _gold(row: Row) -> str:
     """Commas divide answers, unless the row says that it has only one."""
-    gold = ", ".join(row.texts("final_answer"))
+    # The column is one of lists, which some copies hold as text.
+    gold = ", ".join(replace(row, typed=False).texts("final_answer"))
     single = str(row.cells.get("is_multiple_answer")).lower() in ("false", "0")
     return gold.replace(",", "") if single and _GROUPED.fullmatch(gold) else gold
 
@@ -79,7 +84,7 @@ _CHINESE = Download(
 
 OLYMPIADBENCH_EN = Benchmark(
     name="olympiadbench_en",
-    version=3,
+    version=4,
     summary="Open-ended competition maths in English",
     splits={"test": Split((_ENGLISH,), rows=675, fingerprint="4b90fa9e2a3345d0b9538fbd8cff0b68")},
     load=load,

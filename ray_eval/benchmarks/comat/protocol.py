@@ -20,7 +20,7 @@ _EXACT_MATCH = accuracy("exact_match", "percent", primary=True)
 def word_problems(name: str, summary: str, load: Loader, splits: Mapping[str, Split]) -> Benchmark:
     return Benchmark(
         name=name,
-        version=4,
+        version=5,
         summary=summary,
         splits=splits,
         load=load,
@@ -46,7 +46,7 @@ def multiple_choice(
 ) -> Benchmark:
     return Benchmark(
         name=name,
-        version=4,
+        version=5,
         summary=summary,
         splits=splits,
         load=load,

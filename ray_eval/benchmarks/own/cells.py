@@ -4,7 +4,7 @@ import json
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from jinja2 import StrictUndefined, Undefined
@@ -77,7 +77,7 @@ class Cells:
             return _Items(self._seen(f"{path}[]", item) for item in value)
         if isinstance(value, dict):
             return Fields(self._fields(path, value), value)
-        return literal_or_text(Row(self.row.where, {path: value}).optional(path), value)
+        return literal_or_text(replace(self.row, cells={path: value}).indented(path), value)
 
     def _fields(self, path: str, written: dict[Any, Any]) -> dict[str, Any]:
         """Options come first, and only this row's: Parquet gives each row the fields of all."""
@@ -95,7 +95,7 @@ class Cells:
         """A delimited file holds a list or an object as text, whose items would be characters."""
         if path in self.usage.containers:
             return _container(self.row.where, path, text)
-        if path in self.usage.measured:
+        if path in self.usage.measured and not self.row.typed:
             with suppress(InputError):
                 return _container(self.row.where, path, text)
         return text

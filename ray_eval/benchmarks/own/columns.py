@@ -10,7 +10,7 @@ from typing import Any
 from ray_eval.datasets.header import slug
 from ray_eval.datasets.rows import Row
 from ray_eval.datasets.text import mangled_command
-from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.parsing.markup import narrow
 
 _FAILED_FORMULA = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")
 
@@ -50,7 +50,7 @@ def narrowed(row: Row, columns: Collection[str]) -> Row:
 
 
 def _refuse_damaged(row: Row, column: str, text: str) -> None:
-    if _FAILED_FORMULA.fullmatch(text.strip()):
+    if not row.typed and _FAILED_FORMULA.fullmatch(text.strip()):
         raise row.error(f"{column!r} is {text}, a formula that failed. Mend the cell.")
     if command := mangled_command(text):
         raise row.error(f"in {column!r}, {command} was read as an escape. Double each backslash.")

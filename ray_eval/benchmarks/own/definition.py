@@ -1,10 +1,10 @@
 """From a definition and its rows to a benchmark like any other."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
+from itertools import count, repeat, takewhile
 from pathlib import Path
 
 from ray_eval.benchmarks.answers import choices
@@ -18,6 +18,7 @@ from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.identity import digest
 from ray_eval.core.origins import reference_to
 from ray_eval.core.sample import Problem, Sample, texts
+from ray_eval.datasets.bad_rows import BadRows, RowError, map_rows
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.header import slug
 from ray_eval.datasets.passages import listed_passages, retrieved
@@ -85,34 +86,30 @@ def benchmark_of(definition: Definition, *, retrieves: bool) -> Benchmark:
 
 def _load(definition: Definition, source: Path | None, path: Path, subset: str) -> list[Sample]:
     template = Template(definition.prompt)
-    if definition.plugin and path == source:
-        rows = rows_of(definition.plugin)
-    else:
-        known_by = definition.gold or template.columns[0]
-        header = dict.fromkeys([known_by.partition(".")[0], known_by])
-        rows = list(read_rows(path, header, under="data", keep_spaces=True))
-    fields = [it for named in definition.columns.values() for it in named if "." in it]
-    if fields := [*fields, *template.fields, *(f"{holder}.a" for holder in _holders(definition))]:
-        rows = [unpacked(row, fields) for row in rows]
-    present = {slug(name) for name in {name for row in rows for name in row.cells}}
-    definition = _completed(definition, present, path)
-    columns = _columns(definition, template, present, path)
-    _refuse_stray_template(definition, present)
-    entries = [
-        _entry(definition, template, narrowed(row, columns), number)
-        for number, row in enumerate(rows)
-    ]
-    _refuse_twins(entries)
+    with BadRows() as bad:
+        if definition.plugin and path == source:
+            found: Iterable[Row] = rows_of(definition.plugin)
+        else:
+            known_by = definition.gold or template.columns[0]
+            header = dict.fromkeys([known_by.partition(".")[0], known_by])
+            found = read_rows(path, header, under="data", keep_spaces=True)
+        fields = [it for named in definition.columns.values() for it in named if "." in it]
+        fields += [*template.fields, *(f"{holder}.a" for holder in _holders(definition))]
+        rows = list(bad.map(lambda row: unpacked(row, fields) if fields else row, found))
+        present = {slug(name) for name in {name for row in rows for name in row.cells}}
+        definition = _completed(definition, present, path)
+        columns = _columns(definition, template, present, path)
+        _refuse_stray_template(definition, present)
+        used = bad.map(narrowed, rows, repeat(columns))
+        entries = list(bad.map(partial(_entry, definition, template), used, count()))
+        for error in _twins(entries):
+            bad.add(error)
+        samples = list(definition.scorer.samples(entries)) if entries else []
     subsets = spellings(entry.sample.subset for entry in entries)
-    samples = [
-        replace(sample, subset=subsets[keyword(sample.subset)])
-        for sample in definition.scorer.samples(entries)
-    ]
+    samples = [replace(sample, subset=subsets[keyword(sample.subset)]) for sample in samples]
     if not definition.passages:
         return samples
-    return [
-        _with_passages(*pair, definition.passages) for pair in zip(samples, entries, strict=True)
-    ]
+    return map_rows(_with_passages, samples, entries, repeat(definition.passages))
 
 
 def _completed(definition: Definition, present: set[str], path: Path) -> Definition:
@@ -192,7 +189,7 @@ def _entry(definition: Definition, template: Template, row: Row, number: int) ->
         options=choices.checked(row, _options(row, definition.options))
         if definition.options
         else (),
-        documents=tuple(filter(None, _items(row, definition.documents))),
+        documents=tuple(filter(None, _documents(row, definition.documents))),
         lists_options=lists_options,
     )
     subset = definition.subset and row.filled(definition.subset)
@@ -212,16 +209,17 @@ def _options(row: Row, columns: Sequence[str]) -> list[str]:
     return options
 
 
-def _items(row: Row, columns: Sequence[str]) -> Iterable[str]:
-    return (item for column in columns for item in row.lines(column))
+def _documents(row: Row, columns: Sequence[str]) -> Iterator[str]:
+    for column in columns:
+        yield from (replace(row, cells={column: it}).indented(column) for it in row.values(column))
 
 
-def _refuse_twins(entries: Sequence[Entry]) -> None:
+def _twins(entries: Sequence[Entry]) -> Iterator[RowError]:
     first: dict[str, Row] = {}
     for entry in entries:
         if (other := first.setdefault(entry.sample.id, entry.row)) is not entry.row:
             place = other.where.rpartition(", ")[2]
-            raise entry.row.error(
+            yield entry.row.error(
                 f"the id {entry.sample.id!r} is also at {place}. Make ids unique."
             )
 

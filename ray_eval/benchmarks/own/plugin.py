@@ -23,7 +23,8 @@ def rows_of(plugin: BenchmarkPlugin) -> list[Row]:
     with blamed(type(plugin)):
         if not (records := [_as_json(dict(record)) for record in plugin.rows()]):
             raise ValueError("it gave no rows")
-    return [to_row(f"{plugin.name}, row {n}", record) for n, record in enumerate(records, 1)]
+    numbered = enumerate(records, 1)
+    return [to_row(f"{plugin.name}, row {n}", record, typed=True) for n, record in numbered]
 
 
 def _as_json(value: Any) -> Any:

@@ -23,7 +23,7 @@ from ray_eval.benchmarks.own.usage import OBJECT_METHODS, usage_of
 from ray_eval.core import limits
 from ray_eval.core.errors import explain
 from ray_eval.datasets.header import slug
-from ray_eval.datasets.rows import Row
+from ray_eval.datasets.rows import Row, without_margins
 
 # The last is the end of a comment that began on an earlier line.
 _TAG = re.compile(r"\{%.*?%\}|\{#.*?#\}|^[^{]*#\}")
@@ -91,7 +91,7 @@ class Template:
         cells = Cells(row, self._usage, options)
         values = {name: cells.of(slug(name)) for name in self._variables}
         try:
-            text = self._compiled.render(values).strip()
+            text = without_margins(self._compiled.render(values))
         except (UndefinedError, AmbiguousError) as error:
             raise row.error(f"the prompt cannot be filled in: {error}.") from None
         except Exception as error:

@@ -20,12 +20,12 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.identity import digest
 from ray_eval.core.metric import Scores, accuracy, mean
 from ray_eval.core.sample import Answer, Problem, Sample, texts
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row, to_row
-from ray_eval.scoring.final_text import announced, final_text
 from ray_eval.scoring.overlap import span_overlap, syllables
-from ray_eval.scoring.run_on import own_turn
+from ray_eval.scoring.parsing.text import announced, final_text
 
 NO_ANSWER = "Không có câu trả lời"
 
@@ -43,7 +43,9 @@ def load(path: Path, subset: str, *, may_abstain: bool) -> list[Sample]:
     if not any(answers for _, _, answers in questions):
         why = _UNLABELLED if may_abstain else "Use a file that has them."
         raise InputError(f"{path}: no question has an answer. {why}")
-    return with_unique_ids(_sample(*question, may_abstain) for question in questions)
+    return with_unique_ids(
+        map_rows(partial(_sample, may_abstain=may_abstain), *zip(*questions, strict=True))
+    )
 
 
 def _questions(path: Path) -> Iterator[tuple[str, Row]]:
@@ -93,7 +95,6 @@ def _sample(passage: str, row: Row, answers: list[str] | None, may_abstain: bool
 
 def _parse(reply: Reply, problem: Problem) -> Answer:
     """Empty for the one phrase that means no answer, and never otherwise."""
-    reply = own_turn(reply, problem)
     answer, found = final_text(reply) or "", announced(reply)
     if _abstains(answer) or (found.lines and not found.marked and _abstains(found.lines[-1])):
         return ""
@@ -128,7 +129,7 @@ _METRICS = (
 )
 VIQUAD = Benchmark(
     name="viquad",
-    version=2,
+    version=3,
     summary="Vietnamese reading comprehension: a span, or no answer",
     splits={
         "dev": own_copy(

@@ -38,7 +38,7 @@ def tagging(
 ) -> Benchmark:
     return Benchmark(
         name=name,
-        version=1,
+        version=2,
         summary=summary,
         splits=splits,
         load=lambda path, subset: _samples(path, read(path), tags),

@@ -11,6 +11,7 @@ from ray_eval.benchmarks.vlue import LANGUAGE, MAX_TOKENS
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.metric import Scores, mean
 from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.download import github
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row
@@ -31,7 +32,7 @@ _GOLD = ("index_spans", "spans")
 
 
 def load(path: Path, subset: str) -> list[Sample]:
-    return with_unique_ids(map(_sample, read_rows(path, _TEXT, keep_spaces=True)))
+    return with_unique_ids(map_rows(_sample, read_rows(path, _TEXT, keep_spaces=True)))
 
 
 def _sample(row: Row) -> Sample:
@@ -66,7 +67,7 @@ def _split(path: str, sha256: str, rows: int, fingerprint: str) -> Split:
 
 VIHOS = Benchmark(
     name="vihos",
-    version=1,
+    version=2,
     summary="The hateful or offensive spans of a Vietnamese comment",
     splits={
         "test": _split(

@@ -12,12 +12,12 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.identity import digest
 from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.labels import label_counts, macro_f1
-from ray_eval.scoring.markers import narrow
-from ray_eval.scoring.run_on import own_turn
+from ray_eval.scoring.parsing.labels import Labels
+from ray_eval.scoring.parsing.markup import narrow
 
 # Replies give the letter, since the words turn up in any prose about the pair.
 _NAMES = {
@@ -40,7 +40,7 @@ _ENOUGH_TO_TELL = 100
 
 
 def load(path: Path, subset: str) -> list[Sample]:
-    samples = with_unique_ids(map(_sample, read_rows(path, ["sentence1", "premise"])))
+    samples = with_unique_ids(map_rows(_sample, read_rows(path, ["sentence1", "premise"])))
     kept = [sample.gold for sample in samples if not sample.excluded]
     if not kept or (len(kept) >= _ENOUGH_TO_TELL and "other" not in kept):
         raise InputError(
@@ -70,7 +70,7 @@ def _only(labels: list[str] | None) -> Answer:
 
 
 def _parse(reply: Reply, problem: Problem) -> Answer:
-    return _only(_LABELS.final(own_turn(reply, problem)))
+    return _only(_LABELS.final(reply))
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
@@ -87,7 +87,7 @@ def _score(prediction: Answer, sample: Sample) -> Scores:
 
 VINLI = Benchmark(
     name="vinli",
-    version=1,
+    version=2,
     summary="Vietnamese natural language inference, with four labels",
     splits={
         "test": own_copy("vinli/UIT_ViNLI_1.0_test.jsonl", "test", rows=2991),

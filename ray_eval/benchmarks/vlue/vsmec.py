@@ -15,11 +15,11 @@ from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy
 from ray_eval.core.sample import Answer, Problem, Sample, texts
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.files import read_rows
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_labels import Labels
 from ray_eval.scoring.labels import label_counts, macro_f1, weighted_f1
-from ray_eval.scoring.run_on import own_turn
+from ray_eval.scoring.parsing.labels import Labels
 
 _NAMES = {
     "Anger": ("tức giận", "giận dữ"),
@@ -48,7 +48,7 @@ _GOLD = ("emotion", "emotions", "label", "labels")
 
 
 def load(path: Path, subset: str) -> list[Sample]:
-    rows = [(row, _gold(row)) for row in read_rows(path, _TEXT)]
+    rows = map_rows(lambda row: (row, _gold(row)), read_rows(path, _TEXT))
     # For the whole file, since a row's own wording would tell how many labels it has.
     answer_format = _SEVERAL if any(gold[1:] for _, gold in rows) else _ONE
     asked = Problem("", _INSTRUCTION, answer_format, asked_in=LANGUAGE, heading="Bình luận")
@@ -60,7 +60,7 @@ def load(path: Path, subset: str) -> list[Sample]:
 
 def _gold(row: Row) -> list[str]:
     column = row.column(*_GOLD)
-    given = ", ".join(row.texts(column))
+    given = ", ".join(replace(row, typed=False).texts(column))
     labels = {_LABELS.named(name.strip()) for name in re.split(r"[,;|/+]", given.strip("[],;."))}
     if None in labels:
         raise row.error(f"{column!r} is {given[:60]!r}. Give one or more of {', '.join(_NAMES)}.")
@@ -68,7 +68,7 @@ def _gold(row: Row) -> list[str]:
 
 
 def _parse(reply: Reply, problem: Problem) -> Answer:
-    return [*labels] if (labels := _LABELS.final(own_turn(reply, problem))) else None
+    return [*labels] if (labels := _LABELS.final(reply)) else None
 
 
 def _accept(items: list[JsonValue], problem: Problem) -> Answer:
@@ -82,7 +82,7 @@ def _score(prediction: Answer, sample: Sample) -> Scores:
 
 VSMEC = Benchmark(
     name="vsmec",
-    version=1,
+    version=2,
     summary="The emotion of a Vietnamese comment, of seven",
     splits={
         "test": own_copy(

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from ray_eval.core.child import Child
 from ray_eval.core.errors import InfrastructureError
-from ray_eval.scoring.latex import spelling
+from ray_eval.scoring.parsing.markup import spelling
 
 SECONDS = 10.0
 _INTEGER = re.compile(r"-?[1-9]\d*|0")

@@ -1,17 +1,19 @@
-"""Compares whole answers: lists in any order, tuples, intervals, sets and named values."""
+"""Compares whole answers: lists in any order, tuples, matrices, intervals, sets, named values."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from ray_eval.scoring.latex import spelling
+from ray_eval.scoring.parsing.markup import spelling, unwrapped, without_markup
+from ray_eval.scoring.parsing.numerals import units_differ
 from ray_eval.scoring.symbolic import values
+from ray_eval.scoring.symbolic.forms import same_form
 from ray_eval.scoring.symbolic.notation import (
+    as_numbers,
     both_signs,
     enclosed,
     normalised,
     split,
-    without_grouping,
 )
 
 _NAME = (
@@ -19,14 +21,37 @@ _NAME = (
 )
 # The left side of `x = 1`, `f(n) = n`, `(x, y) = (1, 2)` and `c \in [0, 1]`.
 _NAMED = re.compile(rf"({_NAME}|\((?:{_NAME}, ?)+{_NAME}\)) ?(?:=|\\in(?![a-z]))")
-_INEQUALITY = re.compile(r"[<>]|\\[lg]e\b")
+_INEQUALITY = re.compile(r"[<>]|\\[lgn]e\b")
+_MATRIX = re.compile(r"(-|[^][=]*?) ?(?:\\cdot|\\times|\*)? ?(\[ ?\[.*\] ?\])")
+# An option's letter and its value, as in `\textbf{(C)}\ 12`.
+_OPTION = re.compile(r"\(([A-K])\)(?: +(?![-+*/^=] )|(?=\d))(.+)")
+_ONLY_TEXT = re.compile(r"\\(?:text\w*|mbox) ?\{ ?[A-Za-z]{2,} ?\}")
 
 
 def same_answer(answer: str, gold: str, tolerance: Sequence[float]) -> bool:
-    golds = _items(normalised(gold))
+    if option := _OPTION.fullmatch(unwrapped(without_markup(answer))):
+        by_letter = spelling(gold).strip("()") == option[1]
+        if by_letter or same_answer(option[2], gold, tolerance):
+            return True
+    (ours, unit), (theirs, gold_unit) = normalised(answer), normalised(gold)
+    if units_differ(unit, gold_unit):
+        return False
+    is_text = any(_ONLY_TEXT.fullmatch(without_markup(it)) for it in (answer, gold))
+    if is_text and ours.isalpha() and theirs.isalpha():
+        return ours.casefold() == theirs.casefold()
+    # "0.5 or 1/2" gives one answer twice.
+    if " or " in answer and all(_same(it, theirs, 0) for it in _items(ours) or [""]):
+        return True
+    return any(
+        _pair_off(items, _checks(golds, tolerance))
+        for golds in _readings(theirs)
+        for items in _readings(ours)
+    )
+
+
+def _checks(golds: Sequence[str], tolerance: Sequence[float]) -> list[Callable[[str], bool]]:
     bounds = list(tolerance) if len(tolerance) == len(golds) else [*tolerance, 0][:1] * len(golds)
-    checks = [partial(_same, gold=item, bound=b) for item, b in zip(golds, bounds, strict=True)]
-    return any(_pair_off(items, checks) for items in _readings(normalised(answer)))
+    return [partial(_same, gold=item, bound=b) for item, b in zip(golds, bounds, strict=True)]
 
 
 def _items(text: str) -> list[str]:
@@ -38,15 +63,22 @@ def _items(text: str) -> list[str]:
 
 
 def _readings(text: str) -> Iterator[list[str]]:
+    """Each list of answers that the text may mean."""
     yield (items := _items(text))
-    if len(items) < 2:
-        return
-    if (joined := without_grouping(text)) != text:
+    if (joined := as_numbers(text)) != text:
         yield _items(joined)
+    if not items:
+        return
     names, members = zip(*map(_named, items), strict=True)
+    if len(items) == 1:
+        # `(x, y) = (2, 4)` is "x = 2, y = 4".
+        left, right = _members(names[0]), _members(members[0])
+        if left and right and len(left[1]) == len(right[1]):
+            yield [*map("=".join, zip(left[1], right[1], strict=True))]
+        return
     # "x = 2, y = 4" is the pair (2, 4), and "x < 0 or x > 1" one set.
     if all(names) and list(names) == sorted(set(names)):
-        yield [f"({','.join(members)})"]
+        yield [f"({','.join(names)})=({','.join(members)})"]
     if any(map(_INEQUALITY.search, items)):
         points = (rf"\{{{value}\}}" if name else value for name, value in map(_named, items))
         yield [r"\cup ".join(points)]
@@ -72,8 +104,10 @@ def _pair_off(items: Sequence[str], checks: Sequence[Callable[[str], bool]]) -> 
 def _same(answer: str, gold: str, bound: float) -> bool:
     if spelling(answer) == spelling(gold):
         return True
+    if (verdict := same_form(answer, gold)) is not None:
+        return verdict
     (name, value), (gold_name, gold_value) = _named(answer), _named(gold)
-    if name and gold_name and _initial(name) != _initial(gold_name):
+    if name and gold_name and not _same_name(name, gold_name):
         return values.same_relation(answer, gold)
     if "=" in answer and "=" not in gold and not _INEQUALITY.search(answer):
         value = split(answer, "=")[-1]
@@ -84,6 +118,8 @@ def _same(answer: str, gold: str, bound: float) -> bool:
             answer, gold
         )
 
+    if _MATRIX.fullmatch(answer) or _MATRIX.fullmatch(gold):
+        return _same_matrix(answer, gold, bound)
     parts, gold_parts = _union(answer), _union(gold)
     if parts != [answer] or gold_parts != [gold]:
         return _any_order(parts, gold_parts, bound)
@@ -91,11 +127,41 @@ def _same(answer: str, gold: str, bound: float) -> bool:
     if inside and gold_inside and inside[0] == gold_inside[0]:
         if inside[0] == "{}":
             return _any_order(inside[1], gold_inside[1], bound)
-        pairs = zip(inside[1], gold_inside[1], strict=False)
-        return len(inside[1]) == len(gold_inside[1]) and all(_same(a, b, bound) for a, b in pairs)
+        return _in_order(inside[1], gold_inside[1], bound)
     if inside or gold_inside:
         return False
     return values.same_value(answer, gold, bound) or values.same_relation(answer, gold)
+
+
+def _same_matrix(answer: str, gold: str, bound: float) -> bool:
+    """A single row or column is also the tuple of its entries."""
+    rows, gold_rows = _rows(answer), _rows(gold)
+    if rows and gold_rows:
+        fits = [*map(len, rows)] == [*map(len, gold_rows)]
+    else:
+        matrix = rows or gold_rows
+        fits = len(matrix) == 1 or all(len(row) == 1 for row in matrix)
+    ours, theirs = (
+        [entry for row in found for entry in row] or (_members(text) or ("", []))[1]
+        for found, text in ((rows, answer), (gold_rows, gold))
+    )
+    return fits and bool(ours) and _in_order(ours, theirs, bound)
+
+
+def _rows(text: str) -> list[list[str]]:
+    """A matrix's entries, each times any factor before it. Empty for what is no matrix."""
+    if not ((matrix := _MATRIX.fullmatch(text)) and (outer := enclosed(matrix[2]))):
+        return []
+    factor = "-1" if matrix[1] == "-" else matrix[1]
+    return [
+        [rf"({factor})\cdot ({entry})" if factor else entry for entry in split(row[1:-1], ",")]
+        for row in outer[1]
+    ]
+
+
+def _in_order(items: Sequence[str], golds: Sequence[str], bound: float) -> bool:
+    pairs = zip(items, golds, strict=False)
+    return len(items) == len(golds) and all(_same(item, gold, bound) for item, gold in pairs)
 
 
 def _any_order(items: Sequence[str], golds: Sequence[str], bound: float) -> bool:
@@ -108,9 +174,11 @@ def _named(text: str) -> tuple[str, str]:
     return (match[1], split(text[match.end() :], "=")[-1]) if match else ("", text)
 
 
-def _initial(name: str) -> str:
-    """`m` and `M_{\\max}` name the same thing; `f(n)` and `g(n)` do not, nor `x_1` and `x_2`."""
-    return re.sub(r"_\{?\\?(?:max|min)\}?|(?<=.)\(.*", "", spelling(name)).casefold()
+def _same_name(a: str, b: str) -> bool:
+    """`m` is `M_{\\max}`, and `y` is `f(x)`; but `f(n)` is not `g(n)`, nor is `x_1` `x_2`."""
+    ours, theirs = (re.sub(r"_\{?\\?(?:max|min)\}?", "", spelling(it)).casefold() for it in (a, b))
+    is_graph = "y" in (ours, theirs) and (ours + theirs).count("(x)") == 1
+    return is_graph or len({re.sub(r"(?<=.)\(.*", "", it) for it in (ours, theirs)}) == 1
 
 
 def _in_golds_variable(value: str, name: str, gold_name: str) -> str:

@@ -1,75 +1,141 @@
 """The many ways to write an answer, brought to one, and taken apart at its commas."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
-from ray_eval.scoring.latex import unwrapped, without_conditions, without_markup
-from ray_eval.scoring.numbers import SCALES
-from ray_eval.scoring.rewriting import rewrites, rewritten
+from ray_eval.scoring.parsing.markup import (
+    rewriter,
+    unmatched,
+    unwrapped,
+    without_conditions,
+    without_markup,
+)
+from ray_eval.scoring.parsing.numerals import SCALE_WORD, UNIT_WORD, scale_of
 
-# As a word, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
-_UNIT = (
-    r"(?: (?:square |cubic )?(?:[ckm]m|kg|mph|min|ft|(?!sqrt|infty)(?=[a-z]*[aeiou])[a-z]{4,})"
-    r"(?:/[a-z]+)?| ?[\u4e00-\u9fff]{1,4}"
-    r"| ?\\(?:text\w*|mathrm|mbox) ?\{(?![ei]\}| ?if )[^{}\d\\]*\})(?:\^\{?\d\}?)?"
+_FUNCTION = "sqrt|pi|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp"
+# As words, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
+_UNIT = re.compile(
+    rf"""
+    (?: (?<=[\d}}]) | (?<=\\pi) )
+    (?: (?: [ ]? (?:[ckm]m|kg)\b | [ ]m(?=/s\b)
+          | [ ] (?!infty|half|\w+illi[oa]|(?:{_FUNCTION})\b)
+            (?:{UNIT_WORD}|mph|(?=[a-z]*[aeiou])[a-z]{{3}}[ ]?[a-z]+) (?:[ ][a-z]{{2,}})*
+        ) (?:/[a-z]+)?
+      | [ ]? [\u4e00-\u9fff]{{1,4}}
+      | (?: [ /]* \\(?:text\w*|mathrm|mbox) [ ]? \{{
+            (?![ei]\}} | [ ]?if[ ] | [^{{}}]*(?i:half|illi[oa]|\b[ap]\.?m\b))
+            [^{{}}\d\\]* \}} (?:\^\{{?-?\d\}}?)? )+
+    ) (?:\^\{{?\d\}}?)? [ ]? (?=,|$)
+    """,
+    re.VERBOSE,
+)
+_ENVIRONMENT = re.compile(
+    r"(\\\{|[(\[])? ?\\begin\{(\w+)\*?\}(?:\{[lcr| ]*\})?(.*?)\\end\{\2\*?\}(?(1) ?[)\]]?)"
 )
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _SYMBOLS = str.maketrans(
     {"π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "·": r"\cdot ", "÷": "/", "±": r"\pm "}
     | {"∪": r"\cup ", "∈": r"\in ", "≈": r"\approx ", "、": ",", ";": ",", "√": r"\sqrt"}
-    | {"⌊": r"\lfloor ", "⌋": r"\rfloor ", "⌈": r"\lceil ", "⌉": r"\rceil "}
+    | {"⌊": r"\lfloor ", "⌋": r"\rfloor ", "⌈": r"\lceil ", "⌉": r"\rceil ", "⟨": "(", "⟩": ")"}
 )
-_REWRITES = rewrites(
+_ARGUMENT = r"((?:[^(),]|\([^()]*\))*)"
+
+
+def _fraction(character: re.Match[str]) -> str:
+    return r"\frac{{{}}}{{{}}}".format(*unicodedata.normalize("NFKC", character[0]).split("⁄"))
+
+
+def _rows(environment: re.Match[str]) -> str:
+    """A matrix as a list of lists, cases as a set of pairs, and any other rows as a list."""
+    bracket, name, body = environment.groups()
+    rows = [row.split("&") for row in body.split("\\\\") if row.strip()]
+    if name.endswith("matrix") or (name == "array" and bracket != r"\{"):
+        matrix = ",".join(f"[{','.join(row)}]" for row in rows)
+        return rf"\det([{matrix}])" if name.lower() == "vmatrix" else f"[{matrix}]"
+    if name.startswith(("align", "gather")) or all(len(row) == 1 for row in rows):
+        return ",".join(map("".join, rows))
+    cases = [(row[0].strip(", "), unwrapped(" ".join(row[1:]))) for row in rows]
+    plain = [(value, re.sub(r"\b(?:if|for|when|is)\b", "", it).strip(",. ")) for value, it in cases]
+    return r"\{" + ",".join(f"({value},{condition})" for value, condition in plain) + r"\}"
+
+
+_with_structure = rewriter(
+    (_ENVIRONMENT.pattern, _rows),
+    (r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda raised: f"^{{{raised[0].translate(_SUPERSCRIPTS)}}}"),
+    (r"[¼-¾⅐-⅞]", _fraction),
+    (r"\\([lr])angle", lambda side: "(" if side[1] == "l" else ")"),
+)
+_with_plain_words = rewriter(
     (r"(?:\\text\w* ?\{ ?|,? )(?:and|or)(?: ?\}| )|[或和]", " , "),
-    (r"^(?:\\text\w* ?\{ ?all ?\}|all )", ""),
+    (r"^(?:\\text\w* ?\{ ?all ?\}|all (?!real))", ""),
     # After a name an approximation is the value; after a value it is a remark.
     (r"^([a-zA-Z\\_{} ]*?)\\approx", r"\1="),
     (r"^=|\\approx[^,]*|\{,\}", ""),
+    (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree", ""),
+    (r"负", "-"),
+    (
+        rf"(?<=[\d}}])(?: ?\\text\w* ?\{{ ?({SCALE_WORD}[a-z ]*)\}}|((?: ?{SCALE_WORD})+))",
+        lambda scale: rf"\cdot {scale_of(scale[1] or scale[2])}",
+    ),
+)
+_with_plain_commands = rewriter(
+    (r"(?i)^(?:none|no (?:real )?(?:solution|root)s?|(?:the )?empty set|无解)$", r"\\emptyset"),
+    (r"∅|\\varnothing|\\\{ ?\\\}", r"\\emptyset"),
+    (r"\\mathbb ?\{?R\}?|ℝ|(?i:(?:all )?real numbers|all reals)", "ℝ"),
+    (r"ℝ ?(?:\\setminus|\\backslash|-) ?\\\{([^,]*)\\\}", r"x\\ne \1"),
+    ("ℝ", r"(-\\infty,\\infty)"),
+    (r"(?i)\binf(?:inity)?\b|\boo\b", r"\\infty"),
     # One gold has lost its "in": `t(0,4]`.
     (r"^[a-z](?=\([^()]*\]$)", ""),
     (r"^\\\{ ?[a-z] ?(?:\\mid|\||:)(.*)\\\}$", r"\1"),
-    (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree", ""),
-    (r"负", "-"),
     (r"\\equiv", "="),
-    *(
-        (rf"(?<=\d) ?(?i:\\text\w* ?\{{ ?{word}(?: [a-z ]*)?\}}|{word})", rf"\\cdot {scale}")
-        for word, scale in SCALES.items()
-    ),
-    (rf"(?:(?<=[\d}}])|(?<=\\pi)){_UNIT} ?(?=,|$)", ""),
     (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
-    (r"(?<![\\a-z])(floor|ceil)\(((?:[^()]|\([^()]*\))*)\)", r"\\l\1 \2\\r\1 "),
+    (rf"(?<![\\A-Za-z])(?:C|binom(?:ial)?|comb)\({_ARGUMENT},{_ARGUMENT}\)", r"\\binom{\1}{\2}"),
+    # As Chinese texts write it.
+    (r"C_(?:\{([^{}]*)\}|(\w))\^(?:\{([^{}]*)\}|(\w))", r"\\binom{\1\2}{\3\4}"),
+    (rf"(?<![\\a-z])(floor|ceil)\({_ARGUMENT}\)", r"\\l\1 \2\\r\1 "),
+    (rf"(?<![\\a-z])[Aa]bs\({_ARGUMENT}\)", r"|\1|"),
     (r"\\lg(?![a-z])", r"\\log_{10}"),
-    (r"(?<![\\a-z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-z])", r"\\\1"),
-    (r"\\sqrt ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
+    (rf"(?<![\\A-Za-z])({_FUNCTION})(?![a-z])", r"\\\1"),
+    (r"\\sqrt ?(\[[^][]*\])? ?(\d+(?:\.\d+)?|[a-z])", r"\\sqrt\1{\2}"),
     (r"\\frac ?(\d|\{[^{}]*\}) ?(\d|[a-z])", r"\\frac{\1}{\2}"),
     (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
-    (r"\^ ?\(([^()]*)\)|\^ ?(-?\d+(?:\.\d+)?)", r"^{\1\2}"),
+    (r"\^ ?(-?\d+(?:\.\d+)?|-[A-Za-z])", r"^{\1}"),
+    (r"\^\{([^{}]*)\}\^(\{[^{}]*\}|\w)", r"^{\1^\2}"),
     # `2e3` and `1.5e-3` are numbers, but `2e-1` may be about e.
-    (r"(?<=\d)e(\d+)|(?<=\.\d)e([-+]\d+)", r"\\cdot 10^{\1\2}"),
+    (r"(?<=\d)[eE](\d+)|(?<=\.\d)[eE]([-+]\d+)", r"\\cdot 10^{\1\2}"),
     (r"(?<=\d) (?=\d{3}(?![\d/]))", ""),
     # Mixed numbers.
     (r"(?<![\d.^_])(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})", r"(\1+\2\4/\3\5)"),
     (r" (?=[_^])", ""),
 )
-_GROUPED = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
-# As Chinese texts write it.
-_BINOMIAL = re.compile(r"C_(?:\{([^{}]*)\}|(\w))\^(?:\{([^{}]*)\}|(\w))")
+# `1,000` as one number and not two, and `2e-3` as a power of ten.
+as_numbers = rewriter(
+    (r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])", lambda number: number[0].replace(",", "")),
+    (r"(?<=\d)[eE]([-+]\d+)", r"\\cdot 10^{\1}"),
+)
 _OPENING, _CLOSING = "([{", ")]}"
 
 
-def normalised(text: str) -> str:
-    text = re.sub(
-        "[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+",
-        lambda raised: f"^{{{raised[0].translate(_SUPERSCRIPTS)}}}",
-        without_conditions(without_markup(text)).translate(_SYMBOLS),
-    )
-    text = rewritten(text, _REWRITES)
-    return _BINOMIAL.sub(r"\\binom{\1\2}{\3\4}", unwrapped(text)).strip(", ")
+def normalised(text: str) -> tuple[str, str]:
+    """The answer without its units, and those."""
+    # A letter that is set apart from its number by a thin space is a unit.
+    text = re.sub(r"(?:\\[,;]|~) ?([mgs])(?=(?:\^\{?\d\}?)?\$?$)", r"\\text{ \1}", text)
+    text = without_conditions(_with_structure(without_markup(text))).translate(_SYMBOLS)
+    text = _with_plain_words(text)
+    units = " ".join(_UNIT.findall(text))
+    return _braced(_with_plain_commands(unwrapped(_UNIT.sub("", text)))).strip(", "), units
 
 
-def without_grouping(text: str) -> str:
-    """`1,000` read as one number, and not as two."""
-    return _GROUPED.sub(lambda number: number[0].replace(",", ""), text)
+def _braced(text: str) -> str:
+    """`2^(n+1)` and `sqrt(x)` with the braces that LaTeX needs."""
+    for opening in reversed([*re.finditer(r"(?:\^|\\sqrt) ?\(", text)]):
+        start = opening.end()
+        if (length := next(unmatched(text[start:], "()"), None)) is not None:
+            end = start + length
+            text = f"{text[: start - 1]}{{{text[start:end]}}}{text[end + 1 :]}"
+    return text
 
 
 def split(text: str, separator: str) -> list[str]:

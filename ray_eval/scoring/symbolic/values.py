@@ -64,7 +64,7 @@ def same_value(answer: str, gold: str, tolerance: float) -> bool:
 def same_relation(answer: str, gold: str) -> bool:
     """Whether, with all terms on one side, one is a constant multiple of the other."""
     return bool(
-        all(re.search(r"[=<>]|\\[lg]e", t) for t in (answer, gold)) and _alike(answer, gold)
+        all(re.search(r"[=<>]|\\[lgn]e", t) for t in (answer, gold)) and _alike(answer, gold)
     )
 
 
@@ -175,7 +175,7 @@ def _alike(answer: str, gold: str) -> bool:
     ratio = sympy.simplify(a / b)
     if kind != gold_kind or not b.free_symbols or not ratio.is_number:
         return False
-    return bool(ratio.is_nonzero if kind == "==" else ratio.is_positive)
+    return bool(ratio.is_nonzero if kind in ("==", "!=") else ratio.is_positive)
 
 
 def _one_sided(relation: Relational) -> tuple[str, Any]:

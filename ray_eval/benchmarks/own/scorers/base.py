@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, texts
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.rows import Row
 
 
@@ -48,7 +49,7 @@ class Scorer(BaseModel):
     @property
     def revision(self) -> object:
         """Raise it when `parse` or `score` changes."""
-        return 2
+        return 3
 
     @property
     def answer_format(self) -> str:
@@ -59,9 +60,13 @@ class Scorer(BaseModel):
     def metrics(self) -> Sequence[Metric]:
         """The primary one first. Each must have a formula."""
 
-    @abstractmethod
+    def sample(self, entry: Entry) -> Sample:
+        """The entry's sample with its gold. A scorer defines either this or `samples`."""
+        raise NotImplementedError
+
     def samples(self, entries: Sequence[Entry]) -> Iterable[Sample]:
-        """All at once, since one row's gold may show what another's means."""
+        """All at once, where one row's gold may show what another's means."""
+        return map_rows(self.sample, entries)
 
     @abstractmethod
     def parse(self, reply: Reply, problem: Problem) -> Answer | Flagged: ...

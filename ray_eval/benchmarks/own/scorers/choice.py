@@ -1,15 +1,17 @@
 """One of a row's options. Its gold may be a letter, the option's text or an index."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, get_args
+from itertools import repeat
+from typing import Literal, NoReturn, get_args
 
 from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.scoring.formulas import formulated
-from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.parsing.markup import narrow
 
 Form = Literal["letter", "text", "index_from_0", "index_from_1"]
 
@@ -55,12 +57,7 @@ def _indices(entries: Sequence[Entry], forms: Sequence[Form]) -> list[int]:
     fitting = {form: found for form, found in readings.items() if -1 not in found}
     if not fitting:
         form = min(readings, key=lambda form: readings[form].count(-1))
-        entry = entries[readings[form].index(-1)]
-        raise entry.row.error(
-            f"{entry.gold_column!r} is {entry.row.filled(entry.gold_column)[:60]!r}, which is no "
-            f"option's {form.replace('_', ' ')}. Write every gold in one way: as a letter, as the "
-            "option's text, or as its index."
-        )
+        map_rows(_refuse, (it for it in entries if _index(it, form) == -1), repeat(form))
     first, *others = fitting.values()
     for place, entry in enumerate(entries):
         if any(other[place] != first[place] for other in others):
@@ -71,9 +68,17 @@ def _indices(entries: Sequence[Entry], forms: Sequence[Form]) -> list[int]:
     return first
 
 
+def _refuse(entry: Entry, form: Form) -> NoReturn:
+    raise entry.row.error(
+        f"{entry.gold_column!r} is {entry.row.filled(entry.gold_column)[:60]!r}, which is no "
+        f"option's {form.replace('_', ' ')}. Write every gold in one way: as a letter, as the "
+        "option's text, or as its index."
+    )
+
+
 def _index(entry: Entry, form: Form) -> int:
     """-1 if the gold names no option in that form."""
-    gold, options = entry.row.filled(entry.gold_column), entry.sample.problem.options
+    gold, options = entry.row.optional(entry.gold_column), entry.sample.problem.options
     places = range(len(options))
     if form == "text":
         folded = [option.casefold() for option in options]

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from pydantic import JsonValue
@@ -13,14 +12,15 @@ from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Problem, Sample, texts
-from ray_eval.scoring.final_labels import Labels
-from ray_eval.scoring.final_text import final_text, hide_powers, show_powers
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.labels import label_counts
+from ray_eval.scoring.parsing.labels import Labels
+from ray_eval.scoring.parsing.text import bare, final_literal
 
 # A column with more is hardly one of labels.
 _MOST_FOUND = 200
-_BETWEEN = re.compile(r"[,;|]")
+_BETWEEN = re.compile(r"[,;|，；、]")
 
 
 class Labelling(Scorer):
@@ -35,7 +35,7 @@ class Labelling(Scorer):
         return [formulated("accuracy", right_or_wrong=True), formulated("macro_f1", "macro_f1")]
 
     def samples(self, entries: Sequence[Entry]) -> Iterator[Sample]:
-        labels, golds = known_labels(self.labels, entries, [*map(self._written, entries)])
+        labels, golds = known_labels(self.labels, entries, map_rows(self._written, entries))
         listed = ", ".join(labels)
         asked = (
             f"each that applies, with commas between, of: {listed}"
@@ -46,18 +46,20 @@ class Labelling(Scorer):
             yield entry.completed(self._answer(gold), answer_format=asked, labels=labels)
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
-        reader, reply = _reader(problem.labels), replace(reply, text=hide_powers(reply.text))
+        reader = _reader(problem.labels)
         # As they stand first, since a label such as "C++" or "a, b" is no word.
-        said = final_text(reply) or ""
+        said = final_literal(reply) or ""
         words = _BETWEEN.split(said)
-        for names in ([said], [said.removesuffix(".")], words):
+        # Lettered labels may run together, as in "BD".
+        letters = [*said] if self.several and said.isupper() else words
+        for names in ([said], [said.removesuffix(".")], [bare(said)], words, letters):
             if all(found := [reader.named(name.strip()) for name in names]):
-                return self._answer([show_powers(it) for it in found if it])
+                return self._answer([*filter(None, found)])
         # A list of single words, of which one is no label, is not right for the rest of them.
         is_list = self.several and words[1:] and all(len(it.split()) == 1 for it in words)
         if is_list and not all(reader.final(Reply.announcing(it)) for it in words):
             return None
-        return self._answer([*map(show_powers, reader.final(reply) or [])])
+        return self._answer(reader.final(reply) or [])
 
     def accept(self, items: list[JsonValue], problem: Problem) -> Answer:
         return self.parse(Reply.announcing(", ".join(map(str, items))), problem)
@@ -71,7 +73,8 @@ class Labelling(Scorer):
 
     def _written(self, entry: Entry) -> list[str]:
         row, column = entry.row, entry.gold_column
-        if not ((written := row.lines(column)) and all(written)):
+        written = row.texts(column) if row.typed and not self.several else row.lines(column)
+        if not (written and all(written)):
             raise row.error(f"{column!r} is empty. Give each row a label, if need be `none`.")
         # A single label may itself look like a list, as [0, 5] does.
         first, *more = written if self.several else row.texts(column)
@@ -99,12 +102,15 @@ def known_labels(
     known = {keyword(it): unicodedata.normalize("NFC", it) for it in declared} or dict(
         sorted(spellings(label for gold in golds for label in gold).items())
     )
-    for entry, gold in zip(entries, golds, strict=True):
+
+    def check(entry: Entry, gold: Sequence[str]) -> None:
         if strange := [label for label in gold if keyword(label) not in known]:
             raise entry.row.error(
                 f"{entry.gold_column!r} has {strange[0][:60]!r}, which is not among the scorer's "
                 f"`labels`: {', '.join(declared)}. Mend the row, or add it."
             )
+
+    map_rows(check, entries, golds)
     if not declared and not 1 < len(known) <= _MOST_FOUND:
         raise entries[0].row.error(
             f"the column {entries[0].gold_column!r} has {len(known):,} distinct value(s). "
@@ -115,7 +121,6 @@ def known_labels(
 
 @lru_cache(maxsize=16)
 def _reader(labels: tuple[str, ...]) -> Labels:
-    labels = tuple(map(hide_powers, labels))
     taken = {label.casefold() for label in labels}
     return Labels(
         {

@@ -1,7 +1,6 @@
 """Numbers, and mathematics in LaTeX."""
 
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated
@@ -14,10 +13,8 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.datasets.rows import Row
-from ray_eval.scoring.final_expression import final_expression
 from ray_eval.scoring.formulas import formulated
-
-_SCIENTIFIC = re.compile(r"-?[\d.]+e[-+]?\d+", re.IGNORECASE)
+from ray_eval.scoring.parsing.expression import final_expression
 
 
 class _Derived(Scorer):
@@ -39,8 +36,8 @@ class Number(_Derived):
     def metrics(self) -> list[Metric]:
         return [formulated("exact_match", right_or_wrong=True)]
 
-    def samples(self, entries: Sequence[Entry]) -> Iterator[Sample]:
-        return (it.completed(numbers.gold(it.row, it.gold_column)) for it in entries)
+    def sample(self, entry: Entry) -> Sample:
+        return entry.completed(numbers.gold(entry.row, entry.gold_column))
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
         return numbers.parse(reply, problem)
@@ -65,10 +62,9 @@ class Maths(_Derived):
     def metrics(self) -> list[Metric]:
         return [formulated("symbolic_accuracy", right_or_wrong=True)]
 
-    def samples(self, entries: Sequence[Entry]) -> Iterator[Sample]:
-        for entry in entries:
-            sample = entry.completed(_expression(entry.row, entry.gold_column))
-            yield replace(sample, tolerance=(self.tolerance,) if self.tolerance else ())
+    def sample(self, entry: Entry) -> Sample:
+        sample = entry.completed(_expression(entry.row, entry.gold_column))
+        return replace(sample, tolerance=(self.tolerance,) if self.tolerance else ())
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
         return expressions.parse(reply, problem)
@@ -86,14 +82,10 @@ def _expression(row: Row, column: str) -> str:
     numbers.check_gold(row, column, written)
     boxed = r"\boxed" in written and final_expression(Reply(written, "stop"))
     text = boxed or written.rpartition("####")[2].strip()
-    if more or (not boxed and re.fullmatch(r"-?\d+,\d\d?", text)):
+    if more or (not (boxed or row.typed) and re.fullmatch(r"-?\d+,\d\d?", text)):
         raise row.error(
             f"{column!r} could be one answer or several. Write one text, as in 3.5 for a decimal "
             "or as in '3, 5' for two parts."
-        )
-    if not boxed and _SCIENTIFIC.fullmatch(text):
-        raise row.error(
-            f"in {text}, e could be a power of ten or Euler's number. Write as in 0.2 or '2e - 1'."
         )
     unescaped = re.sub(r"\\.", "", text)
     if not text or unescaped.count("{") != unescaped.count("}"):

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pydantic import InstanceOf
@@ -13,8 +13,8 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.plugin import Plugin, blamed
 from ray_eval.core.sample import Answer, Problem, Sample
-from ray_eval.scoring.final_text import final_literal
 from ray_eval.scoring.formulas import formulated
+from ray_eval.scoring.parsing.text import final_text
 
 
 class ScorerPlugin(Plugin):
@@ -26,7 +26,7 @@ class ScorerPlugin(Plugin):
 
     def parse(self, reply: Reply) -> Any:
         """The answer as a JSON value. None if there is none, which scores 0."""
-        return final_literal(reply)
+        return final_text(reply)
 
     @abstractmethod
     def score(self, prediction: Any, gold: Any) -> Mapping[str, float]:
@@ -51,13 +51,10 @@ class Plugged(Scorer):
         declared = self.plugin.metrics.items()
         return [formulated(name, right_or_wrong=kind is bool) for name, kind in declared]
 
-    def samples(self, entries: Sequence[Entry]) -> Iterator[Sample]:
-        for entry in entries:
-            if (gold := value_of(entry.row, entry.gold_column)) == "":
-                raise entry.row.error(
-                    f"{entry.gold_column!r} is empty. Fill it in, or remove the row."
-                )
-            yield entry.completed(gold)
+    def sample(self, entry: Entry) -> Sample:
+        if (gold := value_of(entry.row, entry.gold_column)) == "":
+            raise entry.row.error(f"{entry.gold_column!r} is empty. Fill it in, or remove the row.")
+        return entry.completed(gold)
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
         with blamed(type(self.plugin)):

@@ -1,6 +1,5 @@
 """A judge reads the whole reply, and says whether it meets a rubric."""
 
-from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -36,10 +35,9 @@ class Rubric(Scorer):
     def metrics(self) -> list[Metric]:
         return [formulated("judge_pass", right_or_wrong=True, judged=True)]
 
-    def samples(self, entries: Sequence[Entry]) -> Iterator[Sample]:
-        for entry in entries:
-            column = entry.gold_column
-            yield entry.completed(column and "\n".join(entry.row.texts(column)))
+    def sample(self, entry: Entry) -> Sample:
+        column = entry.gold_column
+        return entry.completed(column and "\n".join(entry.row.texts(column)))
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
         return (reply.text.strip() or None) if reply.finish == "stop" else None

@@ -1,6 +1,6 @@
 """Answers that mark the prompt's own text: some spans of it, or each of its words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pydantic import JsonValue
 
@@ -10,6 +10,7 @@ from ray_eval.benchmarks.own.scorers.labels import known_labels
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample
+from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.datasets.rows import Row
 from ray_eval.datasets.text import Rejoined
 from ray_eval.scoring.formulas import formulated
@@ -32,11 +33,10 @@ class Spans(Scorer):
     def metrics(self) -> list[Metric]:
         return [formulated("f1")]
 
-    def samples(self, entries: Sequence[Entry]) -> Iterator[Sample]:
-        for entry in entries:
-            # Offsets count the text as it is stored.
-            text = entry.row.text(entry.prompt_column)
-            yield entry.completed(_offsets(entry, text), question=text, heading="Text")
+    def sample(self, entry: Entry) -> Sample:
+        # Offsets count the text as it is stored.
+        text = entry.row.text(entry.prompt_column)
+        return entry.completed(_offsets(entry, text), question=text, heading="Text")
 
     def parse(self, reply: Reply, problem: Problem) -> Answer | Flagged:
         return spans.parse(reply, problem)
@@ -93,20 +93,23 @@ class Tags(Scorer):
     def metrics(self) -> list[Metric]:
         return [formulated("accuracy", "share_of_words"), formulated("macro_f1", "macro_f1")]
 
-    def samples(self, entries: Sequence[Entry]) -> Iterator[Sample]:
-        written = [_words(entry.row, entry.gold_column) for entry in entries]
+    def samples(self, entries: Sequence[Entry]) -> list[Sample]:
+        written = map_rows(lambda entry: _words(entry.row, entry.gold_column), entries)
         labels, golds = known_labels(self.labels, entries, written)
         asked = (
             "a list of all the words, from the next line on, each line with a word's number, the "
             f'word and its tag, as in "1. word {labels[0]}". The tags are: {", ".join(labels)}'
         )
-        for entry, gold in zip(entries, golds, strict=True):
+
+        def sample(entry: Entry, gold: Sequence[str]) -> Sample:
             if len(words := _words(entry.row, entry.prompt_column)) != len(gold):
                 raise entry.row.error(f"{len(words)} words have {len(gold)} tags. Give each one.")
             question = tags.numbered(words)
-            yield entry.completed(
+            return entry.completed(
                 [*gold], question=question, answer_format=asked, heading="Words", labels=labels
             )
+
+        return map_rows(sample, entries, golds)
 
     def parse(self, reply: Reply, problem: Problem) -> Answer | Flagged:
         return tags.parse(problem.labels, reply, problem)

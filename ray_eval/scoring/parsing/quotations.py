@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ray_eval.core.generation import Reply
-from ray_eval.scoring.final_text import LongAnswer, long_answers
+from ray_eval.scoring.parsing.text import LongAnswer, long_answers
 
 _JSON = json.JSONDecoder(strict=False)
 # A list begins a line, or follows a colon, "is" or a list. Any other is only being spoken of.

@@ -10,15 +10,15 @@ from dataclasses import replace
 from itertools import takewhile
 
 from ray_eval.core.generation import Reply
-from ray_eval.scoring.final_text import announced
-from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.parsing.markup import narrow
+from ray_eval.scoring.parsing.text import announced
 
 _FLAGS = re.IGNORECASE | re.VERBOSE
 _DECORATION = re.compile(r"""[*_`"'“”‘’\[\]{}<>\#]|^(?:[-•]|\d{1,2}[.)])[ ]""", _FLAGS)
 _AND = r"(?: (?:và|and) \b )"
-_GAP = re.compile(rf"(?: [\s,;/&+|.:()—-] | {_AND} )*", _FLAGS)
+_GAP = re.compile(rf"(?: [\s,;、/&+|.:()—和-] | {_AND} )*", _FLAGS)
 _ENDS_NAME = re.compile(
-    rf"[ ]* (?: $ | [^\w\s] | {_AND} | (?:vì|bởi|do|nhé|ạ|because|since)\b )", _FLAGS
+    rf"[ ]* (?: $ | [^\w\s] | 和 | {_AND} | (?:vì|bởi|do|nhé|ạ|because|since)\b )", _FLAGS
 )
 _LEAD_IN = re.compile(
     r"^ | [:(] | \b (?: là | is | are | chọn | nhãn | đáp[ ]án | cảm[ ]xúc | label | option ) \b",
@@ -29,8 +29,8 @@ _OR = re.compile(r"(?:hoặc|hay|or)\b(?:[ ]là)?", _FLAGS)
 # Elsewhere "A:" announces an answer, but here it is about the label A.
 _LETTER_A = re.compile(r"^([#*_ ]{0,6}A[*_ ]{0,4}):", re.MULTILINE)
 # Neither -1 nor 1.5 is the label 1, and C++ is not C.
-_OPENS = r"(?!(?<=\W-)\d|(?<=^-)\d|(?<=\.)\d)(?!(?<=\w)\w)"
-_CLOSES = r"(?!\w|\.0*[1-9]|\+(?!\w))"
+_OPENS = r"(?!(?<=\W-)\d|(?<=^-)\d|(?<=\.)\d)(?!(?<=[^\W和])\w)"
+_CLOSES = r"(?![^\W和]|\.0*[1-9]|\+(?!\w))"
 _LINES_READ = 20
 
 

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import count, pairwise
 
 from ray_eval.core.generation import Reply
-from ray_eval.scoring.final_text import MARKERS_TRIED, LongAnswer, long_answers
+from ray_eval.scoring.parsing.text import MARKERS_TRIED, LongAnswer, long_answers
 
 # By a word's number from 1; those of no word come after. None is a tag that is not in the set.
 Tagged = dict[int, str | None]

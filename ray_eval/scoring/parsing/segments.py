@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from ray_eval.core.generation import Reply
-from ray_eval.scoring.final_text import announced
-from ray_eval.scoring.markers import narrow
+from ray_eval.scoring.parsing.markup import narrow
+from ray_eval.scoring.parsing.text import announced
 
 _FLAGS = re.IGNORECASE | re.VERBOSE
 _WRONG = r"(?: (?:factual(?:ly)?[ ])? (?:errors?|incorrect|wrong|false|inaccurate) \b )"

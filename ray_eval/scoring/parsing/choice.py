@@ -1,0 +1,172 @@
+"""Reads a reply's answer as one of the options, by its text, its letter or its value."""
+
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+from string import ascii_uppercase
+
+from ray_eval.core.generation import Reply
+from ray_eval.core.sample import labelled, unlabelled
+from ray_eval.scoring.parsing.find import Found, Span, find
+from ray_eval.scoring.parsing.markers import DECLINES, first_sentence, last_sentence
+from ray_eval.scoring.parsing.markup import rewriter, spelling, unwrapped, without_markup
+from ray_eval.scoring.parsing.numerals import numbers, plain, units_differ
+
+_LEAD_IN = re.compile(
+    r"""
+    (?: (?:the[ ])? (?:(?:correct|closest|nearest|right)[ ])? (?:option|choice|answer)
+        (?:[ ]is)? | 选[择项]? ) [: ]*
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_LETTER = re.compile(
+    r"""
+      [(\[] [ ]? ([A-Za-z]) [ ]? [)\]] [.:]?
+    | ([A-Za-z]) (?: \) | $ )
+    | ([A-Z]) (?: [.:、,;] | [ ]- (?=[ ]) | (?=[ ]\(|[\u3040-\ud7af]) )
+    # A capital that begins a phrase is a letter, unless it is the article or the pronoun.
+    | ([B-HJ-Z] | [AI] (?=[ ](?:is|as|because|since|which|or|and|[^a-z]))) (?=[ ][^=<>+*/^])
+    """,
+    re.VERBOSE,
+)
+# "So it is (B) 12 cm", but not "f(A)" or "(A, B)".
+_LETTER_IN_PROSE = re.compile(
+    r"""
+      (?: (?<![A-Za-z\d)]) \( | (?i:\boption|\bchoice) [ ] \(? | 选项 ) ([A-Z]) (?![A-Za-z,(]) \)?
+    | (?<![A-Za-z]) ([A-Z]) (?= [ ]is[ ](?:the[ ])?(?:correct|right)\b | 选?项?正确 )
+    """,
+    re.VERBOSE,
+)
+_LABEL = re.compile(r"(?:- )?\(?([A-Z])(?:\)|\.(?![A-Za-z]\.)|$)")
+# What follows a letter if the reply picks a second one, which is written `#`. A letter that begins
+# a phrase, as the article does, counts only after "and" or "or".
+_ANOTHER_LETTER = r"""(?x)
+      [ ,;/、&]* (?: \(\#\) (?![ ]is\b) | \# (?= $ | [,.)/、] | [ ](?:and|or)\b ) )
+    | [ ,]* (?:and|or|或|和) [ ]? (?:option[ ])? \(? \# (?![A-Za-z])
+    | [^.]* (?: (?:\bor\b|或) [ ]? (?:option[ ])? \(? \# (?:[.)]|$) | [,;][ ] \# [.)][ ] )
+"""
+_DENIAL = re.compile(r"\b(?:none|not|neither|incorrect|wrong)\b|n't\b|不", re.IGNORECASE)
+_RULED_OUT = re.compile(r"is (?:wrong|incorrect|not)\b|是?(?:错|不[符正对满成])")
+_REMARK = re.compile(r" \([^()]*\)$|,? (?:because|since|which|as|is the|is correct)\b.*")
+_QUOTED = re.compile(r"""^["“'<](.*)["”'>]$""")
+# Data sets write options in plain text, and models copy them in LaTeX.
+_as_plain_text = rewriter(
+    (r"\\frac ?(?:\{(\d+)\}|(\d))(?:\{(\d+)\}|(\d))", r" \1\2/\3\4"),
+    (r"\^\{?\\circ\}?", "°"),
+    (r"(?:\\sqrt|sqrt|√) ?(?:[{(](\w+)[})]|(\d+))", r"√\1\2 "),
+    (r"\\pi\b", "π"),
+    (r"\\times\b", "×"),
+)
+_CURRENCY = re.compile(r"(?:Rs?\.?|[€£¥₹])?", re.IGNORECASE)
+_UNIT = re.compile(r"(?![ei]$|pi$)(?:[%°]|[a-zA-Z/ .]*(?:\^?[23])?|[\u4e00-\u9fff]+)")
+
+
+def final_choice(reply: Reply, options: Sequence[str]) -> str | None:
+    """`(B) 12 cm` if the reply gives that option's full text, and `(B)` if it only picks it."""
+    found = find(reply)
+    for span, before in zip_longest(found.spans, found.spans[1:]):
+        text = _tidy(_certain(span))
+        if choice := _choice(text, options):
+            # A box may hold the letter alone, in or after the line that has the text too.
+            line = span.form == "box" and before and _choice(_certain(before), options)
+            return line if line and line.startswith(choice) else choice
+        # "None of the options fits" takes back whatever went before, and so does "A or C".
+        wavers = _LETTER.match(text) and not text.islower() and not _RULED_OUT.search(text)
+        if wavers or re.match("(?i)none|neither", text) or DECLINES.match(text):
+            return None
+    return _unmarked(found, options) if found.lines and found.finished else None
+
+
+def option_text(option: str) -> str:
+    """What stays the same when an option is copied."""
+    return spelling(_as_plain_text(without_markup(option))).casefold()
+
+
+def quantity(option: str) -> tuple[str, str] | None:
+    """The value and the unit of an option that is one number."""
+    text = plain(unwrapped(without_markup(option)))
+    match numbers(text):
+        case [number] if number.value and _CURRENCY.fullmatch(text[: number.start].strip()):
+            unit = text[number.end :].strip()
+            return (number.value, unit) if _UNIT.fullmatch(unit) else None
+    return None
+
+
+def _unmarked(found: Found, options: Sequence[str]) -> str | None:
+    """An option that opens the reply, that its last line picks, or that it sets on a line apart."""
+    lines = found.lines
+    labels = [(at, _LABEL.match(_tidy(line))) for at, line in enumerate(lines)]
+    letters = {at: it[1] for at, it in labels if it and it[1] in _letters(options)}
+    last = max(letters, default=None)
+    # A reply that goes through the options has picked none by doing so.
+    lists = len(set(letters.values())) > 1
+    if 0 in letters and not lists:
+        return _choice(lines[0], options)
+    if last and lines[last - 1].endswith((":", "：")):
+        return _choice(lines[last], options)
+    if last == len(lines) - 1:
+        return None if lists else _choice(lines[-1], options)
+    apart = _choice(lines[last], options) if last and not lists else None
+    in_full = apart if apart and unlabelled(apart)[1] else None
+    return _choice(last_sentence(lines[-1]), options) or in_full
+
+
+def _letters(options: Sequence[str]) -> str:
+    return ascii_uppercase[: len(options)]
+
+
+def _certain(span: Span) -> str:
+    """Of an answer that was cut off, only a closed letter is certain."""
+    if not span.cut:
+        return span.text
+    closed = re.match(r"\(?[A-Z]\)", _tidy(span.text))
+    return span.sentence or (closed[0] if closed else "")
+
+
+def _choice(text: str, options: Sequence[str]) -> str | None:
+    """By its text, else by its letter, else by its value."""
+    text, texts = _tidy(text), [option_text(option) for option in options]
+    # A lone capital is a letter even where an option reads "e".
+    if not re.fullmatch(r"\(?[A-Z]\)?", text) and (found := _by_text(text, texts)) is not None:
+        return labelled(found, options[found])
+    if lead_in := _LEAD_IN.match(text):
+        text = text[lead_in.end() :]
+    letter = _LETTER.match(text) or _lone_letter(first_sentence(text))
+    if not letter:
+        return _by_value(first_sentence(text), options)
+    index = ord(next(filter(None, letter.groups())).upper()) - ord("A")
+    rest = text[letter.end() :].removeprefix(" - ").strip(" :")
+    # The protocol scores the text, so it decides where it and the letter disagree.
+    if (found := _by_text(rest, texts)) is not None:
+        found = index if texts[index : index + 1] == [texts[found]] else found
+        return labelled(found, options[found])
+    hedged = re.match(_ANOTHER_LETTER.replace(r"\#", f"[{_letters(options)}]"), rest)
+    return None if hedged or _RULED_OUT.match(rest) or index >= len(options) else labelled(index)
+
+
+def _lone_letter(sentence: str) -> re.Match[str] | None:
+    found = list(_LETTER_IN_PROSE.finditer(sentence))
+    certain = len({match[1] or match[2] for match in found}) == 1
+    return found[0] if certain and not _DENIAL.search(sentence[: found[0].start()]) else None
+
+
+def _by_text(text: str, texts: list[str]) -> int | None:
+    """The option that `text` spells out, perhaps in brackets or with a remark after it."""
+    sentence = first_sentence(text)
+    bracketed = sentence[1:-1] if sentence[:1] + sentence[-1:] in ("()", '""') else ""
+    for wording in (text, sentence, _REMARK.sub("", sentence), bracketed):
+        if wording and (spelled := option_text(wording)) in texts:
+            return texts.index(spelled)
+    return None
+
+
+def _by_value(text: str, options: Sequence[str]) -> str | None:
+    given = quantity(text)
+    # A unit may be left out or shortened: `36` and `36 min` are `36 minutes`.
+    same = [(it, own) for it in options if given and (own := quantity(it)) and own[0] == given[0]]
+    matching = [option for option, own in same if given and not units_differ(own[1], given[1])]
+    return labelled(options.index(matching[0])) if len(set(matching)) == 1 else None
+
+
+def _tidy(text: str) -> str:
+    return _QUOTED.sub(r"\1", unwrapped(without_markup(text)).strip("*_ "))

@@ -1,0 +1,109 @@
+"""Reads a reply's answer as mathematics, in LaTeX."""
+
+import re
+
+from ray_eval.core.generation import Reply
+from ray_eval.scoring.parsing.find import LISTING, find
+from ray_eval.scoring.parsing.markers import DECLINES, REACH, last_sentence
+from ray_eval.scoring.parsing.markup import unmatched, unwrapped, without_conditions, without_markup
+from ray_eval.scoring.parsing.number import final_number
+from ray_eval.scoring.parsing.numerals import SCALE_WORD, UNIT_WORD
+
+_MATHS = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]")
+_COMMAND = re.compile(
+    r"\\begin\{.*\\end\{[^{}]*\}|\\(?:text\w*|mbox|mathrm|operatorname) ?\{[^{}]*\}|\\[a-zA-Z]+"
+)
+# A word of prose, and not a function's name, a scale or a number's unit.
+_WORD = re.compile(
+    rf"""
+    \b (?! (?:and|all|base|square|cubic|infty|half) \b | [a-z]+\( | (?:sqrt|sin|cos|tan|log)\b
+         | (?<=[\d$)}}][ ]) (?:{SCALE_WORD}|(?:{UNIT_WORD})\b) )
+       (?: [A-Za-z](?=[a-z]*[aeiou])[a-z]{{2,}} | is | [Ii]t | [Ss]o ) \b
+    | (?![或和负万亿]) [\u4e00-\u9fff]
+    """,
+    re.VERBOSE,
+)
+# What precedes it names the quantity: "the least value of $x+y$ is $20$".
+_COPULA = re.compile(r"(?:\b(?:is|are|be|equals|equal to)|(?<!不)[是为]|等于)[ :*]*(?=[-\d$\\(])")
+_HAS_VALUE = re.compile(r"[\d\\=¼-¾⅐-⅞π∞∅ℝ]")
+# A short answer in words, such as "no solution" or "June 20".
+_PHRASE = re.compile(r"(?i:(?!(?:the|it|there|see|as|about|a\w+ly)\b))[^\W\d]+(?:,? \w+){0,2}")
+_QUOTED = re.compile(r"""^["“'*]+(.*?)["”'*]+\.?$|^<([^<>]*\d[^<>]*)>$""")
+_IS_SENTENCE = re.compile(r"[A-Z][a-z]+ (?:[a-z]+ )*(?:is|are) ")
+# It has a symbol, no operator at its end, no empty group, and nothing of JSON.
+_WELL_FORMED = re.compile(r'(?!<|.*(?:\{\}(?![_^])|": ))(?=.*[\w∞∅\\]).*(?<![-+/^_=\\])(?<!\\frac)')
+
+
+def final_expression(reply: Reply) -> str | None:
+    """The last marked answer or, in a finished reply that marks none, what it ends by stating."""
+    found, phrases = find(reply), []
+    answer: str | None
+    for span in found.spans:
+        sentence = _QUOTED.sub(r"\1\2", span.sentence)
+        if DECLINES.match(unwrapped(sentence)):
+            return None
+        if span.form == "box" and not _IS_SENTENCE.match(unwrapped(sentence)):
+            answer = without_markup(sentence)
+        elif _is_phrase(words := without_markup(sentence)):
+            # "The answer is unique" may only speak of an answer that an earlier marker gave.
+            phrases.append(words)
+            answer = None if span.form == "sentence" else words
+        else:
+            answer = _stated(unwrapped(sentence) if span.form == "box" else _with_unit(sentence))
+        if answer:
+            return answer if _is_well_formed(answer) else None
+    ending = last_sentence(found.lines[-1]) if found.lines and found.finished else ""
+    answer = _stated(ending, marked=False) if len(ending) < REACH / 2 else None
+    return next(iter(phrases), answer if answer and _is_well_formed(answer) else None)
+
+
+def _with_unit(sentence: str) -> str:
+    """Outside mathematics, a letter that is set apart from its number is a unit."""
+    return re.sub(r"^(-?[\d.,]+) ([mgsh])\.?$", r"\1 \\text{\2}", sentence)
+
+
+def _is_phrase(text: str) -> bool:
+    return bool(_PHRASE.fullmatch(text) and _WORD.search(text) and not _COPULA.search(text))
+
+
+def _is_well_formed(answer: str) -> bool:
+    """An interval's brackets need not be alike, but they come in pairs."""
+    brackets = re.sub(r"\\\{(?= ?\\begin)", "", answer)
+    pairs_up = sum(map(brackets.count, "([{")) == sum(map(brackets.count, ")]}"))
+    return pairs_up and not any(unmatched(answer)) and bool(_WELL_FORMED.fullmatch(answer))
+
+
+def _stated(sentence: str, *, marked: bool = True) -> str | None:
+    """What follows "is"; else all of it if it is no prose; else its mathematics; else a number."""
+    if copulas := list(_COPULA.finditer(_masked(sentence))):
+        sentence, marked = sentence[copulas[-1].end() :], True
+    if _HAS_VALUE.search(unconditional := without_conditions(sentence)):
+        sentence = unconditional
+    word = _WORD.search(_masked(sentence))
+    if not word:
+        return without_markup(sentence).strip(", ") or None
+    # Words may follow an answer, as a unit or a remark.
+    opening = re.sub(r"(?:[,;:( ]|(?<= )(?:in|of|on|at|to|as|and))+$", "", sentence[: word.start()])
+    if marked and _HAS_VALUE.search(opening):
+        return without_markup(opening)
+    if runs := _runs(sentence):
+        return without_markup(", ".join(runs[0 if marked else -1])) or None
+    return final_number(Reply.announcing(sentence) if marked else Reply(sentence, "stop"))
+
+
+def _masked(text: str) -> str:
+    """With LaTeX's commands and text blanked, so that they are not taken for prose."""
+    return _COMMAND.sub(lambda command: "\\" * len(command[0]), text)
+
+
+def _runs(sentence: str) -> list[list[str]]:
+    """The spans of mathematics. Those that only commas and "and" divide are one list."""
+    runs: list[list[str]] = []
+    end = 0
+    for span in _MATHS.finditer(sentence):
+        if not runs or LISTING.sub("", sentence[end : span.start()]):
+            runs.append([])
+        runs[-1].append(next(filter(None, span.groups())))
+        end = span.end()
+    # A lone letter in prose is a name, and no answer.
+    return [run for run in runs if not re.fullmatch(r"\s*[A-Za-z]\s*", run[0])]

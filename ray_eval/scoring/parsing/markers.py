@@ -1,0 +1,101 @@
+"""The places where a reply announces an answer."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ray_eval.scoring.parsing.markup import narrow
+
+# No answer is longer, nor is any stretch of text that is looked at closely.
+REACH = 1000
+
+_FLAGS = re.IGNORECASE | re.MULTILINE | re.VERBOSE
+_ANSWER = r"""
+    (?: \b(?: answer | (?<=final[ ])answers | antwort | antwoord | réponse | respuesta | r[ei]sposta
+            | odpowiedź | ответ | cevap | jawaban | jibu | đáp[ ]án | (?:câu[ ])?trả[ ]lời
+            | (?:correct|right|closest|nearest|best)[ ](?:option|choice) )
+      | 答案 | 答え | 正解 | 정답 | คำตอบ | उत्तर | উত্তর | సమాధానం | الإجابة )
+    (?: [ ] (?: finale? | cuối[ ]cùng | đúng | chính[ ]xác | corr?e[ct]?t[ae]
+              | to[ ]th(?:e|is)[ ](?:question|problem) ) )?
+"""
+# Not "the answer is consistent with ...", which speaks of an answer and gives none.
+_IS = r"""
+    (?: (?: is | are | (?:should|must)[ ]be | ist | lautet | est? | è | é | là | adalah ) \b
+      | (?:应该?)?[是为] | [は은=] ) (?:[ ]as[ ]follows)? (?:[*_]{0,2}[:：])?
+    (?! [ ] (?: not | correct | consistent | reasonable | verified | confirmed | based | supported
+              | found | given | stated | derived | mentioned | provided | taken
+              | (?:in|from)[ ](?:the[ ])?documents? | an?[ ](?:positive|whole|integer|number) )\b )
+"""
+# Each group is named after a marker's form. A number tells apart the groups of one form.
+_MARKER = re.compile(
+    rf"""
+    # No marker begins inside a word, and testing that first saves most of the time.
+    (?: (?<![a-z]) | (?![a-z]) ) (?! (?<=[^\n]) [ \d.,=+()$-] ) (?:
+      (?P<box> \\(?:boxed|fbox) [ ]? \{{ )
+    | (?P<tags> <(?:final_?)?answer> (?![\"”,]) )
+    | (?P<json> ["'] (?:(?:final|correct)[ _]?)? (?:answer|choice|{_ANSWER}) ["'] [ ]{{0,2}} : )
+    | {_ANSWER} [*_ }}]{{0,4}} (?: \([\w ]{{1,30}}\)[ ]? )?
+      (?: (?P<sentence> (?: :[* ]{{0,4}} the[ ](?:final[ ])?answer[ ] )? {_IS} )
+        | (?P<label> [:：】]{{1,2}} | (?<=[ ])[-–—](?=[ ][A-Z]\b) | (?<=答案)(?=[-\d(（A-D]) ) )
+    | (?P<label2> (?: \bfinal[ ] | ^[\#*_ ]{{0,6}} ) {_ANSWER} [*_ }}]{{0,4}} $
+                | ^[*_ ]{{0,4}} (?-i:A|答) [*_]{{0,2}} [:：] )
+    | (?P<sentence2> 选项[是为] | (?<![不若]) 选择? [:：]? (?=[ *(（]{{0,4}} (?-i:[A-ZＡ-Ｚ]) ) )
+    # GSM8K's own marker, unless it is a Markdown heading such as "#### 2. Add them".
+    | (?P<label3> \#{{4}} (?=[ ]{{0,4}} [-$]{{0,2}} \d [\d,]{{0,40}} (?:\.\d{{1,40}})?
+                             (?![\d,] | [.):] (?:[ ]{{1,4}}\S|[^\s\d]) | [ ](?-i:[A-Z][a-z])) ) )
+    )
+    """,
+    _FLAGS,
+)
+# These two are matched against a marker with the word before it.
+_FINAL = re.compile(
+    r"final|endgültig|окончательн|最[终終]|최종|cuối[ ]c|\#{4}$|đáp(?!.*là)", _FLAGS
+)
+_ONLY_MENTIONS = re.compile(r"wrong | incorrect | the[ ]answer\W*:$", _FLAGS)
+_WORD_BEFORE = re.compile(r"\w*[ ]?\Z")
+# How an answer begins that gives none.
+DECLINES = re.compile(
+    r"""\W* (?: i[ ](?:do[ ]?n|can[ ']?n?o?t|am[ ](?:not|un)) | can(?:not|'t) | unable | unknown
+              | not[ ](?:enough|sure|known) | insufficient | 无法 | 不确定 | 不是 )""",
+    _FLAGS,
+)
+VALUE = re.compile(r"\d|\b[A-J]\b")
+VALUE_NEXT = re.compile(r"[\s*:$\\(]{0,8}(?:-?\d|[A-Z]\b)")
+_SENTENCE_END = re.compile(r"(?<![A-Z][a-z])(?<![A-Z][a-z]{2})(?:\.|(?<=[a-z]{2})!) |。")
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    # "box", "tags" or "json"; "label", as in "Answer:"; or "sentence", as in "the answer is".
+    form: str
+    # Whether it gives the final answer. The others count only where no such marker gives one.
+    final: bool
+    start: int
+    end: int
+
+
+def first_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text)[0]
+
+
+def last_sentence(text: str) -> str:
+    return next(filter(None, reversed(_SENTENCE_END.split(text))), "")
+
+
+def markers_in(text: str, *, in_words: bool) -> Iterator[Marker]:
+    for found in _MARKER.finditer(text):
+        form, (start, end) = str(found.lastgroup).rstrip("23"), found.span()
+        wording = _WORD_BEFORE.findall(text[max(0, start - 16) : start])[0] + found[0]
+        if form not in ("label", "sentence") or _FINAL.search(wording):
+            yield Marker(form, True, start, end)
+        elif not (_ONLY_MENTIONS.match(wording) or (not in_words and _opens_reasoning(found))):
+            yield Marker(form, False, start, end)
+
+
+def _opens_reasoning(marker: re.Match[str]) -> bool:
+    """A base model begins its reasoning with "A:" or "Answer:"."""
+    if marker.start() > 0 or VALUE_NEXT.match(rest := narrow(marker.string[marker.end() : REACH])):
+        return False
+    paragraph = rest.strip("*_ \n").partition("\n\n")[0]
+    sentence = first_sentence(paragraph.partition("\n")[0])
+    return marker[0] == "A:" or bool(VALUE.search(paragraph[len(sentence) :]))

@@ -1,0 +1,130 @@
+"""Reads a reply's answer as a number: whole, or not at all."""
+
+import re
+from collections.abc import Sequence
+
+from ray_eval.core.generation import Reply
+from ray_eval.scoring.parsing.find import Found, find
+from ray_eval.scoring.parsing.markers import DECLINES, last_sentence
+from ray_eval.scoring.parsing.numerals import UNIT_WORD, Number, number_in_words, numbers, plain
+
+# A remark in brackets, a reason, and the working before an equals sign.
+_ASIDES = (
+    re.compile(r"(?<=\S) \([^()]{0,200}\)|<<[^<>]{0,200}>>"),
+    re.compile(r"(?:\b(?:since|because|as|where)\b|因为|由于).*"),
+    re.compile(r"^.*="),
+)
+_LEADING_MINUS = re.compile(r"^[ $]*(?:-|minus) +(?=\$?\d)")
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:(?:after|at|by|during|for|from|in|on|over|per|with|within) (?:the |all )?"
+    r"|(?:after|by|from) [a-z]+ing )$",
+    re.IGNORECASE,
+)
+# What joins two numbers into an expression, a choice, or the parts of one quantity.
+_JOINT = rf"""
+    [ {{}}]* (?: [-+*/×÷·±或'′°h] | \\(?:times|cdot|div|pm) | (?:\w+[ ])?or | [a-z]+[ ]and
+               | (?:{UNIT_WORD}|h|m)\.?,? | out[ ]of | 小时 | [元块角米年月天分万亿] ) [ {{}}]*
+"""
+_FUNCTION = r"(?: [√π∞] | \b(?:sqrt|pi|log|ln|sin|cos|tan|exp|infty|binom|overline)\b )"
+# Words after a number that change its value, and that are not read.
+_OTHER_SCALE = r"""
+      \w+illi[oa]\w+ | mil(?:\b|le\b|l[oó]n|h[ãõ]|i[oa]|[jy]) | tausend | тыс | мл[нр] | ribu | juta
+    | [兆半만억] | [千百](?![克米瓦卡分]) | ล้าน | लाख | grand\b | \w+[ ](?:hundred|thousand)
+    | squared | cubed | thirds | (?:four|fif|six|seven|eigh|nin|ten)ths
+    | (?:\w+[ ])? and[ ](?:a|one)[- ](?:half|third|quarter)
+"""
+# Around a number, which is written `#`, whatever makes it only part of a value, or a bound.
+_IN_COMPANY = re.compile(
+    rf"""
+      \# (?: {_JOINT} | [ ]?(?:x|,|to|and)[ ]? ) \$?\d | \d {_JOINT} \#
+    | \# [ ]?\\? (?: \^ | {_FUNCTION} | \}}\{{ ) | (?: {_FUNCTION} | \}}\{{ | \w_ ) [ ({{]{{0,2}} \#
+    | \# (?: [_\d] | [abeinxyzT]\b | m[ ]\w | [ ]\{{?(?:k|MM?|B)\b(?![&-]) )
+    | \b[a-z][ ]?[-+*/][ ]?\# | \# [- ]* (?i: {_OTHER_SCALE} ) | \# [ ] \d
+    | (?: \bnot | \bthan | 不是 | [大小]于 | (?<![-=>\w])[<>≤≥≠±] | \\(?:[lgn]eq?|pm) ) [ ]? \#
+    | \[\#\) | \(\#\] | \\\{{\#
+    """,
+    re.VERBOSE,
+)
+# An answer that its explanation follows. "1." would begin a list.
+_NUMBER_ALONE = re.compile(r"(?!1\.$)[*$]*-?\d[\d,.]*[*%]*")
+_LIST = re.compile(r"\s*(?:\d+, )+(?:and )?\d+\W*")
+_BETWEEN_BOXES = re.compile(", | or ")
+_NONE = re.compile(r"\W*(?:none|neither|no (?:solution|answer))", re.IGNORECASE)
+
+
+def final_number(reply: Reply, language: str = "") -> str | None:
+    found = find(reply)
+    for span in found.spans:
+        sentence = _LEADING_MINUS.sub("-", plain(span.sentence, language))
+        if span.form == "box" and "=" in sentence and not numbers(sentence.rpartition("=")[2]):
+            # A formula that is boxed in passing.
+            continue
+        if DECLINES.match(sentence) or _NONE.match(sentence):
+            return None
+        if numbers(sentence):
+            # Boxes that are listed together must all hold the same.
+            parts = _BETWEEN_BOXES.split(sentence) if span.form == "box" else [sentence]
+            bold = _digits(span.bold, language)
+            values = {_stated(part, bold) for part in parts if numbers(part)}
+            is_factorial = span.enclosed and re.search(r"\d!", sentence)
+            return None if len(values) > 1 or is_factorial else values.pop()
+        if (number := number_in_words(sentence.strip("{} "))) or (span.enclosed and sentence):
+            return number
+    return _unmarked(found, language)
+
+
+def is_whole(number: Number, text: str) -> bool:
+    """Whether nothing around it in `text` changes its value."""
+    return not _IN_COMPANY.search(f"{_before(number, text)}#{text[number.end : number.end + 24]}")
+
+
+def _stated(sentence: str, bold: set[str]) -> str | None:
+    """The number that opens the sentence, or else the one that it is about."""
+    # Each step narrows the sentence, unless that would leave it no number.
+    for aside in _ASIDES:
+        shorter = aside.sub("", sentence)
+        sentence = shorter if shorter != sentence and numbers(shorter) else sentence
+    found = numbers(sentence)
+    in_bold = [it for it in found if it.digits in bold]
+    if re.search(r"[^\W\d]", sentence[: found[0].start]) or found[0] not in (in_bold or found):
+        # In "After 3 days, 9 eggs earn $18", the 3 is a circumstance, and the amount beats the 9.
+        found = _less_circumstances(in_bold or found, sentence)
+        found = [it for it in found if _is_amount(it, sentence)] or found
+        if len({it.value for it in found}) > 1:
+            return None
+    return found[0].value if is_whole(found[0], sentence) else None
+
+
+def _unmarked(found: Found, language: str) -> str | None:
+    """A number alone on the first line; else the last, of the last sentence if that has one."""
+    ending = plain("\n".join(found.lines), language)
+    lines = ending.splitlines()
+    if lines[1:] and _NUMBER_ALONE.fullmatch(lines[0]):
+        return numbers(lines[0])[0].value
+    if not (lines and found.finished) or _LIST.fullmatch(ending):
+        return None
+    sentence = last_sentence(lines[-1])
+    if last := numbers(sentence):
+        bold = _digits([it for it in found.bold if it in found.lines[-1]], language)
+        last = _less_circumstances([it for it in last if it.digits in bold] or last, sentence)
+    elif not (last := numbers(sentence := ending)):
+        return number_in_words(ending)
+    return last[-1].value if is_whole(last[-1], sentence) else None
+
+
+def _digits(bold: Sequence[str], language: str) -> set[str]:
+    """Those of the numbers that were in bold, but not in a heading such as "Step 3:"."""
+    texts = [plain(it, language) for it in bold if not it.endswith(":")]
+    return {number.digits for text in texts for number in numbers(text)}
+
+
+def _is_amount(number: Number, text: str) -> bool:
+    return number.is_money or text[number.end :].lstrip().startswith(("dollar", "美元", "元"))
+
+
+def _less_circumstances(found: list[Number], text: str) -> list[Number]:
+    return [number for number in found if not _CIRCUMSTANCE.search(_before(number, text))] or found
+
+
+def _before(number: Number, text: str) -> str:
+    return text[max(0, number.start - 24) : number.start].replace("#", "")
