@@ -17,7 +17,7 @@ from tests.support.own import definition, golds, graded
 
 
 def places(error):
-    return sorted(line.split(", ")[1].split(":")[0] for line in str(error).split("\n")[1:])
+    return [line.split(", ")[1].split(":")[0] for line in str(error).split("\n")[1:]]
 
 
 def rows(*answers):
@@ -51,7 +51,7 @@ def test_faults_of_every_kind_are_in_one_report(own, delimiter):
 
 
 def test_lines_that_are_no_json_are_listed_with_the_rest(own, tmp_path):
-    lines = ['{"question": "Q", "answer": 1}', '{"question": "R', '{"question": "S"}', "{x}"]
+    lines = ['{"question": "Q", "answer": 1}', '{"question": "R"', '{"question": "S"}', "{x}"]
     (tmp_path / "rows.jsonl").write_text("\n".join(lines))
     with pytest.raises(InputError) as raised:
         own(tmp_path / "rows.jsonl")
@@ -147,6 +147,7 @@ def test_score_writes_each_rows_outcome(tmp_path, caplog):
     ray_eval.score(str(mine), outputs, samples=tmp_path / "samples.csv")
     with (tmp_path / "samples.csv").open(encoding="utf-8-sig") as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == ["Paris", "'=1+1", "", ""]
-    for address, message in ((outputs, "is the file being scored"), ("x.txt", "no known format")):
+    refused = {outputs: "being read", tmp_path / "mine.jsonl": "being read", "x.txt": "no known"}
+    for address, message in refused.items():
         with pytest.raises(InputError, match=message):
             ray_eval.score(str(mine), outputs, samples=address)

@@ -142,6 +142,15 @@ x \ge 2 ¦ [2,\infty)
 yx ¦ xy
 0 ¦ 0
 5! ¦ 120
+2:4:6 ¦ 1:2:3
+No ¦ no
+2.5M ¦ 2500000
+9.8\,\mathrm{m/s^2} ¦ 9.8
+12\text{ cm²} ¦ 12
+5\,\Omega ¦ 5
+25^\circ C ¦ 25
+5\text{ N}\cdot\text{m} ¦ 5
+\frac{3}{4} (or 0.75) ¦ 0.75
 \text{two} ¦ 2
 """
 DIFFERENT = r"""
@@ -200,6 +209,14 @@ x \neq 2 ¦ x = 2
 47 ¦ 4,700
 \text{not 5} ¦ 5
 5 or 6 ¦ 5
+2:3:4 ¦ 2:4:3
+DCB ¦ BCD
+5\text{ kJ} ¦ 5\text{ J}
+5\text{ cm}^2 ¦ 5\text{ cm}^3
+25^\circ C ¦ 25^\circ F
+square root of 2 ¦ 2
+2 over 3 ¦ 2
+2 to the power of 5 ¦ 2
 """
 
 
@@ -252,6 +269,9 @@ about 18 ¦ 18
 18 years old ¦ 18
 3 days ¦ 3
 十八 ¦ 18
+<18> ¦ 18
+18 ✅ ¦ 18
+3 MİLLİON ¦ 3000000
 """
 PARTS = r"""
 5 feet 3 inches ¦ 5
@@ -295,6 +315,14 @@ between 5 and 7 ¦ 7
 2 1/2 ¦ 2
 1/2 ¦ 1
 3 squared ¦ 3
+3+\sqrt{2} ¦ 3
+1+i ¦ 1
+18t ¦ 18
+0.\overline{3} ¦ 0
+18 remainder 2 ¦ 18
+half of 18 ¦ 18
+1 in 6 ¦ 1
+It takes 6 weeks to save $120 ¦ 120
 """
 
 
@@ -369,6 +397,10 @@ def test_a_problem_that_the_model_sets_itself_is_dropped(marker, heading):
         ),
         *("<answer>\nShe has 3 and 4.\nSo the total is 7.\n</answer>", "Not 3.\n<answer>7"),
         "**Final Answer:**\nThe total is as follows:\n\\[ 7 \\]",
+        r"Since a = \boxed{3} and b = 4, the answer is \boxed{7}.",
+        "There are 3 steps.\n\n### Problem\nFind 3 + 4.\n\n### Solution\nIt is 7.",
+        *('{"answer": {"value": 7, "unit": "m"}}', '{"steps": ["3+4"], "result": 7, "p": 1}'),
+        " 7\n\nQuestion: And 2 + 3?\nAnswer: 5",
         "Final Answer: \\boxed{7} or \\boxed{7.0}",
     ],
 )
@@ -382,6 +414,7 @@ def test_where_the_answer_is(text):
     [
         *('{"reasoning": "3 and 4", "confidence": 4}', '{"reasoning": "it is 4", "answer": null}'),
         *('{"reasoning": "so 2 + 2 = 4', "}", "<|endoftext|>It is 4", r"\boxed{?}", "See above."),
+        "The answer is not $4$.",
         *("Final Answer: 4\nFinal Answer: I don't know", r"\boxed{4}, no: \boxed{\frac{1}{}}"),
     ],
 )
@@ -403,6 +436,10 @@ def test_what_cannot_be_read_is_unparsed(benchmark, text):
         (r"\boxed{\text{The answer is } 20}", "20"),
         (r"\boxed{1\frac12}, or \boxed{\frac32}", "1.5"),
         ("Final Answer: 12 m", "12"),
+        ("The answer is 12 because each side is 3.", "12"),
+        ("Final Answer: $x+1$, when $x$ is 3.", "x+1"),
+        (r"The roots are $\boxed{-2}$ and also $\boxed{2}$.", "2, -2"),
+        (r"\boxed{\text{cannot be determined}}", r"\text{Cannot be determined}"),
     ],
 )
 def test_where_the_mathematics_is(text, gold):
@@ -423,10 +460,32 @@ def test_where_the_mathematics_is(text, gold):
         *((f"Answer: {it}", "unparsed") for it in ("G, H", "G and I", "G/H")),
         *((it, "unparsed") for it in ('{"answer": ["G", "H"]}', "G. silver\nH. nickel")),
         ("Answer: G. silver, H. nickel", "unparsed"),
+        *((it, "unparsed") for it in ("Answer: G (or maybe D)", "We can eliminate (G).")),
+        *((it, "right") for it in ("The answer is most likely G.", "I would choose **G**.")),
+        ("The answer is G. B and D are distractors.", "right"),
+        ("**G) silver**\n\nWhy not the others:\nA) copper is soft\nB) iron rusts", "right"),
     ],
 )
 def test_one_of_ten_options(text, expected):
     assert outcome(RACE_HIGH, text, "(G) silver", options=METALS) == expected
+
+
+def test_options_that_differ_only_in_case(own):
+    task = own([{"question": "Q", "options": ["AA", "Aa", "aa"], "answer": "C"}], scorer="choice")
+    assert graded(task, "Answer: aa").prediction == "(C) aa"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *('```json\n{\n  "label": "good",\n  "why": "It is fun."\n}\n```', "<label>good</label>"),
+        *("I would classify this as **Good**.", "The start is bad, but it is clearly good."),
+        "Let me see.\n\n**Sentiment: Good**\n\nThe reviewer loves it.",
+    ],
+)
+def test_where_the_label_is(own, text):
+    task = own([{"question": "Q", "answer": it} for it in ("good", "bad")], scorer="labels")
+    assert graded(task, text).prediction == "good"
 
 
 LITERALS = ["**kwargs", "*args", "__init__", "_id_", "<div>", "a*b*c", "**/*.py", "- 5", "def f():"]
@@ -451,6 +510,8 @@ def test_a_literal_is_itself_and_nothing_else(own):
         ("*Final Answer:* Paris", "Paris"),
         ("Final Answer: The final answer is Paris. I hope it is correct.", "Paris"),
         ("Final Answer: `</s>`", "</s>"),
+        ("Answer: The Answer Is Blowing", "The Answer Is Blowing"),
+        ('{"result": 3}', '{"result": 3}'),
     ],
 )
 def test_where_the_text_is(own, text, answer):

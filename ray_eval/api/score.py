@@ -41,7 +41,6 @@ def score(
     No judge is asked. `benchmark` may be the file that defines one. Each sample's prediction,
     status and scores are written to `samples`, a `.jsonl`, `.json` or `.csv` file.
     """
-    write = _writer(os.fspath(samples), os.fspath(predictions)) if samples else None
     spec, address = _named(os.fspath(benchmark), data)
     definition = spec.benchmark
     path = fetch_file(os.fspath(predictions))
@@ -50,6 +49,8 @@ def score(
     dataset = load(definition, split, address)
     subsets = [subsets] if isinstance(subsets, str) else subsets
     dataset = with_subsets(dataset, subsets or spec.subsets)
+    inputs = [os.fspath(it) for it in (predictions, benchmark, dataset.origin)]
+    write = _writer(os.fspath(samples), inputs) if samples else None
     outputs = read_outputs(path, dataset, column)
     checked = with_bad_golds_marked(definition, dataset.samples)
     if warning := bad_golds_warning(dataset.label, checked):
@@ -65,13 +66,13 @@ def score(
     return Results(complete=not causes, results=tuple(summary), failures=causes)
 
 
-def _writer(address: str, predictions: str) -> Callable[[Iterable[Row]], None]:
+def _writer(address: str, inputs: Sequence[str]) -> Callable[[Iterable[Row]], None]:
     """Refuses a bad address before anything is scored."""
     form = address.rpartition(".")[2].lower()
     if form not in ("jsonl", "json", "csv"):
         raise InputError(f"{address} has no known format. End it in .jsonl, .json or .csv.")
-    if Path(address).expanduser().resolve() == Path(predictions).expanduser().resolve():
-        raise InputError(f"{address} is the file being scored. Name another for the samples.")
+    if Path(address).expanduser().resolve() in [Path(it).expanduser().resolve() for it in inputs]:
+        raise InputError(f"{address} is one of the files being read. Name another for the samples.")
     return lambda rows: put_file(address, "".join(FORMATS[form](rows)).encode(errors="replace"))
 
 

@@ -1,5 +1,6 @@
 """Reports all of a file's bad rows at once, so that they can be mended at once."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -48,7 +49,11 @@ class BadRows:
             self.add(error)
         # Any other complaint about the file may only follow from the rows that were left out.
         if self._problems and (error is None or isinstance(error, InputError)):
-            raise RowError(*dict.fromkeys(self._problems)) from None
+            raise RowError(*sorted(dict.fromkeys(self._problems), key=_place)) from None
+
+
+def _place(problem: str) -> list[int]:
+    return [int(number) for number in re.findall(r", (?:line|row|item) (\d+)", problem)[:1]]
 
 
 def map_rows(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:

@@ -74,6 +74,8 @@ class _Text:
             except json.JSONDecodeError as error:
                 cut = len(self._held) - error.pos < _LONGEST_TOKEN or "Unterminated" in error.msg
                 line = self.line + self._held.count("\n", self._at, error.pos)
+                # A line that is never closed fails only where the next record begins.
+                line = self.line if self._held.startswith("\n{", error.pos - 1) else line
                 if not (cut and self._read_on()):
                     raise self.fault(error.msg, line) from error
             except RecursionError:

@@ -9,13 +9,14 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.sample import labelled, unlabelled
 from ray_eval.scoring.parsing.find import Found, Span, find
 from ray_eval.scoring.parsing.markers import DECLINES, first_sentence, last_sentence
-from ray_eval.scoring.parsing.markup import rewriter, spelling, unwrapped, without_markup
+from ray_eval.scoring.parsing.markup import rewriter, spelling, unquoted, unwrapped, without_markup
 from ray_eval.scoring.parsing.numerals import numbers, plain, units_differ
 
 _LEAD_IN = re.compile(
     r"""
     (?: (?:the[ ])? (?:(?:correct|closest|nearest|right)[ ])? (?:option|choice|answer)
-        (?:[ ]is)? | 选[择项]? ) [: ]*
+        (?:[ ]is)? | 选[择项]?
+      | (?: (?:most[ ])?[a-z]+ly | therefore | thus | la ) ,? (?=[ ]\(?(?-i:[A-Z])\b) ) [: ]*
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -32,8 +33,9 @@ _LETTER = re.compile(
 # "So it is (B) 12 cm", but not "f(A)" or "(A, B)".
 _LETTER_IN_PROSE = re.compile(
     r"""
-      (?: (?<![A-Za-z\d)]) \( | (?i:\boption|\bchoice) [ ] \(? | 选项 ) ([A-Z]) (?![A-Za-z,(]) \)?
-    | (?<![A-Za-z]) ([A-Z]) (?= [ ]is[ ](?:the[ ])?(?:correct|right)\b | 选?项?正确 )
+      (?: (?<![A-Za-z\d)]) \( | (?i:\boption|\bchoice|\bchoose) [ ] \(? | 选项 )
+      ([A-Z]) (?![A-Za-z,(]) \)?
+    | (?<![A-Za-z]) ([A-Z]) (?= [ ]is[ ](?:the[ ])?(?:correct|right|best)\b | 选?项?正确 )
     """,
     re.VERBOSE,
 )
@@ -41,14 +43,16 @@ _LABEL = re.compile(r"(?:- )?\(?([A-Z])(?:\)|\.(?![A-Za-z]\.)|$)")
 # What follows a letter if the reply picks a second one, which is written `#`. A letter that begins
 # a phrase, as the article does, counts only after "and" or "or".
 _ANOTHER_LETTER = r"""(?x)
-      [ ,;/、&]* (?: \(\#\) (?![ ]is\b) | \# (?= $ | [,.)/、] | [ ](?:and|or)\b ) )
+      [ ,;/、&]* (?: \(\#\) | \# (?= $ | [,.)/、] | [ ](?:and|or)\b ) )
     | [ ,]* (?:and|or|或|和) [ ]? (?:option[ ])? \(? \# (?![A-Za-z])
-    | [^.]* (?: (?:\bor\b|或) [ ]? (?:option[ ])? \(? \# (?:[.)]|$) | [,;][ ] \# [.)][ ] )
+    | [^.]* (?: \bor\b | 或 ) [ ]? (?:[a-z]+[ ])? \(? \# (?:[.)]|$)
+    | [^.]* (?: [,;] | \band ) [ ] \# [.)][ ]
 """
-_DENIAL = re.compile(r"\b(?:none|not|neither|incorrect|wrong)\b|n't\b|不", re.IGNORECASE)
+_DENIAL = re.compile(
+    r"\b(?:none|not|neither|incorrect|wrong|eliminate|out)\b|n't\b|不", re.IGNORECASE
+)
 _RULED_OUT = re.compile(r"is (?:wrong|incorrect|not)\b|是?(?:错|不[符正对满成])")
 _REMARK = re.compile(r" \([^()]*\)$|,? (?:because|since|which|as|is the|is correct)\b.*")
-_QUOTED = re.compile(r"""^["“'<](.*)["”'>]$""")
 # Data sets write options in plain text, and models copy them in LaTeX.
 _as_plain_text = rewriter(
     (r"\\frac ?(?:\{(\d+)\}|(\d))(?:\{(\d+)\}|(\d))", r" \1\2/\3\4"),
@@ -79,7 +83,11 @@ def final_choice(reply: Reply, options: Sequence[str]) -> str | None:
 
 def option_text(option: str) -> str:
     """What stays the same when an option is copied."""
-    return spelling(_as_plain_text(without_markup(option))).casefold()
+    return _spelled(option).casefold()
+
+
+def _spelled(option: str) -> str:
+    return spelling(_as_plain_text(without_markup(option)))
 
 
 def quantity(option: str) -> tuple[str, str] | None:
@@ -100,7 +108,7 @@ def _unmarked(found: Found, options: Sequence[str]) -> str | None:
     last = max(letters, default=None)
     # A reply that goes through the options has picked none by doing so.
     lists = len(set(letters.values())) > 1
-    if 0 in letters and not lists:
+    if 0 in letters and (not lists or (1 not in letters and lines[1].endswith(":"))):
         return _choice(lines[0], options)
     if last and lines[last - 1].endswith((":", "：")):
         return _choice(lines[last], options)
@@ -125,7 +133,7 @@ def _certain(span: Span) -> str:
 
 def _choice(text: str, options: Sequence[str]) -> str | None:
     """By its text, else by its letter, else by its value."""
-    text, texts = _tidy(text), [option_text(option) for option in options]
+    text, texts = _tidy(text), [*map(_spelled, options)]
     # A lone capital is a letter even where an option reads "e".
     if not re.fullmatch(r"\(?[A-Z]\)?", text) and (found := _by_text(text, texts)) is not None:
         return labelled(found, options[found])
@@ -140,6 +148,9 @@ def _choice(text: str, options: Sequence[str]) -> str | None:
     if (found := _by_text(rest, texts)) is not None:
         found = index if texts[index : index + 1] == [texts[found]] else found
         return labelled(found, options[found])
+    # The next sentence may go on to the other options.
+    if letter[0].endswith(".") and re.search(r" (?:is|are) ", first_sentence(rest)):
+        rest = ""
     hedged = re.match(_ANOTHER_LETTER.replace(r"\#", f"[{_letters(options)}]"), rest)
     return None if hedged or _RULED_OUT.match(rest) or index >= len(options) else labelled(index)
 
@@ -155,8 +166,10 @@ def _by_text(text: str, texts: list[str]) -> int | None:
     sentence = first_sentence(text)
     bracketed = sentence[1:-1] if sentence[:1] + sentence[-1:] in ("()", '""') else ""
     for wording in (text, sentence, _REMARK.sub("", sentence), bracketed):
-        if wording and (spelled := option_text(wording)) in texts:
-            return texts.index(spelled)
+        # Options may differ in nothing but case, as genotypes do.
+        spelled, folded = _spelled(wording), [it.casefold() for it in texts]
+        if wording and spelled.casefold() in folded:
+            return texts.index(spelled) if spelled in texts else folded.index(spelled.casefold())
     return None
 
 
@@ -169,4 +182,4 @@ def _by_value(text: str, options: Sequence[str]) -> str | None:
 
 
 def _tidy(text: str) -> str:
-    return _QUOTED.sub(r"\1", unwrapped(without_markup(text)).strip("*_ "))
+    return unquoted(unwrapped(without_markup(text)).strip("*_ "))

@@ -6,7 +6,7 @@ from ray_eval.core.generation import Reply
 from ray_eval.scoring.parsing.find import LISTING, find
 from ray_eval.scoring.parsing.markers import DECLINES, REACH, last_sentence
 from ray_eval.scoring.parsing.markup import unmatched, unwrapped, without_conditions, without_markup
-from ray_eval.scoring.parsing.number import final_number
+from ray_eval.scoring.parsing.number import REASON, final_number
 from ray_eval.scoring.parsing.numerals import SCALE_WORD, UNIT_WORD
 
 _MATHS = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]")
@@ -28,7 +28,9 @@ _COPULA = re.compile(r"(?:\b(?:is|are|be|equals|equal to)|(?<!不)[是为]|等�
 _HAS_VALUE = re.compile(r"[\d\\=¼-¾⅐-⅞π∞∅ℝ]")
 # A short answer in words, such as "no solution" or "June 20".
 _PHRASE = re.compile(r"(?i:(?!(?:the|it|there|see|as|about|a\w+ly)\b))[^\W\d]+(?:,? \w+){0,2}")
-_QUOTED = re.compile(r"""^["“'*]+(.*?)["”'*]+\.?$|^<([^<>]*\d[^<>]*)>$""")
+# In brackets after an answer, where a factor or a point may also stand.
+_REMARK = re.compile(r" \((?:or |not |i\.e|about|approx|≈|\$?\\approx)[^()]*\)\.?$")
+_DENIED = re.compile(r"\bis not (?:\$|\\\()")
 _IS_SENTENCE = re.compile(r"[A-Z][a-z]+ (?:[a-z]+ )*(?:is|are) ")
 # It has a symbol, no operator at its end, no empty group, and nothing of JSON.
 _WELL_FORMED = re.compile(r'(?!<|.*(?:\{\}(?![_^])|": ))(?=.*[\w∞∅\\]).*(?<![-+/^_=\\])(?<!\\frac)')
@@ -39,17 +41,17 @@ def final_expression(reply: Reply) -> str | None:
     found, phrases = find(reply), []
     answer: str | None
     for span in found.spans:
-        sentence = _QUOTED.sub(r"\1\2", span.sentence)
-        if DECLINES.match(unwrapped(sentence)):
+        sentence = _REMARK.sub("", span.sentence)
+        if DECLINES.match(said := unwrapped(sentence)) and not (span.enclosed and _is_phrase(said)):
             return None
-        if span.form == "box" and not _IS_SENTENCE.match(unwrapped(sentence)):
+        if span.form == "box" and not _IS_SENTENCE.match(said):
             answer = without_markup(sentence)
         elif _is_phrase(words := without_markup(sentence)):
             # "The answer is unique" may only speak of an answer that an earlier marker gave.
             phrases.append(words)
             answer = None if span.form == "sentence" else words
         else:
-            answer = _stated(unwrapped(sentence) if span.form == "box" else _with_unit(sentence))
+            answer = _stated(said if span.form == "box" else _with_unit(sentence))
         if answer:
             return answer if _is_well_formed(answer) else None
     ending = last_sentence(found.lines[-1]) if found.lines and found.finished else ""
@@ -75,6 +77,13 @@ def _is_well_formed(answer: str) -> bool:
 
 def _stated(sentence: str, *, marked: bool = True) -> str | None:
     """What follows "is"; else all of it if it is no prose; else its mathematics; else a number."""
+    reason = REASON.search(_masked(sentence))
+    if (
+        reason
+        and _HAS_VALUE.search(claim := sentence[: reason.start()])
+        and "where" not in reason[0]
+    ):
+        sentence = claim
     if copulas := list(_COPULA.finditer(_masked(sentence))):
         sentence, marked = sentence[copulas[-1].end() :], True
     if _HAS_VALUE.search(unconditional := without_conditions(sentence)):
@@ -84,9 +93,9 @@ def _stated(sentence: str, *, marked: bool = True) -> str | None:
         return without_markup(sentence).strip(", ") or None
     # Words may follow an answer, as a unit or a remark.
     opening = re.sub(r"(?:[,;:( ]|(?<= )(?:in|of|on|at|to|as|and))+$", "", sentence[: word.start()])
-    if marked and _HAS_VALUE.search(opening):
+    if marked and _HAS_VALUE.search(opening) and not opening.isdigit():
         return without_markup(opening)
-    if runs := _runs(sentence):
+    if not opening.isdigit() and (runs := _runs(sentence)) and not _DENIED.search(sentence):
         return without_markup(", ".join(runs[0 if marked else -1])) or None
     return final_number(Reply.announcing(sentence) if marked else Reply(sentence, "stop"))
 

@@ -10,7 +10,7 @@ from itertools import dropwhile, takewhile
 
 from ray_eval.core.generation import Reply
 from ray_eval.scoring.parsing.markers import REACH, Marker, first_sentence, markers_in
-from ray_eval.scoring.parsing.markup import unmatched, without_bold
+from ray_eval.scoring.parsing.markup import unmatched, unquoted, without_bold
 from ray_eval.scoring.parsing.numerals import SCALE_AFTER
 from ray_eval.scoring.parsing.turn import next_problem, without_working
 
@@ -24,6 +24,9 @@ _LIST_ITEM = re.compile(r"(?:[-•*]|\d{1,2}[.)]) +(?=\S)|(?=\$[^$]*\$[,.]?$|\\\
 _PROSE = re.compile(r"[^\W\d]+ [^\W\d]+ ")
 _LEADS_ON = re.compile(r"(?:[:：]|\b(?:is|are))$")
 _CLOSING_TAG = re.compile(r"</(?:final_?)?answer>", re.IGNORECASE)
+_AND_ALSO = re.compile(
+    r"(?!.*\b(?:answer|so|therefore|thus|hence|total)\b).*(?:\b(?:and|or)\b|[和或])"
+)
 LISTING = re.compile(r"\\text|\\q?quad|\\?[][(){}]|\band\b|\bor\b|[\s$,;，、或和]|\w{1,3} ?=")
 
 # Models write JSON with bare line breaks and LaTeX's backslashes, which no JSON parser accepts.
@@ -32,7 +35,7 @@ _JSON_VALUE = re.compile(
 )
 _JSON_ESCAPE = re.compile(r"""(?:\\u[\da-fA-F]{4})+|\\["\\/]|\\n(?!(?:eq?|u|ot|otin|abla)\b)""")
 _JSON_END = re.compile(r"""["'\d\]el]\s{0,9}\}[ `]{0,9}$""", re.MULTILINE)
-# It has several fields, or was never closed.
+# Only in a closed object of one field is it plain which value is meant.
 _JSON_OBJECT = re.compile(r'(?:```json)?\s*\{\s*"\w+":(?![^:]*\}[\s`]*$)')
 
 
@@ -61,7 +64,7 @@ class Span:
     def sentence(self) -> str:
         """Its first sentence. That is empty if it was cut off: `4` may be the start of `42`."""
         sentence = self.text if self.form == "box" else first_sentence(self.text)
-        return "" if self.cut and sentence == self.text else sentence
+        return "" if self.cut and sentence == self.text else unquoted(sentence)
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,7 +179,7 @@ def _with_boxes_joined(spans: Sequence[Span], text: str) -> list[Span]:
         joint = text[last.marker.end : span.marker.start][:REACH]
         if span.form == last.form == "box" and joint and last.text and span.text:
             in_one_sentence = "\n" not in joint and first_sentence(joint) == joint
-            another = re.search(r"\b(?:and|or)\b|[和或]", joint) and span.text not in last.text
+            another = _AND_ALSO.match(joint) and span.text not in last.text.split(", ")
             if in_one_sentence and (another or not LISTING.sub("", joint)):
                 word = " or" if re.search(r"\bor\b|或", joint) else ","
                 both = f"{last.text}{word} {span.text}"
@@ -193,6 +196,8 @@ def _json_value(text: str) -> Iterator[str]:
             items, end = json.JSONDecoder(strict=False).raw_decode(text)
             is_matrix = any(isinstance(item, list) for item in items)
             yield from [" ".join(text[:end].split())] if is_matrix else map("- {}".format, items)
-    elif (value := _JSON_VALUE.match(text)) and value[0].strip() != "null":
+    elif (value := _JSON_VALUE.match(re.sub(r'^\{\s*"value": *', "", text))) and value[
+        0
+    ].strip() != "null":
         written = _JSON_ESCAPE.sub(lambda it: json.loads(f'"{it[0]}"'), value[2] or "")
         yield from filter(None, _lines(written if value[1] else value[0]))

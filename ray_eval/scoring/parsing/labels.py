@@ -14,14 +14,15 @@ from ray_eval.scoring.parsing.markup import narrow
 from ray_eval.scoring.parsing.text import announced
 
 _FLAGS = re.IGNORECASE | re.VERBOSE
-_DECORATION = re.compile(r"""[*_`"'“”‘’\[\]{}<>\#]|^(?:[-•]|\d{1,2}[.)])[ ]""", _FLAGS)
+_DECORATION = re.compile(r"""</?label>|[*_`"'“”‘’\[\]{}<>\#]|^(?:[-•]|\d{1,2}[.)])[ ]""", _FLAGS)
 _AND = r"(?: (?:và|and) \b )"
 _GAP = re.compile(rf"(?: [\s,;、/&+|.:()—和-] | {_AND} )*", _FLAGS)
 _ENDS_NAME = re.compile(
     rf"[ ]* (?: $ | [^\w\s] | 和 | {_AND} | (?:vì|bởi|do|nhé|ạ|because|since)\b )", _FLAGS
 )
 _LEAD_IN = re.compile(
-    r"^ | [:(] | \b (?: là | is | are | chọn | nhãn | đáp[ ]án | cảm[ ]xúc | label | option ) \b",
+    r"""^ | [:(] | \b (?: (?:is|are)(?:[ ][a-z]+ly)? | as | label | option
+                        | là | chọn | nhãn | đáp[ ]án | cảm[ ]xúc ) \b""",
     _FLAGS,
 )
 _DENIAL = re.compile(r"\b(?:không|chẳng|chưa|not|no|neither)\b|n't\b", _FLAGS)
@@ -55,6 +56,7 @@ class Labels:
         """Sorted. None if the reply gives none, or wavers between some."""
         found = announced(replace(reply, text=_LETTER_A.sub(r"\1.", reply.text)))
         lines = [self._decoration.sub(r"\1", narrow(line)).strip() for line in found.lines]
+        lines = [line for line in lines if line]
         opening = [self._listed(line, 0) for line in lines[:_LINES_READ]]
         if not lines:
             return None
@@ -65,11 +67,17 @@ class Labels:
             labels = set() if opening[-1] and opening[-2] else self._stated(lines[-1])
         else:
             labels = opening[0] or self._stated(lines[-1]) or self._stated(lines[0])
+            # A field or a line of its own, such as "Sentiment: positive".
+            fields = {self.named(it.partition(": ")[2].strip(",. ")) for it in lines} - {None}
+            labels = labels or (set(map(str, fields)) if len(fields) == 1 else set())
         return sorted(labels) or None
 
     def _stated(self, line: str) -> set[str]:
         if lone := self.named(line.strip("(). ")):
             return {lone}
+        _, *turns = re.split(r"\b(?:but|however|nhưng)\b", line)
+        if turns and (labels := self._stated(turns[-1])):
+            return labels
         for lead_in in _LEAD_IN.finditer(line):
             clause = re.split(r"[.,;]|\b(?:mà|nên|but|so)\b", line[: lead_in.start()])[-1]
             if not _DENIAL.search(clause) and (labels := self._listed(line, lead_in.end())):

@@ -11,16 +11,17 @@ REACH = 1000
 
 _FLAGS = re.IGNORECASE | re.MULTILINE | re.VERBOSE
 _ANSWER = r"""
-    (?: \b(?: answer | (?<=final[ ])answers | antwort | antwoord | réponse | respuesta | r[ei]sposta
-            | odpowiedź | ответ | cevap | jawaban | jibu | đáp[ ]án | (?:câu[ ])?trả[ ]lời
-            | (?:correct|right|closest|nearest|best)[ ](?:option|choice) )
+    (?: \b(?: answer | ans(?=:) | (?<=final[ ])answers | antwort | antwoord | réponse
+            | respuesta | r[ei]sposta | odpowiedź | ответ | cevap | jawaban | jibu
+            | đáp[ ]án | (?:câu[ ])?trả[ ]lời
+            | (?:correct|right|closest|nearest|best|appropriate)[ ](?:option|choice) )
       | 答案 | 答え | 正解 | 정답 | คำตอบ | उत्तर | উত্তর | సమాధానం | الإجابة )
     (?: [ ] (?: finale? | cuối[ ]cùng | đúng | chính[ ]xác | corr?e[ct]?t[ae]
               | to[ ]th(?:e|is)[ ](?:question|problem) ) )?
 """
 # Not "the answer is consistent with ...", which speaks of an answer and gives none.
 _IS = r"""
-    (?: (?: is | are | (?:should|must)[ ]be | ist | lautet | est? | è | é | là | adalah ) \b
+    (?: (?: is | are | (?:should|must|would)[ ]be | ist | lautet | est? | è | é | là | adalah ) \b
       | (?:应该?)?[是为] | [は은=] ) (?:[ ]as[ ]follows)? (?:[*_]{0,2}[:：])?
     (?! [ ] (?: not | correct | consistent | reasonable | verified | confirmed | based | supported
               | found | given | stated | derived | mentioned | provided | taken
@@ -33,9 +34,10 @@ _MARKER = re.compile(
     (?: (?<![a-z]) | (?![a-z]) ) (?! (?<=[^\n]) [ \d.,=+()$-] ) (?:
       (?P<box> \\(?:boxed|fbox) [ ]? \{{ )
     | (?P<tags> <(?:final_?)?answer> (?![\"”,]) )
-    | (?P<json> ["'] (?:(?:final|correct)[ _]?)? (?:answer|choice|{_ANSWER}) ["'] [ ]{{0,2}} : )
+    | (?P<json> ["'] (?:(?:final|correct)[ _]?)? (?:answer|choice|result|{_ANSWER})
+                ["'] [ ]{{0,2}} : )
     | {_ANSWER} [*_ }}]{{0,4}} (?: \([\w ]{{1,30}}\)[ ]? )?
-      (?: (?P<sentence> (?: :[* ]{{0,4}} the[ ](?:final[ ])?answer[ ] )? {_IS} )
+      (?: (?P<sentence> (?: :[* ]{{0,4}} the[ ](?:final[ ])?(?-i:answer)[ ] )? {_IS} )
         | (?P<label> [:：】]{{1,2}} | (?<=[ ])[-–—](?=[ ][A-Z]\b) | (?<=答案)(?=[-\d(（A-D]) ) )
     | (?P<label2> (?: \bfinal[ ] | ^[\#*_ ]{{0,6}} ) {_ANSWER} [*_ }}]{{0,4}} $
                 | ^[*_ ]{{0,4}} (?-i:A|答) [*_]{{0,2}} [:：] )
@@ -86,7 +88,10 @@ def markers_in(text: str, *, in_words: bool) -> Iterator[Marker]:
     for found in _MARKER.finditer(text):
         form, (start, end) = str(found.lastgroup).rstrip("23"), found.span()
         wording = _WORD_BEFORE.findall(text[max(0, start - 16) : start])[0] + found[0]
-        if form not in ("label", "sentence") or _FINAL.search(wording):
+        if form == "json" and "result" in found[0].lower():
+            # It is as often that of a step, or part of an answer that is itself JSON.
+            yield from [] if in_words else [Marker(form, False, start, end)]
+        elif form not in ("label", "sentence") or _FINAL.search(wording):
             yield Marker(form, True, start, end)
         elif not (_ONLY_MENTIONS.match(wording) or (not in_words and _opens_reasoning(found))):
             yield Marker(form, False, start, end)

@@ -36,6 +36,9 @@ _CONDITION = re.compile(
 )
 # A space between digits is meant: `1 1/2` is not `11/2`.
 _SPACE = re.compile(r"(?<!\d) | (?!\d)")
+# Not the placeholder `<answer>` that a prompt shows.
+_QUOTED = re.compile(r"""["“'*_]+(.*?)["”'*_]+\.?|<(?!.*answer)([^<>]+)>\.?""")
+_EMOJI = re.compile(r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 _ONE_CHARACTER = re.compile(r"(?<=[_^])\{(\w)\}")
 
 
@@ -95,6 +98,12 @@ def _bold_pairs(text: str) -> Iterator[tuple[int, int]]:
             opened, power = stars.start(), None
     if opened is not None and power:
         yield opened, power
+
+
+def unquoted(text: str) -> str:
+    """Without emoji, and without quotation marks, italics or angle brackets around all of it."""
+    quoted = _QUOTED.fullmatch(text := _EMOJI.sub("", text).strip())
+    return "".join(quoted.groups("")) if quoted else text
 
 
 def unmatched(text: str, brackets: str = "{}") -> Iterator[int]:

@@ -8,12 +8,11 @@ from ray_eval.scoring.parsing.find import Found, find
 from ray_eval.scoring.parsing.markers import DECLINES, last_sentence
 from ray_eval.scoring.parsing.numerals import UNIT_WORD, Number, number_in_words, numbers, plain
 
-# A remark in brackets, a reason, and the working before an equals sign.
-_ASIDES = (
-    re.compile(r"(?<=\S) \([^()]{0,200}\)|<<[^<>]{0,200}>>"),
-    re.compile(r"(?:\b(?:since|because|as|where)\b|因为|由于).*"),
-    re.compile(r"^.*="),
+REASON = re.compile(
+    r",? ?(?:\b(?:since|because|where|as (?:s?he|they?|it))\b|, when\b|因为|由于).*"
 )
+# A remark in brackets, a reason, and the working before an equals sign.
+_ASIDES = (re.compile(r"(?<=\S) \([^()]{0,200}\)|<<[^<>]{0,200}>>"), REASON, re.compile(r"^.*="))
 _LEADING_MINUS = re.compile(r"^[ $]*(?:-|minus) +(?=\$?\d)")
 _CIRCUMSTANCE = re.compile(
     r"\b(?:(?:after|at|by|during|for|from|in|on|over|per|with|within) (?:the |all )?"
@@ -23,7 +22,8 @@ _CIRCUMSTANCE = re.compile(
 # What joins two numbers into an expression, a choice, or the parts of one quantity.
 _JOINT = rf"""
     [ {{}}]* (?: [-+*/×÷·±或'′°h] | \\(?:times|cdot|div|pm) | (?:\w+[ ])?or | [a-z]+[ ]and
-               | (?:{UNIT_WORD}|h|m)\.?,? | out[ ]of | 小时 | [元块角米年月天分万亿] ) [ {{}}]*
+               | (?:{UNIT_WORD}|h|m)\.?,? | out[ ]of | remainder | R | to[ ]the[ ]power[ ]of
+               | (?:in|over)(?=[ ]\d+\W*$) | 小时 | [元块角米年月天分万亿] ) [ {{}}]*
 """
 _FUNCTION = r"(?: [√π∞] | \b(?:sqrt|pi|log|ln|sin|cos|tan|exp|infty|binom|overline)\b )"
 # Words after a number that change its value, and that are not read.
@@ -38,9 +38,11 @@ _IN_COMPANY = re.compile(
     rf"""
       \# (?: {_JOINT} | [ ]?(?:x|,|to|and)[ ]? ) \$?\d | \d {_JOINT} \#
     | \# [ ]?\\? (?: \^ | {_FUNCTION} | \}}\{{ ) | (?: {_FUNCTION} | \}}\{{ | \w_ ) [ ({{]{{0,2}} \#
-    | \# (?: [_\d] | [abeinxyzT]\b | m[ ]\w | [ ]\{{?(?:k|MM?|B)\b(?![&-]) )
+    | \# (?: [_\d] | (?![cghlmps])[a-zT]\b | \.\\ | [ ]?[-+*][ ]?(?:[\\√π]|[a-z]\b)
+          | m[ ]\w | [ ]\{{?(?:k|MM?|B)\b(?![&-]) )
     | \b[a-z][ ]?[-+*/][ ]?\# | \# [- ]* (?i: {_OTHER_SCALE} ) | \# [ ] \d
-    | (?: \bnot | \bthan | 不是 | [大小]于 | (?<![-=>\w])[<>≤≥≠±] | \\(?:[lgn]eq?|pm) ) [ ]? \#
+    | (?: \bnot | \bthan | (?:half|root)[ ]of | 不是 | [大小]于 | (?<![-=>\w])[<>≤≥≠±]
+          | \\(?:[lgn]eq?|pm) ) [ ]? \#
     | \[\#\) | \(\#\] | \\\{{\#
     """,
     re.VERBOSE,
@@ -119,7 +121,9 @@ def _digits(bold: Sequence[str], language: str) -> set[str]:
 
 
 def _is_amount(number: Number, text: str) -> bool:
-    return number.is_money or text[number.end :].lstrip().startswith(("dollar", "美元", "元"))
+    """Not one that is only the aim, as in "6 weeks to save $120"."""
+    is_money = number.is_money or text[number.end :].lstrip().startswith(("dollar", "美元", "元"))
+    return is_money and not re.search(r"\bto [a-z]+ $", _before(number, text))
 
 
 def _less_circumstances(found: list[Number], text: str) -> list[Number]:

@@ -41,6 +41,8 @@ _UNIT_OF = {
     for plural in ("", "s" * (len(name) > 1))
 }
 UNIT_WORD = "|".join(name for name in _UNIT_OF if len(name) > 1 and name != "in")
+# A unit's name, a symbol such as kJ, or a power. Any other word names what is counted.
+_UNIT_PART = re.compile(rf"\b(?:(?i:{'|'.join(_UNIT_OF)})|[a-z]?[A-Z][a-zA-Z]?)\b|\d")
 # Languages that write 1.234,5. The prompt is in English, so `1,234` still counts as English.
 _DECIMAL_COMMA = ("de", "es", "fr", "ru")
 
@@ -154,7 +156,10 @@ def number_in_words(text: str) -> str | None:
 
 
 def scale_of(words: str) -> int:
-    return prod(SCALES[it.lower().removesuffix("s")] for it in re.findall(SCALE_WORD, words))
+    found = re.findall(SCALE_WORD, words)
+    return prod(
+        n for it in found for word, n in SCALES.items() if re.fullmatch(f"(?i){word}s?", it)
+    )
 
 
 def in_asked_scale(reply: Reply, question: str) -> Reply:
@@ -165,9 +170,9 @@ def in_asked_scale(reply: Reply, question: str) -> Reply:
 
 
 def units_differ(a: str, b: str) -> bool:
-    """Whether each text names units of measure, and not the same."""
+    """Whether each names a unit or a power of one that the other lacks."""
     ours, theirs = (
-        {_UNIT_OF.get(word) for word in re.findall("[a-z]+", it.lower())} - {None} for it in (a, b)
+        {_UNIT_OF.get(word.lower(), word) for word in _UNIT_PART.findall(it)} for it in (a, b)
     )
     return not (ours <= theirs or theirs <= ours)
 

@@ -36,14 +36,17 @@ _HEADING = r"""
     ^ [\#*\[【 ]{{0,6}} (?:(?:next|new)[ ])? (?:{})
     (?: [ \d]{{0,4}} (?: [*\]]{{0,3}} [:：\]】] | \*{{0,3}} $ ) | [ ]?\d{{1,3}} [*.)] )
 """
-_QUESTION = re.compile(_HEADING.format("question|problem|q|user|human|问题"), _FLAGS)
+_QUESTION = re.compile(
+    _HEADING.format(r"(?:question|problem|q)(?![ *]{0,4}$)|user|human|问题"), _FLAGS
+)
+_VALUE_ALONE = re.compile(r"[*($]{0,3}(?:-?[\d,.]{1,20}|[A-J])[*).]{0,3}\n")
 # Between two answers: a heading that reasoning may use too, or a question that voices no doubt.
 _ANOTHER_PROBLEM = re.compile(
     r"""
     \A .* \n (?: (?! \b(?:wait|but|however|hmm+|actually|let|i|we|why|check|verify|correct|right
                          |sense|alternatively)\b | 等等 | 但 ) [\s\S] ){12,400}? [?？] |
     """
-    + _HEADING.format("example|exercise|task|input|instruction|assistant|câu(?:[ ]hỏi)?|题目"),
+    + _HEADING.format("question|problem|example|exercise|task|input|instruction|assistant|câu.hỏi"),
     _FLAGS,
 )
 
@@ -87,10 +90,14 @@ def next_problem(text: str, markers: Sequence[Marker], *, in_words: bool) -> int
 
 
 def _answered_at(text: str, markers: Sequence[Marker], in_words: bool) -> int:
-    """Until then, a heading such as "Question:" restates the problem, or asks a part of it."""
-    if not (final := next((it for it in markers if it.final), None)):
+    """Where the first answer is. A "Question:" before it restates the problem, or a part of it."""
+    final = next((it for it in markers if it.final), None)
+    if not final and (in_words or _VALUE_ALONE.match(text)):
+        # The answer is on the first line.
+        return len(text.partition("\n")[0])
+    if not final:
         value = VALUE.search(text)
-        return 1 if in_words else markers[0].end if markers else value.end() if value else len(text)
+        return markers[0].end if markers else value.end() if value else len(text)
     question = _QUESTION.search(text, 0, final.start)
     # "A: 5" may define a symbol.
     earlier = (it.end for it in markers if it.end - it.start > len("A:") and not in_words)

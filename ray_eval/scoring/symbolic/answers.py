@@ -118,6 +118,10 @@ def _same(answer: str, gold: str, bound: float) -> bool:
             answer, gold
         )
 
+    ratios = [split(it, ":") for it in (answer, gold)]
+    if any(terms[2:] for terms in ratios):
+        ours, theirs = ([f"({term})/({terms[0]})" for term in terms] for terms in ratios)
+        return _in_order(ours, theirs, bound)
     if _MATRIX.fullmatch(answer) or _MATRIX.fullmatch(gold):
         return _same_matrix(answer, gold, bound)
     parts, gold_parts = _union(answer), _union(gold)

@@ -6,7 +6,8 @@ from ray_eval.scoring.parsing.markup import spelling
 from ray_eval.scoring.parsing.numerals import number_in_words
 
 # A word has three letters in a row with a vowel among them, as `xyz` and `mgh` have not.
-_WORDS = re.compile(r"(?=.*(?=[a-z]{3})[a-z]{0,2}[aeiou])[a-z][a-z .']*\d*", re.IGNORECASE)
+# Capitals alone are an order, or the name of a figure.
+_WORDS = re.compile(r"(?i:(?=.*(?=[a-z]{3})[a-z]{0,2}[aeiou])[a-z][a-z .']*\d*|no)|[A-Z]{3,}")
 _TIME = re.compile(r"([01]?\d|2[0-4])((?::[0-5]\d){0,2})(?:([ap])\.?m\.?)?")
 _IN_BASE = re.compile(r"\(?(-?\d[\dA-Z.]*|[A-F][\dA-F]+)\)?(?:(?:_|\(?base)[{(]*(\w+)[)}]*)?")
 

@@ -11,7 +11,7 @@ from ray_eval.scoring.parsing.markup import (
     without_conditions,
     without_markup,
 )
-from ray_eval.scoring.parsing.numerals import SCALE_WORD, UNIT_WORD, scale_of
+from ray_eval.scoring.parsing.numerals import SCALE_WORD, UNIT_WORD, numbers, scale_of
 
 _FUNCTION = "sqrt|pi|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp"
 # As words, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
@@ -23,9 +23,10 @@ _UNIT = re.compile(
             (?:{UNIT_WORD}|mph|(?=[a-z]*[aeiou])[a-z]{{3}}[ ]?[a-z]+) (?:[ ][a-z]{{2,}})*
         ) (?:/[a-z]+)?
       | [ ]? [\u4e00-\u9fff]{{1,4}}
-      | (?: [ /]* \\(?:text\w*|mathrm|mbox) [ ]? \{{
+      | (?: [ /]* (?:\\cdot[ ]?)? \\(?:text\w*|mathrm|mbox) [ ]? \{{
             (?![ei]\}} | [ ]?if[ ] | [^{{}}]*(?i:half|illi[oa]|\b[ap]\.?m\b))
-            [^{{}}\d\\]* \}} (?:\^\{{?-?\d\}}?)? )+
+            (?: [^{{}}\d\\] | \^\{{?-?\d\}}? )* \}} (?:\^\{{?-?\d\}}?)? )+
+      | [ ]? \\Omega
     ) (?:\^\{{?\d\}}?)? [ ]? (?=,|$)
     """,
     re.VERBOSE,
@@ -72,6 +73,7 @@ _with_plain_words = rewriter(
     # After a name an approximation is the value; after a value it is a remark.
     (r"^([a-zA-Z\\_{} ]*?)\\approx", r"\1="),
     (r"^=|\\approx[^,]*|\{,\}", ""),
+    (r"(?:\^ ?\{?\\circ\}?|°) ?([CF])$", r"\\text{\1}"),
     (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|°|\\degree", ""),
     (r"负", "-"),
     (
@@ -110,10 +112,11 @@ _with_plain_commands = rewriter(
     (r"(?<![\d.^_])(\d+)(?: (\d+)/(\d+)| ?\\frac\{(\d+)\}\{(\d+)\})", r"(\1+\2\4/\3\5)"),
     (r" (?=[_^])", ""),
 )
-# `1,000` as one number and not two, and `2e-3` as a power of ten.
+# `1,000` as one number and not two, `2e-3` as a power of ten, and `2.5M` as millions.
 as_numbers = rewriter(
     (r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])", lambda number: number[0].replace(",", "")),
     (r"(?<=\d)[eE]([-+]\d+)", r"\\cdot 10^{\1}"),
+    (r"^\d[\d.]*[kKMB]$", lambda number: numbers(number[0])[0].value or number[0]),
 )
 _OPENING, _CLOSING = "([{", ")]}"
 
