@@ -110,9 +110,13 @@ def test_a_row_or_a_constructor_that_kills_its_process_ends_with_the_cause(run, 
 
 
 def test_a_scorer_that_raises_hangs_or_dies_loses_no_reply(run, monkeypatch):
+    driver = os.getpid()
+
     def score(answer, sample):
         mishaps = {"1": lambda: 1 / 0, "2": lambda: time.sleep(999), "3": lambda: os._exit(1)}
-        mishaps.get(sample.id, int)()
+        # The driver scores only the golds, for the self-check.
+        if os.getpid() != driver:
+            mishaps.get(sample.id, int)()
         return GSM8K.score(answer, sample)
 
     with monkeypatch.context() as patch:
