@@ -80,6 +80,25 @@ def test_the_jobs_and_runs_of_an_earlier_release_still_serve(name, primary, tmp_
     assert {it.delta for it in ray_eval.compare(then.run, now.run).comparisons} == {0}
 
 
+def test_a_run_whose_cells_were_trimmed_is_rescored_with_the_questions_that_it_asked(tmp_path):
+    def write(*rows):
+        data = [{"code": code, "answer": gold} for code, gold in rows]
+        return definition(tmp_path, data, prompt="Code: {{ code }} <c>{{ code }}</c>")
+
+    trimmed = ("return x\n    pass", "a"), ("if a:\n\t\tb", ["a", "b"]), ("a b", "b")
+    indented = ("    return x\n    pass", "a"), ("\tif a:\n\t\tb", ["a", "b"]), ("a b", "b")
+    then = ray_eval.run(job(benchmarks=[write(*trimmed)]), store=tmp_path / "store", local=True)
+    write(*indented)
+    now = ray_eval.rescore(then.run, local=True)
+    assert now.results == then.results
+    assert stored_samples(now.run).question.equals(stored_samples(then.run).question)
+
+    for edited in [("    a b", "c"), ("    a c", "b"), ("    ab", "b")]:
+        write(*indented[:2], edited)
+        with pytest.raises(InputError, match=r"sample 2 of .* asks something else"):
+            ray_eval.rescore(then.run, local=True)
+
+
 def test_passes_are_counted_from_the_replies_of_a_vote(tmp_path):
     rows = [{"question": f"Is it {n} or {n + 1}?", "answer": n} for n in range(30)]
     methods = ["self_consistency", {"name": "self_consistency", "pass_at": [1, 5]}]

@@ -1,5 +1,6 @@
 """Plans a run whose replies are all those of another."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ _COLUMNS = (
     *("id", "subset", "cluster", "key", "question", "options", "gold"),
     *("marks", "error", "generated_at"),
 )
+_INDENTATION = re.compile(r"[ \t]{2,}|\t")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
     for cell, planned in plan.cells:
         rows = get_table(source.store, samples.samples_key(source, cell.name), _COLUMNS).to_pylist()
         today = {item.sample.id: item.sample for item in planned}
+        today |= {it["id"]: _as_asked(today[it["id"]], it) for it in rows if it["id"] in today}
         mismatch = mismatch or next(_differences(cell, today, rows), "")
         # What was said of the replies still holds, whatever data is at hand today.
         marks = [mark for mark in rows[0]["marks"] if mark != "no_judge"]
@@ -120,6 +123,19 @@ def _differences(
     for row in rows:
         if not _asks_the_same(today[row["id"]], row):
             yield f"sample {row['id']} of {cell.name} asks something else"
+
+
+def _as_asked(sample: Sample, row: dict[str, Any]) -> Sample:
+    """With the stored question, if that lacks only the indentation that 0.1.0 trimmed from cells.
+
+    Indentation that comes with another gold is an edit, and makes another question.
+    """
+    question, asked = sample.problem.question, row["question"]
+    if question == asked or samples.answer_as_text(sample.gold) != row["gold"]:
+        return sample
+    if re.fullmatch(r"[ \t]*".join(map(re.escape, _INDENTATION.split(question))), asked):
+        return replace(sample, problem=replace(sample.problem, question=asked))
+    return sample
 
 
 def _asks_the_same(sample: Sample, row: dict[str, Any]) -> bool:

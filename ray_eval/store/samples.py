@@ -172,8 +172,8 @@ def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
         "question": sample.problem.question,
         "options": sample.problem.options,
         "reply": grade.reply,
-        "prediction": _as_text(grade.prediction),
-        "gold": _as_text(sample.gold),
+        "prediction": answer_as_text(grade.prediction),
+        "gold": answer_as_text(sample.gold),
         "scores": dict(grade.scores),
         "error": grade.error,
         "marks": cell.marks,
@@ -191,7 +191,7 @@ def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
     return row
 
 
-def _as_text(answer: Answer) -> str | None:
+def answer_as_text(answer: Answer) -> str | None:
     if answer is None or isinstance(answer, str):
         return answer
     return json.dumps(answer, ensure_ascii=False)
