@@ -27,7 +27,18 @@ PIECES = [
     *("Final Answer:", "\\boxed{", "####", "answer is", "答案", "选", "A:", "Question:", "option "),
     *"{}()[]$\\\n10,./-e =^*½²٣万十，AC",
     *("**", "\\frac", "\\text{", "\\(", "\\)", "million", " or ", "two", "(B)", "\ud800"),
-    *("<answer>", "</answer>", " is ", " for all ", "- ", "\n1. ", " and ", "为"),
+    *(
+        "<answer>",
+        "</answer>",
+        " is ",
+        " for all ",
+        " for ",
+        " where ",
+        "- ",
+        "\n1. ",
+        " and ",
+        "为",
+    ),
     *('"answer": ', '"', "<|im_end|>", "<reasoning>", "</reasoning>", "?", "\\begin{", "$$", "`"),
 ]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30).map("".join)

@@ -50,6 +50,16 @@ def test_a_reply_that_was_once_scored_wrongly(own, case):
 
 
 SAME = r"""
+$f(x)=xc$, where $0<c$ ¦ f(x)=cx \text{ where } c>0
+$f(x)=cx$ (where $c>0$) ¦ $f(x)=cx$ for all $x$, where $c>0$
+$f(x)=x^2$ ¦ $f(x)=x^2$ for all $x>0$
+$f(x)=x+c$, where $c$ is an integer ¦ $f(x)=x+c$
+2^k \text{ for } k \geq 1 ¦ $2^k$ for all $k \ge 1$
+$k\pi$, where $k \in \mathbb{Z}$ ¦ $k\pi$, where $k$ is an integer
+$2k$ for any positive integer $k$ ¦ $2k$, where $k \in \mathbb{Z}^+$
+$k\pi$，其中 $k$ 为整数 ¦ $k\pi$，其中 $k \in \mathbb{Z}$
+$1$ for $x>0$, $-1$ for $x<0$ ¦ 1 \text{ for } x>0, -1 \text{ for } x<0
+$12$ for $n = 3$ ¦ 12
 \begin{bmatrix} 2 \\ 5 \end{bmatrix} ¦ \begin{pmatrix}2\\5\end{pmatrix}
 (2, 5) ¦ \begin{pmatrix}2\\5\end{pmatrix}
 \langle 2, 5 \rangle ¦ \begin{pmatrix}2\\5\end{pmatrix}
@@ -217,6 +227,22 @@ DCB ¦ BCD
 square root of 2 ¦ 2
 2 over 3 ¦ 2
 2 to the power of 5 ¦ 2
+f(x)=cx \text{ where } c<0 ¦ f(x)=cx \text{ where } c>0
+f(x)=cx ¦ f(x)=cx \text{ where } c>0
+$f(x)=cx$ for all $x$, where $c<0$ ¦ $f(x)=cx$ for all $x$, where $c>0$
+2^k \text{ for } k \ge 0 ¦ 2^k \text{ for } k \ge 1
+$2^k$ for all $k \ge 0$ ¦ $2^k$ for all $k \ge 1$
+$2^k$ for $k=0,1,2$ ¦ $2^k$ for $k=0,1,2,3$
+$k\pi$, where $k$ is an integer ¦ $k\pi$, where $k$ is a positive integer
+$2k$, where $k$ is a non-negative integer ¦ $2k$, where $k$ is a negative integer
+$k\pi$, where $k \in \mathbb{N}$ ¦ $k\pi$, where $k \in \mathbb{Z}$
+$k\pi$，其中 $k$ 为正整数 ¦ $k\pi$，其中 $k$ 为整数
+1 \text{ for } x>0, -1 \text{ for } x<0 ¦ 1
+$1$ for $x>0$ and $-1$ for $x<0$ ¦ 1
+$1$ if $x>0$, and $0$ otherwise ¦ 1
+$2n$ for even $n$, $2n+1$ for odd $n$ ¦ 2n
+$1$ for $x>0$, $-1$ for $x<0$ ¦ $1$ for $x>0$, $0$ for $x<0$
+$f(x)=1$ for $x>0$, $f(x)=0$ for $x<0$ ¦ $f(x)=0$ for $x>0$, $f(x)=1$ for $x<0$
 """
 
 
@@ -436,6 +462,8 @@ def test_what_cannot_be_read_is_unparsed(benchmark, text):
         (r"\boxed{\text{The answer is } 20}", "20"),
         (r"\boxed{1\frac12}, or \boxed{\frac32}", "1.5"),
         ("Final Answer: 12 m", "12"),
+        ("Final Answer: $4$ when $x=1$, and when $x=-1$.", "4"),
+        ("Final Answer: $4$, attained for $x=1$ and for $x=-1$.", "4"),
         ("The answer is 12 because each side is 3.", "12"),
         ("Final Answer: $x+1$, when $x$ is 3.", "x+1"),
         (r"The roots are $\boxed{-2}$ and also $\boxed{2}$.", "2, -2"),

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 
 import pytest
 
@@ -24,6 +25,7 @@ from ray_eval.scoring.symbolic import equivalent
         ("Final Answer: The least $k$ for which it holds is $20$.", "20"),
         ("So for a square we get $4n$.", "4n"),
         (r"Final Answer: $f(x) = x$ for all real $x$", "f(x) = x"),
+        ("Final Answer: $f(x)=cx$, where $c$ is an integer.", "f(x)=cx, where c is an integer"),
         ("Final Answer: 45 apples", "45"),
         ("Final Answer: There are 12 ways.", "12"),
         (r"最终答案：$3\sqrt{3}$。", r"3\sqrt{3}"),
@@ -167,10 +169,11 @@ def test_a_tolerance_is_absolute_and_inclusive():
     assert equivalent("1.1, 1.0", "1.05, 1.15", [0.05])
 
 
-def test_a_vote_is_by_meaning():
-    replies = [
-        Reply(f"Final Answer: {it}", "stop") for it in ("1", "1", r"\frac12", "x=1/2", "0.5")
-    ]
+@pytest.mark.parametrize(
+    "halves", [*permutations((r"\frac12", "x=1/2", "$0.5$ for $n=2$"))], ids=" ".join
+)
+def test_a_vote_is_by_meaning(halves):
+    replies = [Reply(f"Final Answer: {it}", "stop") for it in ("1", "1", *halves)]
     graded = grade(OLYMPIADBENCH_EN, Sample("0", Problem("", "", ""), "1/2"), replies)
     assert graded.scores == {"symbolic_accuracy": 1}
 

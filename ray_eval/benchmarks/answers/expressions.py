@@ -4,6 +4,7 @@ from ray_eval.core.cell import Flag
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores
 from ray_eval.core.sample import Answer, Problem, Sample
+from ray_eval.scoring.parsing.conditions import constraints
 from ray_eval.scoring.parsing.expression import final_expression
 from ray_eval.scoring.parsing.numerals import in_asked_scale
 from ray_eval.scoring.symbolic import equivalent
@@ -25,4 +26,6 @@ def score(prediction: Answer, sample: Sample) -> Scores:
 
 
 def agree(a: Answer, b: Answer, problem: Problem) -> bool:
-    return bool(equivalent(str(a), str(b)))
+    # An answer that leaves out the other's constraints is still a vote for the same value.
+    fuller, other = sorted((str(a), str(b)), key=lambda it: not constraints(it))
+    return bool(equivalent(fuller, other))

@@ -3,9 +3,15 @@
 import re
 
 from ray_eval.core.generation import Reply
+from ray_eval.scoring.parsing.conditions import (
+    conditions,
+    constraints,
+    has_cases,
+    without_conditions,
+)
 from ray_eval.scoring.parsing.find import LISTING, find
 from ray_eval.scoring.parsing.markers import DECLINES, REACH, last_sentence
-from ray_eval.scoring.parsing.markup import unmatched, unwrapped, without_conditions, without_markup
+from ray_eval.scoring.parsing.markup import unmatched, unwrapped, without_markup
 from ray_eval.scoring.parsing.number import REASON, final_number
 from ray_eval.scoring.parsing.numerals import SCALE_WORD, UNIT_WORD
 
@@ -76,7 +82,7 @@ def _is_well_formed(answer: str) -> bool:
 
 
 def _stated(sentence: str, *, marked: bool = True) -> str | None:
-    """What follows "is"; else all of it if it is no prose; else its mathematics; else a number."""
+    """The answer in a sentence, or in what follows its "is", with any constraints on it."""
     reason = REASON.search(_masked(sentence))
     if (
         reason
@@ -86,8 +92,18 @@ def _stated(sentence: str, *, marked: bool = True) -> str | None:
         sentence = claim
     if copulas := list(_COPULA.finditer(_masked(sentence))):
         sentence, marked = sentence[copulas[-1].end() :], True
-    if _HAS_VALUE.search(unconditional := without_conditions(sentence)):
-        sentence = unconditional
+    if marked and has_cases(sentence):
+        return without_markup(sentence)
+    if not _HAS_VALUE.search(unconditional := without_conditions(sentence)):
+        return _value(sentence, marked=marked)
+    value = _value(unconditional, marked=marked)
+    if value and constraints(sentence):
+        return without_markup(value + " ".join(["", *conditions(sentence)])).replace(" ,", ",")
+    return value
+
+
+def _value(sentence: str, *, marked: bool) -> str | None:
+    """All of the sentence if it is no prose; else its mathematics; else a number."""
     word = _WORD.search(_masked(sentence))
     if not word:
         return without_markup(sentence).strip(", ") or None

@@ -23,17 +23,6 @@ _WRAPPER = re.compile(
     r"\\(?:text(?:bf|it|rm|tt|sf|normal)?|math(?:rm|bf|it)|mbox|boldsymbol|boxed)"
     r" ?\{((?:[^{}]|\{[^{}]*\})*)\}"
 )
-_CONDITION = re.compile(
-    r"""
-    ,? [ ]* \(? (?: \\text\w*\{[ ]* )? (?: \bfor[ ] | \bwhere\b | \\forall | 其中 )
-    # Cases are part of the answer.
-    (?! .* (?: \b(?:even|odd|otherwise)\b | \\end ) )
-    .*? (?= ,?[ ]* (?:\\text\w*\{[ ]*)? \bor\b
-          | (?: , | (?:\\text\w*\{[ ]*)? \band ) (?:[ }$(\\]|quad)* [a-z]\([a-z]\)[ ]?=
-          | $ )
-    """,
-    re.VERBOSE,
-)
 # A space between digits is meant: `1 1/2` is not `11/2`.
 _SPACE = re.compile(r"(?<!\d) | (?!\d)")
 # Not the placeholder `<answer>` that a prompt shows.
@@ -119,11 +108,6 @@ def unmatched(text: str, brackets: str = "{}") -> Iterator[int]:
 def without_markup(text: str) -> str:
     """LaTeX with no delimiters or spacing. It keeps `\\text{...}`, by which units are known."""
     return " ".join(_plain_latex(narrow(text)).split()).rstrip(".。 ")
-
-
-def without_conditions(text: str) -> str:
-    """Without each "for all x" and "where k is an integer", up to the next answer."""
-    return _CONDITION.sub("", text)
 
 
 def unwrapped(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from ray_eval.scoring.parsing.conditions import constraints
 from ray_eval.scoring.parsing.markup import spelling, unwrapped, without_markup
 from ray_eval.scoring.parsing.numerals import units_differ
 from ray_eval.scoring.symbolic import values
@@ -35,6 +36,11 @@ def same_answer(answer: str, gold: str, tolerance: Sequence[float]) -> bool:
             return True
     (ours, unit), (theirs, gold_unit) = normalised(answer), normalised(gold)
     if units_differ(unit, gold_unit):
+        return False
+    # Golds often leave their conditions out, so only the gold's are demanded.
+    if (demanded := constraints(gold)) and not same_answer(
+        ", ".join(constraints(answer)), ", ".join(demanded), ()
+    ):
         return False
     is_text = any(_ONLY_TEXT.fullmatch(without_markup(it)) for it in (answer, gold))
     if is_text and ours.isalpha() and theirs.isalpha():

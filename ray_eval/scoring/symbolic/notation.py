@@ -4,13 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from ray_eval.scoring.parsing.markup import (
-    rewriter,
-    unmatched,
-    unwrapped,
-    without_conditions,
-    without_markup,
-)
+from ray_eval.scoring.parsing.conditions import without_conditions
+from ray_eval.scoring.parsing.markup import rewriter, unmatched, unwrapped, without_markup
 from ray_eval.scoring.parsing.numerals import SCALE_WORD, UNIT_WORD, numbers, scale_of
 
 _FUNCTION = "sqrt|pi|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp"
