@@ -61,6 +61,28 @@ def test_a_broken_line_fails_all_that_is_due():
     assert [*map(type, asyncio.run(play()))] == [ConnectionError] * 2
 
 
+def test_no_call_is_opened_while_an_interrupted_loop_closes():
+    sent, waiting = [], []
+
+    async def exchange(requests):
+        sent.extend(requests)
+        return []
+
+    async def slow_to_stop():
+        try:
+            await Line(exchange).ask(1, None)
+        finally:
+            await asyncio.sleep(0.05)
+
+    async def play():
+        waiting.append(asyncio.create_task(slow_to_stop()))
+        await asyncio.sleep(0)
+
+    asyncio.run(play())
+    assert waiting[0].cancelled()
+    assert sent == []
+
+
 def placed(families, slots, replicas="ab"):
     """Where each sample goes if none ever ends, and the router after that."""
 

@@ -26,7 +26,7 @@ class Line:
         self._outbox: list[Request] = []
         self._due: dict[int, asyncio.Future[Reply]] = {}
         self._calls: set[asyncio.Task[None]] = set()
-        self._is_sending = False
+        self._sending: asyncio.Task[None] | None = None
 
     def ask(self, prompt: Prompt, sampling: Sampling) -> Awaitable[Reply]:
         number = next(self._numbers)
@@ -36,12 +36,12 @@ class Line:
         return self._due[number]
 
     def _send_soon(self) -> None:
-        if not self._is_sending:
-            self._is_sending = True
-            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._send)
+        # A closing loop cancels its tasks. A timer would still fire, and open another call.
+        self._sending = self._sending or asyncio.create_task(self._send())
 
-    def _send(self) -> None:
-        requests, self._outbox, self._is_sending = self._outbox, [], False
+    async def _send(self) -> None:
+        await asyncio.sleep(_LINGER_SECONDS)
+        requests, self._outbox, self._sending = self._outbox, [], None
         if requests or (self._due and not self._calls):
             self._calls.add(asyncio.create_task(self._call(requests)))
 
