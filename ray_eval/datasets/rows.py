@@ -16,6 +16,8 @@ from ray_eval.datasets.bad_rows import RowError
 from ray_eval.datasets.header import column_name, refuse_twins
 from ray_eval.datasets.regional import Regional
 
+# A single space is padding, and no indentation.
+INDENTATION = re.compile(r"[ \t]{2,}|\t")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": None}
 # How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
 _SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0]+[!?]")
@@ -152,9 +154,9 @@ class Row:
 
 
 def without_margins(text: str) -> str:
-    """Trimmed, but with the indentation of its first line. A single space is none."""
+    """Trimmed, but with the indentation of its first line."""
     margin = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
-    is_indented = text.strip() and re.fullmatch(r"\t|[ \t]{2,}", margin)
+    is_indented = text.strip() and INDENTATION.fullmatch(margin)
     return margin + text.strip() if is_indented else text.strip()
 
 

@@ -10,6 +10,7 @@ from ray_eval.core import identity
 from ray_eval.core.cell import Attempt, Cell, CellName, Grade, Item, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.sample import Problem, Sample
+from ray_eval.datasets.rows import INDENTATION
 from ray_eval.engines.base import EngineConfig
 from ray_eval.job.backlog import Backlog
 from ray_eval.job.models import Model
@@ -23,7 +24,6 @@ _COLUMNS = (
     *("id", "subset", "cluster", "key", "question", "options", "gold"),
     *("marks", "error", "generated_at"),
 )
-_INDENTATION = re.compile(r"[ \t]{2,}|\t")
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def _as_asked(sample: Sample, row: dict[str, Any]) -> Sample:
     question, asked = sample.problem.question, row["question"]
     if question == asked or samples.answer_as_text(sample.gold) != row["gold"]:
         return sample
-    if re.fullmatch(r"[ \t]*".join(map(re.escape, _INDENTATION.split(question))), asked):
+    if re.fullmatch(r"[ \t]*".join(map(re.escape, INDENTATION.split(question))), asked):
         return replace(sample, problem=replace(sample.problem, question=asked))
     return sample
 
