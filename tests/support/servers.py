@@ -21,12 +21,22 @@ import pytest
 
 BUCKET = "evals"
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+# Linux and macOS give higher ports to any socket that names none, as to every connection.
+PORTS = range(20_000, 32_768)
+_claims = []
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free until its server starts, however late that is."""
+    for port in PORTS:
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+            # Holding the UDP port of the same number keeps every test process from choosing it.
+            _claims.append(claim.dup())
+            return port
+    raise OSError(f"no port is free in {PORTS}")
 
 
 def wait_until(condition, what, seconds=120):
@@ -98,6 +108,9 @@ class S3Server:
     def start(self):
         self._process = spawn(self._command, self._log)
 
+    def assert_running(self):
+        assert self._process.poll() is None, self._log.read_text()
+
     def kill(self):
         kill_with_children(self._process)
 
@@ -107,6 +120,7 @@ def s3_server(folder):
     server, client = S3Server(folder), boto3.Session().client("s3")
 
     def has_bucket():
+        server.assert_running()
         with suppress(Exception):
             return client.create_bucket(Bucket=BUCKET)
 
