@@ -26,6 +26,13 @@ from ray_eval.scoring.symbolic import equivalent
         ("So for a square we get $4n$.", "4n"),
         (r"Final Answer: $f(x) = x$ for all real $x$", "f(x) = x"),
         ("Final Answer: $f(x)=cx$, where $c$ is an integer.", "f(x)=cx, where c is an integer"),
+        ("Final Answer: $cx$ where $c>0$", "cx where c>0"),
+        ("So we get $cx$ where $c>0$.", "cx where c>0"),
+        ("Final Answer: n for n>1", "n for n>1"),
+        ("Final Answer: $n$ for all $n$", "n"),
+        ("Final Answer: only for $n=2$", "n=2"),
+        ("The maximum of $f(x)$ occurs for $x=3$.", "x=3"),
+        ("The equation has a root $x$ for $k=2$.", "k=2"),
         ("Final Answer: 45 apples", "45"),
         ("Final Answer: There are 12 ways.", "12"),
         (r"最终答案：$3\sqrt{3}$。", r"3\sqrt{3}"),
@@ -176,6 +183,16 @@ def test_a_vote_is_by_meaning(halves):
     replies = [Reply(f"Final Answer: {it}", "stop") for it in ("1", "1", *halves)]
     graded = grade(OLYMPIADBENCH_EN, Sample("0", Problem("", "", ""), "1/2"), replies)
     assert graded.scores == {"symbolic_accuracy": 1}
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [("$cx$", "$cx$ where $c>0$", "$cx$ where $c<0$"), (r"$60\%$", "0.6", "60")],
+    ids=" ".join,
+)
+def test_an_answer_that_agrees_with_two_rivals_does_not_pool_their_votes(answers):
+    replies = [Reply(f"Final Answer: {it}", "stop") for it in ("1", "1", *answers)]
+    assert grade(OLYMPIADBENCH_EN, Sample("0", Problem("", "", ""), "1"), replies).prediction == "1"
 
 
 def test_a_tower_of_powers_is_refused_and_flagged():

@@ -122,7 +122,11 @@ def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> 
     """The commonest answer in its commonest spelling; of equally common ones, the first."""
 
     def belongs(answer: Answer, camp: list[Answer]) -> bool:
-        return answer in camp or bool(benchmark.agree and benchmark.agree(answer, camp[0], problem))
+        if answer in camp or not benchmark.agree:
+            return answer in camp
+        # Agreement does not carry over: 60% agrees with 0.6 and with 60, which are rivals.
+        spellings = {repr(member): member for member in camp}.values()
+        return all(benchmark.agree(answer, member, problem) for member in spellings)
 
     camps: list[list[Answer]] = []
     for answer in answers:

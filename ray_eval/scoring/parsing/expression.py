@@ -32,6 +32,7 @@ _WORD = re.compile(
 # What precedes it names the quantity: "the least value of $x+y$ is $20$".
 _COPULA = re.compile(r"(?:\b(?:is|are|be|equals|equal to)|(?<!不)[是为]|等于)[ :*]*(?=[-\d$\\(])")
 _HAS_VALUE = re.compile(r"[\d\\=¼-¾⅐-⅞π∞∅ℝ]")
+_ENDS_IN_SYMBOL = re.compile(r"(?:[$)!]|(?<![^\W_])[A-Za-z])[ ,，]?$")
 # A short answer in words, such as "no solution" or "June 20".
 _PHRASE = re.compile(r"(?i:(?!(?:the|it|there|see|as|about|a\w+ly)\b))[^\W\d]+(?:,? \w+){0,2}")
 # In brackets after an answer, where a factor or a point may also stand.
@@ -94,9 +95,10 @@ def _stated(sentence: str, *, marked: bool = True) -> str | None:
         sentence, marked = sentence[copulas[-1].end() :], True
     if marked and has_cases(sentence):
         return without_markup(sentence)
-    if not _HAS_VALUE.search(unconditional := without_conditions(sentence)):
+    value = _value(unconditional := without_conditions(sentence), marked=marked)
+    # In "it holds for x = 3" the condition is the answer. In "n for n > 1" it is not.
+    if not (_HAS_VALUE.search(unconditional) or (value and _ENDS_IN_SYMBOL.search(unconditional))):
         return _value(sentence, marked=marked)
-    value = _value(unconditional, marked=marked)
     if value and constraints(sentence):
         return without_markup(value + " ".join(["", *conditions(sentence)])).replace(" ,", ",")
     return value
