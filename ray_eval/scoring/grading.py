@@ -122,15 +122,12 @@ def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> 
     """The commonest answer in its commonest spelling; of equally common ones, the first."""
 
     def belongs(answer: Answer, camp: list[Answer]) -> bool:
-        if answer in camp or not benchmark.agree:
-            return answer in camp
         # Agreement does not carry over: 60% agrees with 0.6 and with 60, which are rivals.
-        spellings = {repr(member): member for member in camp}.values()
-        return all(benchmark.agree(answer, member, problem) for member in spellings)
+        return all(benchmark.agree and benchmark.agree(answer, it, problem) for it in camp)
 
     camps: list[list[Answer]] = []
-    for answer in answers:
-        if answer is None:
+    for index, answer in enumerate(answers):
+        if answer is None or answer in answers[:index]:
             continue
         if camp := next((camp for camp in camps if belongs(answer, camp)), None):
             camp.append(answer)
@@ -138,5 +135,5 @@ def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> 
             camps.append([answer])
     if not camps:
         return None
-    largest = max(camps, key=len)
-    return max(largest, key=largest.count)
+    largest = max(camps, key=lambda camp: sum(map(answers.count, camp)))
+    return max(largest, key=answers.count)
