@@ -69,6 +69,32 @@ def test_drivers_that_start_together_take_turns(run, watcher):
     assert "waiting until it ends" in watcher.said[0]
 
 
+def test_a_claim_that_is_withdrawn_takes_nothing_from_the_holder(run, watcher, monkeypatch):
+    def confirm_and_give_up(run, driver):
+        assert heartbeats.turn(driver) == 8
+        lease.confirm()
+        raise TimeoutError
+
+    with leased(run, watcher) as lease, monkeypatch.context() as late:
+        # The second driver looked before the holder came, and saw a claim that has gone since.
+        late.setattr(leases, "_outwait", lambda *_: ["7-abc"])
+        late.setattr(heartbeats, "delete", confirm_and_give_up)
+        with pytest.raises(TimeoutError), leased(run, watcher):
+            pass
+
+
+def test_a_driver_holds_the_run_before_its_first_beat(run, watcher, monkeypatch):
+    monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 99)
+    monkeypatch.setattr(heartbeats, "SILENCE_SECONDS", 0)
+    with leased(run, watcher) as first:
+        [delayed] = heartbeats.read_all(run)
+        with leased(run, watcher) as second:
+            heartbeats.write(run, delayed)
+            second.confirm()
+            with pytest.raises(InfrastructureError, match="taken over"):
+                first.confirm()
+
+
 def test_a_driver_that_was_given_up_for_dead_stops_and_undoes_nothing(run, watcher):
     with leased(run, watcher) as lease:
         heartbeats.write(run, successor := elsewhere())

@@ -1,7 +1,8 @@
 """One driver at a time on a run, with nothing but files: not every S3 service can lock.
 
-A driver writes its heartbeat and then looks for others, so of two that start together at least
-one sees the other. One that was given up for dead finds its heartbeat outranked, and stops.
+A driver writes its heartbeat as a claim and then looks for others, so of two that start together at
+least one sees the other and withdraws. A driver that was given up for dead finds that one with a
+later turn holds the run, and stops.
 """
 
 import os
@@ -79,7 +80,8 @@ class Lease:
     def _holds(self) -> bool:
         own, drivers = self._beat.driver, heartbeats.drivers(self._run)
         if own in drivers:
-            self._lost |= heartbeats.turn(drivers[-1]) > heartbeats.turn(own)
+            later = [it for it in drivers if heartbeats.turn(it) > heartbeats.turn(own)]
+            self._lost |= any(not beat.is_claim for beat in heartbeats.read(self._run, later))
         else:
             # If the record is missing too, it is the store that is away.
             self._lost |= bool(drivers or runs.read_record(self._run))
@@ -133,8 +135,9 @@ def _claim(
             machine=heartbeats.this_machine(),
             at=time.time(),
         )
-        heartbeats.write(run, beat)
+        heartbeats.write(run, replace(beat, is_claim=True))
         if set(heartbeats.drivers(run)) <= {*dead, beat.driver}:
+            heartbeats.write(run, beat)
             for driver in dead:
                 heartbeats.delete(run, driver)
             return beat

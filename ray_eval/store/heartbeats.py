@@ -31,6 +31,8 @@ class Heartbeat:
     machine: str
     # In seconds since 1970.
     at: float
+    # The driver has yet to see that it is alone, and withdraws if it is not.
+    is_claim: bool = False
     models: tuple[Progress, ...] = ()
     events: tuple[str, ...] = ()
     ending: Ending | None = None
