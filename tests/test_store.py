@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -36,6 +37,25 @@ def test_both_kinds_behave_alike(store):
     assert store.local_path("a/x").read_bytes() == b"new"
     store.delete("a/x")
     assert store.get("a/x") is store.local_path("a/x") is store.local_path("a") is None
+
+
+def test_writers_whose_folder_goes_with_its_last_file_do_not_fail(tmp_path):
+    store = open_store(str(tmp_path))
+
+    def write_and_delete(number):
+        store.put(key := f"a/b/c/{number}", b"x")
+        found = store.get(key)
+        store.delete(key)
+        return found
+
+    with ThreadPoolExecutor(3) as threads:
+        assert set(threads.map(write_and_delete, range(1000))) == {b"x"}
+
+
+def test_a_file_in_the_way_of_a_folder_is_reported(tmp_path):
+    (tmp_path / "a").touch()
+    with pytest.raises(InfrastructureError, match="File exists"):
+        open_store(str(tmp_path)).put("a/b", b"x")
 
 
 def test_listing_goes_past_a_thousand_keys(bucket):

@@ -10,6 +10,7 @@ from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.store.base import Entry, published
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_WRITE_RETRIES = 100
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Folder:
 
     def put(self, key: str, data: bytes) -> None:
         with self._explained("write to"):
-            try:
-                _write(self.root / key, data)
-            except FileNotFoundError:
-                # Another process has just deleted the folder, with its last file.
-                _write(self.root / key, data)
+            # Others delete a folder with its last file, also while this write is making it.
+            for _ in range(_WRITE_RETRIES):
+                with suppress(FileNotFoundError, FileExistsError):
+                    return _write(self.root / key, data)
+            return _write(self.root / key, data)
 
     def delete(self, key: str) -> None:
         with self._explained("write to"):
