@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,12 +108,16 @@ def main() -> int:
     parser.add_argument("--size", choices=_TOLERANCES, default="1b", help="tiny is for the CPU")
     parser.add_argument("--minutes", type=float, default=9.5, help="when to stop")
     parser.add_argument("--ratio", type=float, default=1.25, help="most time, over LLM()'s")
+    parser.add_argument("--keep", type=Path, help="a new folder for the logs, runs and checkpoints")
     options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(parents=True)
     began, found = time.monotonic(), {}
-    with tempfile.TemporaryDirectory() as folder:
+    with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as folder:
         for name in STEPS:
             left = 60 * options.minutes - (time.monotonic() - began)
-            if (figures := run_step(name, options.size, Path(folder), left)) is not None:
+            figures = run_step(name, options.size, Path(folder).resolve(), left)
+            if figures is not None:
                 found[name] = figures
             elif name == "checkpoints":
                 break
