@@ -24,7 +24,7 @@ def date_runs(store, when):
 @pytest.fixture
 def store(tmp_path):
     """The model `done` has a complete run, and `sim` an unfinished one. All is years old."""
-    store = shutil.copytree(ROOT / "tests/stores/with-heartbeats", tmp_path / "store")
+    store = shutil.copytree(ROOT / "tests/stores/release-0.1.0-demo", tmp_path / "store")
     date_runs(store, LONG_AGO)
     for part in store.glob("cache/*/*/*"):
         os.utime(part, (0, 0))

@@ -20,20 +20,21 @@ from ray_eval.methods.running import first_prompts, run_method
 from ray_eval.store import open_store
 from tests.support.jobs import job
 
-TWO_STEPS = '''
-"""{docstring}"""
+TWO_STEPS = """
+__all__ = ["{unrelated}"]
 import asyncio
 from ray_eval.core.generation import Message
 from ray_eval.core.method import Method
 
 class TwoSteps(Method):
     name, version, summary = "two_steps", 1, "Drafts twice, then checks"
+    templates = ("{wording}",)
 
     async def __call__(self, problem, model):
         ask = (Message("user", problem.question),)
         drafts = await asyncio.gather(model(ask), model(ask, repeat=1))
         return [await model((Message("user", f"{wording} {{drafts[0].text}}"),))]
-'''
+"""
 
 
 @pytest.fixture
@@ -49,9 +50,9 @@ def weights(tmp_path):
 def two_steps(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
-    def build(wording="Check:", docstring=""):
-        name = f"method_{identity.digest(str(tmp_path), wording, docstring)}"
-        (tmp_path / f"{name}.py").write_text(TWO_STEPS.format(wording=wording, docstring=docstring))
+    def build(wording="Check:", unrelated=""):
+        name = f"method_{identity.digest(str(tmp_path), wording, unrelated)}"
+        (tmp_path / f"{name}.py").write_text(TWO_STEPS.format(wording=wording, unrelated=unrelated))
         importlib.invalidate_caches()
         return importlib.import_module(name).TwoSteps()
 
@@ -114,11 +115,11 @@ def test_rewording_a_prompt_changes_every_key(weights, monkeypatch):
     assert not before & keys(weights)
 
 
-def test_rewording_a_later_step_changes_the_key_and_a_docstring_does_not(two_steps):
+def test_rewording_a_later_step_changes_the_key_and_other_text_in_its_file_does_not(two_steps):
     def key(**source):
         return identity.cell_key(DEMO, two_steps(**source), Sampling(9))
 
-    assert key() == key(docstring="Better words.") != key(wording="Verify:")
+    assert key() == key(unrelated="TwoSteps") != key(wording="Verify:")
 
 
 def test_stored_keys_keep_their_meaning():

@@ -23,7 +23,7 @@ from ray_eval.store.runs import Run, write_record
 from tests.support.jobs import ROOT, command
 from tests.support.servers import wait_until
 
-RECORD = json.loads((ROOT / "tests/stores/with-heartbeats/runs/unfinished/run.json").read_text())
+RECORD = json.loads((ROOT / "tests/stores/release-0.1.0-demo/runs/unfinished/run.json").read_text())
 PROGRESS = Progress("m", "2 replicas", 100, 10, 30, 1, 0, 1.0, "row 7 \x1b[2J broke")
 
 

@@ -1,13 +1,12 @@
 """Users' own benchmarks and plug-ins, in whole runs."""
 
 import json
-import shutil
 
 import pytest
 
 import ray_eval
 from ray_eval import InputError
-from tests.support.jobs import ROOT, counts, job, simulated, stored_samples
+from tests.support.jobs import counts, job, simulated, stored_samples
 from tests.support.own import definition, values
 from tests.support.plugins import SOURCE, plugged
 
@@ -65,19 +64,6 @@ def test_another_scorer_can_be_tried_on_a_finished_run(tmp_path):
     rescored = ray_eval.rescore(exact.run, ["tasks.0.benchmarks.mine.scorer=token_f1"], local=True)
     assert values(exact) == {"exact_match": 0}
     assert values(rescored) == pytest.approx({"f1": 200 / 3, "exact_match": 0})
-
-
-@pytest.mark.parametrize(("name", "primary"), [("own", 200 / 3), ("plugged", 100 / 3)])
-def test_the_jobs_and_runs_of_an_earlier_release_still_serve(name, primary, tmp_path, monkeypatch):
-    monkeypatch.chdir(
-        shutil.copytree(ROOT / "tests/stores/with-own-benchmarks", tmp_path / "store")
-    )
-    then = ray_eval.show(f"runs/{name}")
-    assert then.results[0].value == pytest.approx(primary)
-    assert ray_eval.rescore(then.run, local=True).results == then.results
-    now = ray_eval.run(f"{name}.yaml", store=".", local=True)
-    assert (now.results, stored_samples(now.run).cached.all()) == (then.results, True)
-    assert {it.delta for it in ray_eval.compare(then.run, now.run).comparisons} == {0}
 
 
 def test_a_run_whose_cells_were_trimmed_is_rescored_with_the_questions_that_it_asked(tmp_path):

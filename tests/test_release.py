@@ -1,4 +1,4 @@
-"""A store that 0.1.0 wrote, for 20 questions whose answer is 1. It must never be edited."""
+"""Stores that 0.1.0 wrote, which must never be edited."""
 
 import shutil
 
@@ -12,8 +12,10 @@ GSM8K = {"name": "gsm8k", "path": "ones.jsonl"}
 
 
 @pytest.fixture(autouse=True)
-def store(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stores/release-0.1.0", tmp_path / "store"))
+def store(request, tmp_path, monkeypatch):
+    """By default, runs of 20 questions whose answer is 1."""
+    name = getattr(request, "param", "release-0.1.0")
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/stores" / name, tmp_path / "store"))
 
 
 def job_of(*models, **keys):
@@ -67,3 +69,27 @@ def test_an_endpoints_replies_are_reused_but_for_one_that_was_a_failure():
         assert moved.asked == 1
         run(moved.entry("another", revision="v1"))
         assert moved.asked == 20
+
+
+@pytest.mark.parametrize("store", ["release-0.1.0-methods"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "primary"), [("methods", 50), ("own", 200 / 3), ("plugged", 100 / 3)]
+)
+def test_every_method_the_judge_and_plugins_find_their_replies(name, primary):
+    then = ray_eval.show(f"runs/{name}")
+    assert then.results[0].value == pytest.approx(primary)
+    rescored = ray_eval.rescore(then.run, local=True)
+    now = ray_eval.run(f"{name}.yaml", store=".", local=True)
+    assert rescored.results == now.results == then.results
+    assert {it.samples - it.cached for it in now.timings[0].models} == {0}
+    assert {it.delta for it in ray_eval.compare(then.run, now.run).comparisons} == {0}
+
+
+@pytest.mark.parametrize("store", ["release-0.1.0-demo"], indirect=True)
+def test_a_run_that_was_interrupted_is_finished():
+    assert ray_eval.status("runs/unfinished").state == "interrupted"
+    model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
+    results = ray_eval.run(job(model), store=".", run_id="unfinished", local=True)
+    assert (results.complete, results.timings[0].models[0].cached) == (True, 5)
+    [compared] = ray_eval.compare("runs/complete", results.run).comparisons
+    assert (compared.n, compared.delta, len([*ray_eval.samples("runs/complete")])) == (6, 0, 6)

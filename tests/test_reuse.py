@@ -8,17 +8,14 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, GSM8K
 from ray_eval.store import open_store
-from ray_eval.store.swaps import read_verdicts
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import (
-    ROOT,
     command,
     counts,
     job,
@@ -262,41 +259,6 @@ def test_a_jobs_gate_bears_a_bad_row_if_its_policy_does(tmp_path):
     assert (done.returncode, json.loads(done.stdout)["gate"]["verdict"]) == (0, "pass")
     assert (tmp_path / "runs/r/gate.md").read_text().startswith("## Gate: pass")
     assert command("show", tmp_path / "runs/r").returncode == 3
-
-
-UNFINISHED = sorted(run.parents[1] for run in ROOT.glob("tests/stores/*/runs/unfinished"))
-
-
-@pytest.mark.parametrize("stored", UNFINISHED, ids=lambda path: path.name)
-def test_a_store_of_an_earlier_release_is_read_rescored_and_finished(stored, tmp_path):
-    """Each holds the demo's run `unfinished`, with five of six replies. None may be changed."""
-    store = shutil.copytree(stored, tmp_path / "store")
-    assert [run for it in ray_eval.list_cache(store) for run in it.needed_by] == ["unfinished"]
-    assert len(read_verdicts(open_store(str(store)))) == len(list(stored.glob("swaps/*")))
-    for run in sorted(store.glob("runs/*")):
-        assert ray_eval.status(run).models[0].total == 6
-        if (run / "metrics.json").exists():
-            assert ray_eval.rescore(run, local=True).results == ray_eval.show(run).results
-
-    model = {"model": "sim", "engine": "simulated", "engine_args": {"reply": "Final Answer: 12"}}
-    parts = [pd.read_parquet(part) for part in stored.glob("cache/*/*/*.unfinished.parquet")]
-    results = ray_eval.run(job(model), store=store, run_id="unfinished", local=True)
-    reused = stored_samples(results.run).generated_at.isin(pd.concat(parts).generated_at)
-    assert (results.complete, reused.sum()) == (True, 5)
-    assert results.results[0].value == pytest.approx(100 / 3)
-
-    for run in (it.parent for it in stored.glob("runs/*/metrics.json")):
-        shown = ray_eval.show(run)
-        assert (shown.gate and shown.gate.verdict) == ("pass" if run.name == "gated" else None)
-        starts = [it.replicas[0].start for attempt in shown.timings for it in attempt.models]
-        assert run.name != "swapped" or starts == ["fresh", "trial", "swap"]
-        picked = f"{run}@{(then := shown.results[0]).model}"
-        [compared] = ray_eval.compare(picked, results.run).comparisons
-        assert (compared.n, compared.missing, compared.delta) == (then.n, 6 - then.n, 0)
-        assert compared.base == then.value
-        assert not [note for note in compared.notes if "prompts" in note or "method" in note]
-        assert len(list(ray_eval.samples(picked))) == 6
-        assert then.value in [it.value for it in ray_eval.history(stored).points]
 
 
 def test_an_answer_with_no_content_and_no_end_is_retried_and_never_cached(run):

@@ -14,7 +14,7 @@ from ray_eval import InfrastructureError, InputError
 from ray_eval.store import open_store
 from ray_eval.store.base import in_parallel
 from ray_eval.store.tables import get_table
-from tests.support.jobs import ROOT, counts
+from tests.support.jobs import ROOT
 from tests.support.servers import free_port, http_server
 
 
@@ -144,14 +144,9 @@ def test_a_wrong_address(tmp_path, address, message):
 
 
 def test_a_field_that_a_later_release_adds_is_passed_over(tmp_path):
-    store = shutil.copytree(ROOT / "tests/stores/with-heartbeats", tmp_path / "store")
+    store = shutil.copytree(ROOT / "tests/stores/release-0.1.0-demo", tmp_path / "store")
     before, file = ray_eval.show(store / "latest"), store / "runs/complete/metrics.json"
     stored = json.loads(file.read_text())
     stored["results"][0]["novel"] = 1
     file.write_text(json.dumps(stored))
     assert ray_eval.show(store / "latest") == before
-
-
-def test_results_from_before_flags_and_judges_have_none():
-    [before] = ray_eval.show(ROOT / "tests/stores/before-judges/runs/unfinished").results
-    assert (counts(before), before.flags, before.judge) == ({"ok": 5, "error": 1}, {}, "")

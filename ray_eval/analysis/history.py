@@ -41,6 +41,6 @@ def _least_changes(before: Mapping[str, Setup], model: str, new: Setup) -> tuple
 
 def _changes(old: Setup, new: Setup) -> tuple[str, ...]:
     kinds = [it.kind for it in differences(old, new, same_method=True)]
-    if old.prompts and new.prompts and old.prompts != new.prompts:
+    if old.prompts != new.prompts:
         kinds.append("prompts" if old.limit == new.limit else "limit")
     return tuple(dict.fromkeys(kinds))

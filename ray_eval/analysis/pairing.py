@@ -155,7 +155,6 @@ def _alike(before: pa.Table, after: pa.Table) -> Array:
     def same(name: str) -> Array:
         sides = (table[name] for table in (before, after))
         texts = (pc.binary_join(it, "\0") if name == "options" else it for it in sides)
-        # An early run has no options.
         found: Array = pc.equal(*texts).fill_null(True).to_numpy()
         return found
 
@@ -169,7 +168,7 @@ def _differences(base: Side, candidate: Side, rows: tuple[Array, Array]) -> Iter
     for it in differences(old, new, same_method=base.cell.method == candidate.cell.method):
         # A changed passage shows only in the prompts, which here are meant to differ.
         yield replace(it, confounds=True) if it.kind == "data" and not same_column else it
-    if same_column and not (old.prompts and old.prompts == new.prompts):
+    if same_column and old.prompts != new.prompts:
         asked = [side.run.first_prompts(side.cell) for side in (base, candidate)]
         if count := pc.sum(pc.not_equal(asked[0].take(rows[0]), asked[1].take(rows[1]))).as_py():
             detail = f"the prompts of {count:,} sample(s) differ in wording, examples or documents"

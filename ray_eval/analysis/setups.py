@@ -29,11 +29,9 @@ class Setup:
     # The engine's version, the device and the dtype, in words, for each kind among the replies.
     runtimes: tuple[str, ...]
     sampling: dict[str, Any]
-    # Of the method and the sampling together.
-    cell_key: str
-    # Of the method alone, and of all first prompts. Early runs have neither.
-    method_key: str | None
-    prompts: str | None
+    method_key: str
+    # A hash of all first prompts.
+    prompts: str
     limit: int | None
     # A hash of the model's own system prompt, if it has one.
     system: str | None
@@ -55,7 +53,7 @@ def setup_of(record: Record, cell: CellName) -> Setup:
     data = [it for label, it in record["data"].items() if label == cell.benchmark] or [
         it for label, it in record["data"].items() if benchmark_in(label) == cell.benchmark_name
     ]
-    prompts = (record.get("prompts") or {}).get(cell.column, {})
+    prompts = record["prompts"][cell.column]
     judge = described.get("judge")
     return Setup(
         data=frozenset(it["fingerprint"] for it in data),
@@ -68,9 +66,8 @@ def setup_of(record: Record, cell: CellName) -> Setup:
         engine=model["engine"],
         runtimes=_runtimes(model),
         sampling=asdict(Sampling(0)) | described["sampling"],
-        cell_key=described["method"],
-        method_key=prompts.get("method"),
-        prompts=prompts.get("first"),
+        method_key=prompts["method"],
+        prompts=prompts["first"],
         limit=prompts.get("limit", record["limit"]),
         system=model.get("system"),
         templated=model.get("templated"),
@@ -99,7 +96,7 @@ def differences(base: Setup, other: Setup, *, same_method: bool) -> Iterator[Dif
             "Rescore both runs with a judge that has a `revision` or names its snapshot"
         )
         yield Difference("judge", detail, confounds=True)
-    if same_method and _is_reworded(base, other):
+    if same_method and base.method_key != other.method_key:
         detail = "the method's wording or version differs. Run the base again"
         yield Difference("prompts", detail, confounds=True)
     if {base.templated, other.templated} == {True, False}:
@@ -143,9 +140,3 @@ def _judge_snapshot(record: Record) -> str:
     is_pinned = judge["engine"] in OWN_ENGINES or "revision" in entry
     # 0.1.0 recorded no snapshot.
     return str(judge.get("snapshot", "" if is_pinned else f"that of {record['started_at']}"))
-
-
-def _is_reworded(base: Setup, other: Setup) -> bool:
-    if base.method_key and other.method_key:
-        return base.method_key != other.method_key
-    return base.sampling == other.sampling and base.cell_key != other.cell_key

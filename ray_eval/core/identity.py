@@ -1,25 +1,24 @@
 """Every key and fingerprint.
 
-A key hashes all that can change a reply and nothing else. Fields at their default are left out,
-so that a release can add one without emptying every cache.
+A key hashes all that can change a reply and nothing else. It is made of declared values, so that
+renaming or moving code cannot change it. A setting is left out while it is not set, so that a
+release can add one without emptying every cache.
 """
 
-import ast
 import hashlib
-import inspect
 import json
-import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.generation import Prompt, Sampling
+from ray_eval.core.cell import CellName
+from ray_eval.core.generation import Message, Prompt, Sampling
 from ray_eval.core.method import AT_SCORING, Method
-from ray_eval.core.sample import Problem, Sample
+from ray_eval.core.sample import Example, Passage, Problem, Sample
 
 # Of how engines turn a prompt into tokens and tokens into a reply.
 RENDERING_VERSION = 1
@@ -32,7 +31,7 @@ _SCORING_SOURCES = (
 
 
 def digest(*values: object) -> str:
-    """128 bits of SHA-256 over JSON values and dataclasses."""
+    """Return 128 bits of SHA-256 over JSON values and the records that `_hashed` knows."""
     return hashlib.sha256(_ENCODER.encode(values).encode()).hexdigest()[:32]
 
 
@@ -97,39 +96,80 @@ def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
     return int(digest(seed, prompt, repeat), 16) % 2**31
 
 
-def _set_fields(record: Any) -> dict[str, object]:
-    defaults = _defaults(record.__class__)
-    return {name: value for name, usual in defaults if (value := getattr(record, name)) != usual}
-
-
-@cache
-def _defaults(kind: Any) -> list[tuple[str, object]]:
-    return [(field.name, field.default) for field in fields(kind)]
-
-
-_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_set_fields)
-
-
 def _method_identity(method: Method) -> list[object]:
     inert = {name for name, it in type(method).model_fields.items() if AT_SCORING in it.metadata}
     options = method.model_dump(mode="json", exclude_defaults=True, exclude=inert)
     options |= {name: _method_identity(inner) for name, inner in method.inner.items()}
-    return [method.name, method.version, options, method.source_key or _wording(method)]
+    wording = _released_wordings().get(digest(method.name, method.templates), method.templates)
+    return [method.name, method.version, options, method.source_key or wording]
 
 
-def _wording(method: Method) -> list[str]:
-    """The strings in a method's module, less its docstrings and summary.
+@cache
+def _released_wordings() -> dict[str, list[str]]:
+    """Return what release 0.1.0 hashed in place of each method's templates.
 
-    The first prompt does not show the templates of later calls, and a version bump can be
-    forgotten.
+    A method keeps that key, and so its cached replies, until one of its templates changes.
     """
-    tree = ast.parse(inspect.getsource(sys.modules[type(method).__module__]))
-    docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    return [
-        node.value
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Constant)
-        and isinstance(node.value, str)
-        and node not in docstrings
-        and node.value != method.summary
-    ]
+    return dict(json.loads(Path(__file__).with_name("wordings-0.1.0.json").read_bytes()))
+
+
+def _hashed(it: object) -> dict[str, object]:
+    """Spell out a record for hashing. These names are the stored format, and never change."""
+    match it:
+        case Message():
+            return {"role": it.role, "content": it.content}
+        case Problem():
+            asked = {"question": it.question, "instruction": it.instruction}
+            listing = {} if it.lists_options else {"lists_options": False}
+            return {**asked, "answer_format": it.answer_format, **listing} | _if_set(
+                examples=it.examples,
+                options=it.options,
+                language=it.language,
+                segments=it.segments,
+                documents=it.documents,
+                evidence=it.evidence,
+                highlighted=it.highlighted,
+                asked_in=it.asked_in,
+                heading=it.heading,
+                plain=it.plain,
+                labels=it.labels,
+            )
+        case Example():
+            shown = _if_set(options=it.options, segments=it.segments, documents=it.documents)
+            return {"question": it.question, "reasoning": it.reasoning, "answer": it.answer} | shown
+        case Sample():
+            return {"id": it.id, "problem": it.problem, "gold": it.gold} | _if_set(
+                subset=it.subset,
+                cluster=it.cluster,
+                tolerance=it.tolerance,
+                excluded=it.excluded,
+                retrieved=it.retrieved,
+                solution=it.solution,
+                bad_gold=it.bad_gold,
+            )
+        case Passage():
+            return {"text": it.text, "relevant": it.relevant}
+        case Sampling():
+            factors = {"top_p": it.top_p, "repetition_penalty": it.repetition_penalty}
+            factors = {name: factor for name, factor in factors.items() if factor != 1}
+            return {"max_tokens": it.max_tokens, **factors} | _if_set(
+                temperature=it.temperature,
+                stop=it.stop,
+                seed=it.seed,
+                top_k=it.top_k,
+                min_p=it.min_p,
+                presence_penalty=it.presence_penalty,
+                frequency_penalty=it.frequency_penalty,
+                reasoning_effort=it.reasoning_effort,
+            )
+        case CellName():
+            named = {"model": it.model, "benchmark": it.benchmark, "method": it.method}
+            return named | _if_set(context=it.context)
+    raise TypeError(f"a {type(it).__name__} cannot be part of a key")
+
+
+def _if_set(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value}
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_hashed)

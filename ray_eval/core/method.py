@@ -24,8 +24,10 @@ class Method(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: ClassVar[str]
-    # Of the control flow. Wording needs none: the module's text is part of a generation's key.
+    # Raise it when the method's calls change in a way that its templates do not show.
     version: ClassVar[int]
+    # All text that the method adds to its prompts. It is part of every reply's key.
+    templates: ClassVar[tuple[str, ...]] = ()
     summary: ClassVar[str]
     # Whether it also shows a problem's evidence, and makes no sense without any documents.
     retrieves: ClassVar[bool] = False

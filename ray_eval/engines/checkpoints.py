@@ -130,16 +130,15 @@ def _matches(file: Entry, patterns: tuple[str, ...]) -> bool:
 
 def _fingerprint(store: Store, files: list[Entry]) -> str:
     """A hash of the files' names and content alone."""
-    files = [Entry(file.key, file.stamp) for file in files]
     # On S3 the stamp holds the ETag, which the service derives from the content.
     if isinstance(store, Folder):
         files = in_parallel(lambda entry: Entry(entry.key, _sha256(store, entry)), files)
-    return digest(files)
+    return digest([{"key": file.key, "stamp": file.stamp} for file in files])
 
 
 def _sha256(folder: Folder, entry: Entry) -> str:
     """Remembered while the file stays untouched: weights run to many gigabytes."""
-    note = local_cache() / "hashes" / digest(folder.uri, entry)
+    note = local_cache() / "hashes" / digest(folder.uri, entry.key, entry.stamp)
     if not note.exists():
         with published(note) as draft:
             draft.write_text(file_sha256(folder.root / entry.key))

@@ -80,7 +80,7 @@ def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
         for row in rows:
             sample = today.get(row["id"])
             if not (sample and _asks_the_same(sample, row)):
-                problem = Problem(row["question"], "", "", options=tuple(row.get("options") or ()))
+                problem = Problem(row["question"], "", "", options=tuple(row["options"]))
                 sample = Sample(row["id"], problem, row["gold"], row["subset"], row["cluster"])
                 errors[cell.name, sample.id] = "today's data does not have this question"
             elif not row["generated_at"]:
@@ -139,9 +139,8 @@ def _as_asked(sample: Sample, row: dict[str, Any]) -> Sample:
 
 
 def _asks_the_same(sample: Sample, row: dict[str, Any]) -> bool:
-    # An early run has no options.
-    options = sample.problem.options if row.get("options") is None else tuple(row["options"])
-    return bool((row["question"], options) == (sample.problem.question, sample.problem.options))
+    asked = row["question"], tuple(row["options"])
+    return asked == (sample.problem.question, sample.problem.options)
 
 
 def _mismatch(source: Run, how: str) -> InputError:

@@ -16,6 +16,7 @@ NO_NOTES = "There is no document to take notes on, so I use my own knowledge."
 class ChainOfNote(Method):
     name = "chain_of_note"
     version = 1
+    templates = (APPROACH, NO_NOTES)
     summary = "A note on each document's relevance and content, then the answer"
     retrieves = True
     takes_shots = False

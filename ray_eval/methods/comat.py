@@ -1,7 +1,7 @@
 """CoMAT (Leang, Gema and Cohen, arXiv 2410.10336): formalise, then reason, in one reply."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
@@ -12,8 +12,7 @@ from ray_eval.core.sample import Example, Problem
 from ray_eval.methods.prompting import answer_line, chat
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     heading: str
     instruction: str
     # Of the shared example. It must make sense whichever of the four steps are left out.
@@ -61,6 +60,7 @@ APPROACH = (
 class Comat(Method):
     name = "comat"
     version = 1
+    templates = (APPROACH, *chain(*STEPS.values(), EXECUTION, DERIVED, MATCHING))
     summary = "CoMAT: the problem in symbols, then reasoning over them"
     takes_shots = False
 

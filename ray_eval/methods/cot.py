@@ -11,6 +11,7 @@ APPROACH = "Reason step by step, then end with the line"
 class ChainOfThought(Method):
     name = "cot"
     version = 1
+    templates = (APPROACH,)
     summary = "Reasoning step by step, then the answer"
     reasons = True
 

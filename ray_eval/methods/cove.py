@@ -18,6 +18,7 @@ PLAN = (
     "draft. Write nothing else: one on each line, ending in a question mark."
 )
 CHECK = "Answer the question in one or two sentences."
+RESULT = "Check: {question}\nResult: {answer}"
 REVISE = (
     "These checks were made without sight of your draft:\n\n{checks}\n\nKeep the draft's answer "
     "if they agree with it, and correct it if they do not. Reply with the single line {form}"
@@ -32,6 +33,7 @@ _QUESTION = re.compile(
 class ChainOfVerification(Method):
     name = "cove"
     version = 1
+    templates = (DRAFT, PLAN, CHECK, RESULT, REVISE)
     summary = "A draft, checking questions answered apart from it, then a revision"
 
     questions: Annotated[int, Field(ge=1, le=50)] = 3
@@ -44,7 +46,7 @@ class ChainOfVerification(Method):
         async def check(question: str) -> str:
             asked = Message("user", with_documents(problem, f"Question: {question}"))
             reply = await model((Message("system", CHECK), asked))
-            return f"Check: {question}\nResult: {reply.text.strip()}"
+            return RESULT.format(question=question, answer=reply.text.strip())
 
         task = chat(problem, DRAFT, answer_alone)
         drafted = (*task, Message("assistant", (await model(task)).text))

@@ -11,6 +11,7 @@ APPROACH = "Do not explain or show any working. Reply with the single line"
 class Direct(Method):
     name = "direct"
     version = 1
+    templates = (APPROACH,)
     summary = "The answer alone, with no reasoning"
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:

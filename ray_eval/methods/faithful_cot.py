@@ -36,6 +36,7 @@ answer = total - lit
 class FaithfulCot(Method):
     name = "faithful_cot"
     version = 1
+    templates = (APPROACH, FOR_OPTIONS, PROGRAM)
     summary = "A program that a restricted interpreter runs"
     takes_shots = False
 

@@ -33,6 +33,7 @@ _LAST_WORDS = re.compile(rf"\bverdict (?:[ ]is)? {_DIGIT} \.? \Z", re.I | re.VER
 class Judge(Method):
     name = "judge"
     version = 1
+    templates = (INSTRUCTION, ASK, *TRIES)
     summary = "Whether a reply agrees with the gold"
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:

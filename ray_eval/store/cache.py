@@ -41,7 +41,7 @@ Usable = Callable[[Runtime, str], bool]
 
 
 class _Name(NamedTuple):
-    """What a part's name says. One that gives no size counts as full."""
+    """What a part's file name says. A file with another kind of name counts as full."""
 
     writer: str
     written: int
