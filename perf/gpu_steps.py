@@ -48,7 +48,7 @@ def checkpoints(size: str, folder: Path) -> Figures:
 def night(size: str, folder: Path) -> Figures:
     """Three checkpoints in turn: a fresh engine, a trial of swapping, and a swap."""
     from ray_eval.engines.base import Engine, EngineConfig
-    from ray_eval.pipeline.actors import ReplicaActor
+    from ray_eval.executor.actors import ReplicaActor
 
     notes = folder / "engines.jsonl"
 
@@ -90,8 +90,8 @@ def halves(size: str, folder: Path) -> Figures:
     """Two replicas on one GPU weigh options, half of them after a prompt that fills the window."""
     import ray
 
-    from ray_eval.pipeline import pool
-    from ray_eval.pipeline.actors import ReplicaActor
+    from ray_eval.executor import pool
+    from ray_eval.executor.actors import ReplicaActor
 
     class Together(ReplicaActor):
         async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:

@@ -19,12 +19,11 @@ import pyarrow.dataset
 
 import ray_eval
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.contexts.highlight.units import sentences
-from ray_eval.contexts.noise import with_best
+from ray_eval.contexts.weights import sentences
 from ray_eval.core.metric import Floats
 from ray_eval.core.sample import Sample, texts
-from ray_eval.datasets.load import data_address, load
-from ray_eval.datasets.passages import Answers
+from ray_eval.data.load import data_address, load
+from ray_eval.data.passages import Answers, with_best
 
 WEIGHTS = ["full", "no_tf_isf", "no_self_information", "random"]
 JOB = {

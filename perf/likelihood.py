@@ -15,7 +15,7 @@ import pandas as pd
 import ray_eval
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.sample import unlabelled
-from ray_eval.datasets.load import first, load
+from ray_eval.data.load import first, load
 
 Row = dict[str, Any]
 # By metric, and then each option's log-likelihood.

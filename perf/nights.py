@@ -11,13 +11,11 @@ from multiprocessing import Pool
 import numpy as np
 
 from perf.outcomes import Design, counts_of, drawn, luck_of, pairs_of
+from ray_eval.analysis.comparing import Measured, measure, with_verdicts
 from ray_eval.analysis.gating import decide
-from ray_eval.analysis.intervals import estimates
-from ray_eval.analysis.measuring import Measured, measure
-from ray_eval.analysis.paired import change_of, detectable_drop, interval, shifts_of
-from ray_eval.analysis.permutation import p_value
-from ray_eval.analysis.verdicts import conclude
-from ray_eval.core.comparison import Comparisons, Gate, Policy
+from ray_eval.analysis.paired import change_of, detectable_drop, interval, p_value, shifts_of
+from ray_eval.analysis.summary import estimates
+from ray_eval.core.results import Comparisons, Gate, Policy
 
 METHODS = 6
 GSM8K = Design(1319)
@@ -73,7 +71,7 @@ def night(seed: int, drop: float = 0, benchmarks: Sequence[Design] = BENCHMARKS)
 
 
 def gate(measured: Sequence[Measured], policy: Policy) -> Gate:
-    cells, overall = conclude(measured, policy, gating=True)
+    cells, overall = with_verdicts(measured, policy, gating=True)
     found = Comparisons(
         base="base",
         candidate="candidate",

@@ -83,14 +83,14 @@ def ours(heat: Heat, replica: Any = None) -> Finish:
     import ray
 
     import ray_eval
-    from ray_eval.pipeline import pool
-    from ray_eval.pipeline.actors import ReplicaActor
+    from ray_eval.executor import pool
+    from ray_eval.executor.actors import ReplicaActor
 
     names = {address: name for name, address in heat.checkpoints.items()}
 
     class Imposing(replica or ReplicaActor):  # type: ignore[misc]
         async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
-            length = imposed_length(heat, names[self._succession.current.model], prompt)
+            length = imposed_length(heat, names[self._engines.current.model], prompt)
             reply: Reply = await super().generate(prompt, replace(sampling, max_tokens=length))
             return reply
 

@@ -24,11 +24,11 @@ import ray
 import ray_eval
 from perf.workload import FIRST_MESSAGES, MIXED, chains, sums
 from ray_eval.core.generation import Prompt, Reply, Sampling
-from ray_eval.core.timings import ReplicaTime
+from ray_eval.core.results import ReplicaTime
 from ray_eval.engines.base import EngineConfig
-from ray_eval.pipeline import pool
-from ray_eval.pipeline.actors import ReplicaActor
-from ray_eval.pipeline.replica import Ready
+from ray_eval.executor import pool
+from ray_eval.executor.actors import ReplicaActor
+from ray_eval.executor.replica import Ready
 
 SLOTS = 64
 SAMPLES_FOR_A_SLOT = 20

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from perf.workload import sums
-from ray_eval.core.background import in_background
+from ray_eval.core.processes import in_background
 
 _RUNS = 5
 _CHOICE = {"message": {"role": "assistant", "content": "Final Answer: 7"}, "finish_reason": "stop"}

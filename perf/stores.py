@@ -7,12 +7,12 @@ from typing import Any
 from unittest.mock import patch
 
 import ray_eval
-from ray_eval.core.cell import Cell, Item
+from ray_eval.core.cell import Cell, WorkItem
 from ray_eval.core.generation import Generation, Prompt, Reply, Sampling
 from ray_eval.core.sample import Sample
+from ray_eval.executor.router import Server
+from ray_eval.executor.stages import generate
 from ray_eval.methods.running import Generate
-from ray_eval.pipeline.board import Server
-from ray_eval.pipeline.generate import generate
 from ray_eval.scoring.judge import Judge
 
 # Gives None for a sample that fails.
@@ -26,7 +26,7 @@ def scripted_run(
 ) -> str:
     """The address of a local run, in which `answer` speaks for every model but the judge."""
 
-    async def scripted(cell: Cell, item: Item, ask: Generate, server: Server) -> Generation:
+    async def scripted(cell: Cell, item: WorkItem, ask: Generate, server: Server) -> Generation:
         async def say(prompt: Prompt, sampling: Sampling) -> Reply:
             if (reply := answer(cell, item.sample)) is None:
                 raise ray_eval.InfrastructureError("a made-up failure")
@@ -36,7 +36,7 @@ def scripted_run(
 
     # One model has other answers in each run, so the cache must not serve them.
     options |= {"store": store, "run_id": run_id, "local": True, "cache": False, "quiet": True}
-    with patch("ray_eval.pipeline.generate.generate", scripted):
+    with patch("ray_eval.executor.stages.generate", scripted):
         return str(ray_eval.run(job, **options).run)
 
 

@@ -151,7 +151,7 @@ def nlp():
 
 @pytest.fixture(scope="session")
 def vllm_args():
-    from ray_eval.engines.requirements import software
+    from ray_eval.engines.base import software
 
     if "vllm" in software().missing or not software().vllm_runs_on_cpus:
         pytest.skip("needs a CPU build of vLLM")
@@ -198,12 +198,12 @@ def replica(monkeypatch, local):
 
     def use(kind):
         if local:
-            monkeypatch.setattr("ray_eval.pipeline.local.Replica", kind)
+            monkeypatch.setattr("ray_eval.executor.local.Replica", kind)
         else:
-            from ray_eval.pipeline.actors import ReplicaActor
+            from ray_eval.executor.actors import ReplicaActor
 
             actor = type(kind.__name__, (kind, ReplicaActor), {})
-            monkeypatch.setattr("ray_eval.pipeline.pool.ReplicaActor", actor)
+            monkeypatch.setattr("ray_eval.executor.pool.ReplicaActor", actor)
 
     return use
 

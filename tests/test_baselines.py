@@ -10,7 +10,8 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import (
     command,
@@ -51,7 +52,7 @@ def monday(run, model, monkeypatch):
     """A run in which 90 of 100 are right, and an older parser of the same version found 45."""
     with monkeypatch.context() as patch:
         patch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=misses_even_answers))
-        patch.setattr("ray_eval.job.record.code_key", lambda: "older")
+        patch.setattr("ray_eval.runner.manifest.code_key", lambda: "older")
         results = run(model.entry(), rows=100, run_id="monday")
     assert results.results[0].value == 45
     return results.run
@@ -96,7 +97,7 @@ def test_a_run_that_is_resumed_by_other_code_is_scored_anew(run, monkeypatch):
     args = {"reply": "Final Answer: 2"}
     with monkeypatch.context() as patch:
         patch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=misses_even_answers))
-        patch.setattr("ray_eval.job.record.code_key", lambda: "older")
+        patch.setattr("ray_eval.runner.manifest.code_key", lambda: "older")
         first = run(simulated(args=args | {"fail_on": "is 7 plus"}))
     second = run(simulated(args=args))
     assert (second.run, first.results[0].value, second.results[0].value) == (first.run, 0, 5)
@@ -223,7 +224,7 @@ def test_a_judge_that_changes_during_a_run_or_before_it_is_resumed(judged, model
 def test_a_resumed_run_keeps_an_unpinned_judges_verdicts_for_some_hours(
     judged, model, monkeypatch, hours, asked
 ):
-    monkeypatch.setattr("ray_eval.job.judging.FRESH_HOURS", hours)
+    monkeypatch.setattr("ray_eval.runner.judge.FRESH_HOURS", hours)
     with serving(Served(verdict=lambda case: "?" if "is 7 plus" in case else "1")) as judge:
         assert not judged(model.entry(), judge=judge.entry(), run_id="r").complete
         judge.verdict, judge.asked = fair, 0
@@ -275,7 +276,7 @@ def test_a_run_does_not_go_on_at_another_server(run, model):
 def upgrade(replica, tmp_path):
     """Sets the engine's version and device. Under version 1, no model gives a right answer."""
     from ray_eval.core.generation import Runtime
-    from ray_eval.pipeline.replica import Replica
+    from ray_eval.executor.replica import Replica
 
     file = tmp_path / "runtime"
 

@@ -8,7 +8,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
-from ray_eval.job.record import now
+from ray_eval.runner.manifest import now
 from ray_eval.store import open_store
 from tests.support.jobs import ROOT, command, stored_samples
 

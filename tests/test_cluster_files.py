@@ -10,8 +10,8 @@ from fnmatch import fnmatch
 import pytest
 import yaml
 
-from ray_eval.job.schema import read_job
-from ray_eval.pipeline.autoscaler import capacity_of
+from ray_eval.config.job import read_job
+from ray_eval.executor.cluster import capacity_of
 from tests.support.jobs import ROOT
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.benchmarks import BENCHMARKS, NQ, RACE_HIGH, RACE_MIDDLE
-from ray_eval.datasets.json_stream import json_records
-from ray_eval.datasets.load import load
-from ray_eval.datasets.passages import MOST_DOCUMENTS, Answers
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.coft.open_domain import NQ
+from ray_eval.benchmarks.coft.race import RACE_HIGH, RACE_MIDDLE
+from ray_eval.data.files import json_records
+from ray_eval.data.load import load
+from ray_eval.data.passages import MOST_DOCUMENTS, Answers
 from ray_eval.store import open_store
 from tests.support.jobs import counts, write_json_lines
 

@@ -10,12 +10,16 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.benchmarks import AQUA, BENCHMARKS, GAOKAO, MGSM, MMLU_REDUX, OLYMPIADBENCH_ZH, SUITES
+from ray_eval.benchmarks import BENCHMARKS, SUITES
+from ray_eval.benchmarks.comat.aqua import AQUA
+from ray_eval.benchmarks.comat.gaokao import GAOKAO
+from ray_eval.benchmarks.comat.mgsm import MGSM
+from ray_eval.benchmarks.comat.mmlu_redux import MMLU_REDUX
+from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_ZH
+from ray_eval.config.job import read_job
 from ray_eval.core.sample import unlabelled
-from ray_eval.datasets.load import load
-from ray_eval.datasets.variants import IRRELEVANT, with_swapped_options
-from ray_eval.job.plan import load_tasks
-from ray_eval.job.schema import read_job
+from ray_eval.data.load import IRRELEVANT, load, with_swapped_options
+from ray_eval.plan.tasks import load_tasks
 from tests.support.jobs import counts, job, write_json_lines
 
 PHRASINGS = ["Final Answer: {}", "The answer is {}.", "So:\n\\boxed{{{}}}", "最终答案：**{}**。"]

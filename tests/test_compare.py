@@ -9,7 +9,8 @@ import pytest
 import ray_eval
 from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InputError
-from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import accuracy
 from ray_eval.methods import METHODS

@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from ray_eval import InputError
-from ray_eval.analysis.gains import highlighting_gains
+from ray_eval.analysis.derived import highlighting_gains
+from ray_eval.config.job import read_job
 from ray_eval.core.cell import Grade, Status
-from ray_eval.job.models import locate, place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.plan import load_tasks, plan_model
-from ray_eval.job.schema import read_job
+from ray_eval.plan.models import Capacity, place_model, resolve_model
+from ray_eval.plan.tasks import load_tasks, plan_model
 from tests.support.jobs import simulated, write_json_lines
 
 RATIOS = [0, 0.2, 0.4, 0.6, 0.8]
@@ -27,7 +26,7 @@ def views(data, *task, limit=None, **keys):
 
 def cells(data, *task, **keys):
     job = read(*task, **keys)
-    model = place(locate(job.models[0]), Capacity(()), None)
+    model = place_model(resolve_model(job.models[0]), Capacity(()), None)
     return plan_model(job, model, load_tasks(job, str(data), None)).cells
 
 

@@ -7,11 +7,13 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
-from ray_eval.benchmarks import BENCHMARKS, DEMO, GSM8K
-from ray_eval.contexts.highlight.graph import WIKI27K
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.demo import DEMO
+from ray_eval.contexts.recaller import WIKI27K
 from ray_eval.core.benchmark import Download
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.datasets.load import first, load
+from ray_eval.data.load import first, load
 from tests.support.jobs import command, write_json_lines
 from tests.support.servers import http_server
 

@@ -32,7 +32,7 @@ import typer
 import yaml
 
 from ray_eval.cli.commands import app
-from ray_eval.job.schema import TaskSpec
+from ray_eval.config.job import TaskSpec
 from tests.support import manual, stand_ins
 from tests.support.jobs import ROOT, stored_json
 from tests.support.manual import PAGES

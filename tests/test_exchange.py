@@ -8,10 +8,9 @@ import pytest
 
 from ray_eval import InfrastructureError
 from ray_eval.core.generation import Reply
-from ray_eval.pipeline.board import Roster, Server
-from ray_eval.pipeline.door import Door
-from ray_eval.pipeline.exchange import Line, Mailbox
-from ray_eval.pipeline.router import Router
+from ray_eval.executor.blocks import Door
+from ray_eval.executor.exchange import Line, Mailbox
+from ray_eval.executor.router import Roster, Router, Server
 
 
 @pytest.mark.parametrize("seed", range(20))

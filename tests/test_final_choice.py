@@ -1,6 +1,6 @@
 import pytest
 
-from ray_eval.benchmarks import AQUA
+from ray_eval.benchmarks.comat.aqua import AQUA
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.scoring.grading import grade

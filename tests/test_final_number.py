@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ray_eval.benchmarks import GSM8K
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.replies import make_reply

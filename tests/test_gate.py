@@ -12,14 +12,12 @@ import ray_eval
 from perf.outcomes import Design, counts_of, pairs_of
 from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InfrastructureError, InputError
-from ray_eval.analysis.measuring import measure
-from ray_eval.analysis.verdicts import conclude
-from ray_eval.api.gate import gate_job
-from ray_eval.core.comparison import Policy
+from ray_eval.analysis.comparing import measure, with_verdicts
+from ray_eval.config.sections import read_policy
 from ray_eval.core.generation import Reply
-from ray_eval.job.baseline import Gating
-from ray_eval.job.policy import read_policy
-from ray_eval.job.preflight import preflight
+from ray_eval.core.results import Policy
+from ray_eval.runner.gate import Gating, gate_job
+from ray_eval.runner.preflight import preflight
 from ray_eval.store import open_store
 from ray_eval.store.runs import Run, write_record
 from tests.support.jobs import command, job, simulated, stored_json, sums
@@ -136,7 +134,7 @@ def concluded(*flips, gating=True, **policy):
         rows = np.arange(1000)
         counts = counts_of(design, (rows + 0.5) / 1000, rows + 1000 * number, None)
         measured += measure(pairs_of(design, counts, f"b{number}"), subsets=False)
-    return conclude(measured, Policy(**policy), gating=gating)
+    return with_verdicts(measured, Policy(**policy), gating=gating)
 
 
 def test_one_benchmarks_tolerance_is_not_lent_to_the_others():

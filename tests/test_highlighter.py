@@ -9,12 +9,9 @@ from hypothesis import strategies as st
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.contexts.highlight.graph import load_graph
-from ray_eval.contexts.highlight.recaller import find, make_recaller
-from ray_eval.contexts.highlight.scorer import weigh
-from ray_eval.contexts.highlight.selector import Bounds, marked, select
-from ray_eval.contexts.highlight.stage import case, with_marks
-from ray_eval.contexts.highlight.units import phrase, sentences
+from ray_eval.contexts.highlight import Bounds, case, marked, select, with_marks
+from ray_eval.contexts.recaller import find, load_graph, make_recaller
+from ray_eval.contexts.weights import phrase, sentences, weigh
 from ray_eval.core.generation import Token
 from ray_eval.core.sample import Problem
 

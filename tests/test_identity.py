@@ -6,17 +6,16 @@ from pathlib import Path
 import pytest
 
 from ray_eval import InfrastructureError, InputError
-from ray_eval.benchmarks import DEMO
-from ray_eval.core import identity
+from ray_eval.benchmarks.demo import DEMO
+from ray_eval.config.job import read_job
 from ray_eval.core.generation import Message, Reply, Sampling
+from ray_eval.core.keys import cell_key, digest, generation_key, model_key, request_key
 from ray_eval.core.sample import Problem
 from ray_eval.engines import checkpoints
-from ray_eval.job.models import locate, place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.plan import load_tasks, plan_model
-from ray_eval.job.schema import read_job
-from ray_eval.methods import direct
+from ray_eval.methods import single_call
 from ray_eval.methods.running import first_prompts, run_method
+from ray_eval.plan.models import Capacity, place_model, resolve_model
+from ray_eval.plan.tasks import load_tasks, plan_model
 from ray_eval.store import open_store
 from tests.support.jobs import job
 
@@ -51,7 +50,7 @@ def two_steps(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
     def build(wording="Check:", unrelated=""):
-        name = f"method_{identity.digest(str(tmp_path), wording, unrelated)}"
+        name = f"method_{digest(str(tmp_path), wording, unrelated)}"
         (tmp_path / f"{name}.py").write_text(TWO_STEPS.format(wording=wording, unrelated=unrelated))
         importlib.invalidate_caches()
         return importlib.import_module(name).TwoSteps()
@@ -61,7 +60,7 @@ def two_steps(tmp_path, monkeypatch):
 
 def keys(weights, *overrides, limit=None):
     spec = read_job(job({"model": str(weights), "engine": "vllm"}, methods=["direct"]), overrides)
-    model = place(locate(spec.models[0]), Capacity((8,)), None)
+    model = place_model(resolve_model(spec.models[0]), Capacity((8,)), None)
     [(_, items)] = plan_model(spec, model, load_tasks(spec, None, limit)).cells
     return {item.key for item in items}
 
@@ -111,23 +110,23 @@ def test_a_limit_changes_no_key(weights):
 
 def test_rewording_a_prompt_changes_every_key(weights, monkeypatch):
     before = keys(weights)
-    monkeypatch.setattr(direct, "APPROACH", "Just say")
+    monkeypatch.setattr(single_call, "DIRECT", "Just say")
     assert not before & keys(weights)
 
 
 def test_rewording_a_later_step_changes_the_key_and_other_text_in_its_file_does_not(two_steps):
     def key(**source):
-        return identity.cell_key(DEMO, two_steps(**source), Sampling(9))
+        return cell_key(DEMO, two_steps(**source), Sampling(9))
 
     assert key() == key(unrelated="TwoSteps") != key(wording="Verify:")
 
 
 def test_stored_keys_keep_their_meaning():
     """If this fails, every user's cache has been emptied."""
-    cell = identity.cell_key(DEMO, direct.Direct(), Sampling(64))
-    request = identity.request_key(Problem("q", "i", "f"), (Message("user", "q"),))
-    model = identity.model_key("vllm", ["commit"], {"dtype": "float32"})
-    assert identity.generation_key(model, cell, request) == "0f112bb4d3059de81772a4b010975802"
+    cell = cell_key(DEMO, single_call.Direct(), Sampling(64))
+    request = request_key(Problem("q", "i", "f"), (Message("user", "q"),))
+    model = model_key("vllm", ["commit"], {"dtype": "float32"})
+    assert generation_key(model, cell, request) == "0f112bb4d3059de81772a4b010975802"
 
 
 def test_a_method_of_several_calls(two_steps):
@@ -162,7 +161,8 @@ def test_two_servers_that_use_one_name_never_share_replies():
         served = {"model": "m", "engine": "openai", **keys}
         models = [{**served, "name": at, "base_url": url.format(at)} for at in "ab"]
         return {
-            place(locate(model), Capacity(()), None).key for model in read_job(job(*models)).models
+            place_model(resolve_model(model), Capacity(()), None).key
+            for model in read_job(job(*models)).models
         }
 
     assert len(model_keys()) == len(model_keys("http://localhost?deployment={}")) == 2

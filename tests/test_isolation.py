@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from ray_eval.benchmarks import GSM8K
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
 from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.methods import METHODS
-from ray_eval.scoring.isolation import Grader, Terms
+from ray_eval.scoring.isolation import ScorerLimits, ScorerProcess
 
 
 def grades(mishap, on, rows=6, lost_before=()):
@@ -25,8 +25,8 @@ def grades(mishap, on, rows=6, lost_before=()):
     cell = Cell(CellName("m", "b", "cot"), benchmark, method, Sampling(9), "", "", ())
     samples = [Sample(str(n), Problem("?", "", ""), str(n)) for n in range(rows)]
     replies = [[Reply(f"Final Answer: {n}", "stop")] for n in range(rows)]
-    terms = Terms("stream", 5, {(cell.name, str(n)) for n in lost_before})
-    graded = Grader().grade_all(cell, [*zip(samples, replies, strict=True)], terms)
+    terms = ScorerLimits("stream", 5, {(cell.name, str(n)) for n in lost_before})
+    graded = ScorerProcess().grade_all(cell, [*zip(samples, replies, strict=True)], terms)
     return [grade.error or grade.scores["exact_match"] for grade in graded]
 
 

@@ -2,14 +2,13 @@ import asyncio
 
 import pytest
 
-from ray_eval.benchmarks import OLYMPIADBENCH_EN
+from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN
+from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply, Sampling
-from ray_eval.job.judging import cases, judge_cell, locate_judge
-from ray_eval.job.models import locate, place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.plan import load_tasks, plan_model
-from ray_eval.job.schema import read_job
 from ray_eval.methods.running import first_prompts, run_method
+from ray_eval.plan.models import Capacity, place_model, resolve_model
+from ray_eval.plan.tasks import load_tasks, plan_model
+from ray_eval.runner.judge import cases, judge_cell, locate_judge
 from ray_eval.scoring.grading import grade
 from ray_eval.scoring.judge import Judge, case, read_verdict
 from tests.support.jobs import job, simulated, write_json_lines
@@ -64,7 +63,7 @@ def planned(tmp_path):
         data = write_json_lines(tmp_path / "data", [{"question": "?", "final_answer": ["4"]}])
         spec = read_job(job(benchmarks=["olympiadbench_en"], **keys), overrides)
         tasks = load_tasks(spec, str(data), None)
-        model = place(locate(spec.models[0]), Capacity(()), None)
+        model = place_model(resolve_model(spec.models[0]), Capacity(()), None)
         return plan_model(spec, model, tasks).cells[0], locate_judge(spec, tasks)
 
     return planned
@@ -108,4 +107,4 @@ def test_a_job_with_nothing_to_judge_needs_no_key():
 
 def test_the_jobs_sampling_is_not_the_judges(planned):
     _, judge = planned("sampling.temperature=1", judge=simulated(sampling={"max_tokens": 5}))
-    assert judge_cell(place(judge, Capacity(()), None)).sampling == Sampling(5)
+    assert judge_cell(place_model(judge, Capacity(()), None)).sampling == Sampling(5)

@@ -13,10 +13,9 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError
-from ray_eval.core.progress import Progress
-from ray_eval.job import lease as leases
-from ray_eval.job.lease import leased
-from ray_eval.job.resume import choose_run
+from ray_eval.core.results import Progress
+from ray_eval.runner.lock import locked
+from ray_eval.runner.manifest import choose_run
 from ray_eval.store import heartbeats, open_store
 from ray_eval.store.heartbeats import Heartbeat
 from ray_eval.store.runs import Run, write_record
@@ -30,7 +29,7 @@ PROGRESS = Progress("m", "2 replicas", 100, 10, 30, 1, 0, 1.0, "row 7 \x1b[2J br
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 0.05)
-    monkeypatch.setattr(leases, "_POLL_SECONDS", 0.05)
+    monkeypatch.setattr("ray_eval.runner.lock._POLL_SECONDS", 0.05)
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -42,7 +41,7 @@ def run(request, tmp_path):
 
 
 @pytest.fixture
-def watcher():
+def reporter():
     said = []
     return SimpleNamespace(say=said.append, update=lambda _: None, said=said)
 
@@ -52,80 +51,80 @@ def elsewhere(**changes):
     return replace(beat, **changes)
 
 
-def test_drivers_that_start_together_take_turns(run, watcher):
+def test_drivers_that_start_together_take_turns(run, reporter):
     inside, most = [], []
 
     def drive(number):
-        with leased(run, watcher) as lease:
+        with locked(run, reporter) as lock:
             inside.append(number)
             time.sleep(0.2)
-            lease.confirm()
+            lock.confirm()
             most.append(len(inside))
             inside.remove(number)
 
     with ThreadPoolExecutor(5) as threads:
         list(threads.map(drive, range(5)))
     assert (most, heartbeats.drivers(run)) == ([1] * 5, [])
-    assert "waiting until it ends" in watcher.said[0]
+    assert "waiting until it ends" in reporter.said[0]
 
 
-def test_a_claim_that_is_withdrawn_takes_nothing_from_the_holder(run, watcher, monkeypatch):
+def test_a_claim_that_is_withdrawn_takes_nothing_from_the_holder(run, reporter, monkeypatch):
     def confirm_and_give_up(run, driver):
         assert heartbeats.turn(driver) == 8
-        lease.confirm()
+        lock.confirm()
         raise TimeoutError
 
-    with leased(run, watcher) as lease, monkeypatch.context() as late:
+    with locked(run, reporter) as lock, monkeypatch.context() as late:
         # The second driver looked before the holder came, and saw a claim that has gone since.
-        late.setattr(leases, "_outwait", lambda *_: ["7-abc"])
+        late.setattr("ray_eval.runner.lock._outwait", lambda *_: ["7-abc"])
         late.setattr(heartbeats, "delete", confirm_and_give_up)
-        with pytest.raises(TimeoutError), leased(run, watcher):
+        with pytest.raises(TimeoutError), locked(run, reporter):
             pass
 
 
-def test_a_driver_holds_the_run_before_its_first_beat(run, watcher, monkeypatch):
+def test_a_driver_holds_the_run_before_its_first_beat(run, reporter, monkeypatch):
     monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 99)
     monkeypatch.setattr(heartbeats, "SILENCE_SECONDS", 0)
-    with leased(run, watcher) as first:
+    with locked(run, reporter) as first:
         [delayed] = heartbeats.read_all(run)
-        with leased(run, watcher) as second:
+        with locked(run, reporter) as second:
             heartbeats.write(run, delayed)
             second.confirm()
             with pytest.raises(InfrastructureError, match="taken over"):
                 first.confirm()
 
 
-def test_a_driver_that_was_given_up_for_dead_stops_and_undoes_nothing(run, watcher):
-    with leased(run, watcher) as lease:
+def test_a_driver_that_was_given_up_for_dead_stops_and_undoes_nothing(run, reporter):
+    with locked(run, reporter) as lock:
         heartbeats.write(run, successor := elsewhere())
         with pytest.raises(InfrastructureError, match="taken over"):
-            wait_until(lambda: lease.update([]), "the driver to notice")
+            wait_until(lambda: lock.update([]), "the driver to notice")
     assert heartbeats.read_all(run) == [successor]
 
 
-def test_a_beat_that_lands_after_another_has_finished_wins_nothing_back(run, watcher):
-    with leased(run, watcher) as lease:
+def test_a_beat_that_lands_after_another_has_finished_wins_nothing_back(run, reporter):
+    with locked(run, reporter) as lock:
         write_record(run, RECORD | {"state": "complete"})
         with pytest.raises(InfrastructureError, match="taken over"):
-            lease.confirm()
+            lock.confirm()
 
 
-def test_a_folder_that_was_away_is_not_taken_for_another_driver(tmp_path, watcher, monkeypatch):
+def test_a_folder_that_was_away_is_not_taken_for_another_driver(tmp_path, reporter, monkeypatch):
     monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 99)
     write_record(run := Run(open_store(str(tmp_path / "store")), "r"), RECORD)
-    with leased(run, watcher) as lease:
+    with locked(run, reporter) as lock:
         (tmp_path / "store").rename(tmp_path / "away")
         with pytest.raises(InfrastructureError, match="check the store's mount"):
-            lease.confirm()
+            lock.confirm()
         (tmp_path / "away").rename(tmp_path / "store")
-        lease.confirm()
+        lock.confirm()
 
 
 @pytest.mark.parametrize("content", [b"", b'{"format": 1}'])
-def test_a_damaged_heartbeat_is_a_dead_driver(run, watcher, content):
+def test_a_damaged_heartbeat_is_a_dead_driver(run, reporter, content):
     run.store.put(run.key("drivers/1-abc.json"), content)
     assert ray_eval.status(run.uri).state == "dead"
-    with leased(run, watcher):
+    with locked(run, reporter):
         assert ray_eval.status(run.uri).state == "running"
 
 
@@ -154,12 +153,12 @@ def test_replies_that_no_other_run_may_use_are_not_resumed_for_ever(
     assert (choose_run(run.store, None, record) == run) == resumed
 
 
-def test_a_silent_driver_is_outwaited_though_its_clock_is_ahead(run, watcher, monkeypatch):
+def test_a_silent_driver_is_outwaited_though_its_clock_is_ahead(run, reporter, monkeypatch):
     monkeypatch.setattr(heartbeats, "SILENCE_SECONDS", 0.3)
     heartbeats.write(run, elsewhere(at=time.time() + 3600))
-    with leased(run, watcher):
+    with locked(run, reporter):
         assert [*map(heartbeats.turn, heartbeats.drivers(run))] == [4]
-    assert "held by process 1 on far" in watcher.said[0]
+    assert "held by process 1 on far" in reporter.said[0]
 
 
 def test_status_tells_a_running_driver_from_a_dead_one(run):
@@ -178,11 +177,11 @@ def test_status_tells_a_running_driver_from_a_dead_one(run):
 @pytest.mark.parametrize(
     ("error", "state"), [(KeyboardInterrupt, "interrupted"), (InfrastructureError, "failed")]
 )
-def test_status_has_the_progress_and_the_ending(run, watcher, error, state):
-    with suppress(error), leased(run, watcher) as lease:
-        lease.update([PROGRESS])
+def test_status_has_the_progress_and_the_ending(run, reporter, error, state):
+    with suppress(error), locked(run, reporter) as lock:
+        lock.update([PROGRESS])
         [model] = wait_until(lambda: ray_eval.status(run.uri).models, "a heartbeat")
-        lease.say("m: replica-0 is lost")
+        lock.say("m: replica-0 is lost")
         raise error("the cause")
     assert (model.state, model.answered, model.failed, model.total) == ("2 replicas", 40, 1, 100)
     ended = ray_eval.status(run.uri)
@@ -196,7 +195,7 @@ def test_status_has_the_progress_and_the_ending(run, watcher, error, state):
     assert "m: replica-0 is lost" in shown.stdout
 
 
-def test_a_run_that_never_began_leaves_nothing(tmp_path, watcher):
-    with pytest.raises(ZeroDivisionError), leased(Run(open_store(str(tmp_path)), "r"), watcher):
+def test_a_run_that_never_began_leaves_nothing(tmp_path, reporter):
+    with pytest.raises(ZeroDivisionError), locked(Run(open_store(str(tmp_path)), "r"), reporter):
         _ = 1 / 0
     assert not list(tmp_path.iterdir())

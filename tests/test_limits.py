@@ -6,11 +6,11 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
+from ray_eval.config.job import read_job
 from ray_eval.core import limits
 from ray_eval.core.generation import Message, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import EngineConfig, answer
-from ray_eval.job.schema import read_job
 from tests.support.jobs import job, simulated, write_json_lines
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(

@@ -5,12 +5,15 @@ from itertools import combinations
 import pytest
 
 from ray_eval import InputError
-from ray_eval.benchmarks import AQUA, DEMO, GSM8K, OLYMPIADBENCH_EN
-from ray_eval.contexts.highlight.stage import with_marks
-from ray_eval.core import identity
+from ray_eval.benchmarks.comat.aqua import AQUA
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN
+from ray_eval.benchmarks.demo import DEMO
+from ray_eval.config.job import read_job
+from ray_eval.contexts.highlight import with_marks
 from ray_eval.core.generation import Reply, Sampling
+from ray_eval.core.keys import cell_key
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.job.schema import read_job
 from ray_eval.methods import comat
 from ray_eval.methods.running import first_prompts, run_method
 from ray_eval.scoring.grading import grade
@@ -87,7 +90,7 @@ def test_bad_options(written, message):
 def test_the_inner_method_is_part_of_the_key(monkeypatch):
     def key(inner):
         voting = method({"name": "self_consistency", "method": inner})
-        return identity.cell_key(DEMO, voting, Sampling(9))
+        return cell_key(DEMO, voting, Sampling(9))
 
     keys = {key(inner) for inner in ("cot", "direct", "comat", {"name": "comat", "steps": [1]})}
     monkeypatch.setattr(comat.Comat, "version", 2)

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ray_eval.analysis.intervals import estimates
-from ray_eval.analysis.summary import summarise
+from ray_eval.analysis.summary import estimates, summarise
 from ray_eval.core.cell import CellName, Grade, Status
 from ray_eval.core.metric import Metric, accuracy, mean
 from ray_eval.core.sample import Problem, Sample

@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 
 from ray_eval import InfrastructureError, InputError
+from ray_eval.config.job import ModelSpec
 from ray_eval.core.generation import SCORE_WHOLE, Message, Reply, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import Endpoint, EngineConfig
 from ray_eval.engines.openai import check
 from ray_eval.engines.replies import UnseenTemplate
-from ray_eval.job.models import locate
-from ray_eval.job.schema import ModelSpec
+from ray_eval.plan.models import resolve_model
 from tests.support.servers import chunk, completion, free_port, http_server, is_preflight
 
 KEY = "sk-not-a-real-key"
@@ -349,8 +349,8 @@ def test_the_check_passes_a_busy_server_but_no_dead_one_and_none_that_cannot_sco
 def test_openais_key_goes_elsewhere_only_on_request(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     model = {"model": "m", "engine": "openai", "base_url": "http://localhost/v1"}
-    assert locate(ModelSpec(**model)).endpoint.api_key != KEY
-    assert locate(ModelSpec(**model, api_key_env="OPENAI_API_KEY")).endpoint.api_key == KEY
+    assert resolve_model(ModelSpec(**model)).endpoint.api_key != KEY
+    assert resolve_model(ModelSpec(**model, api_key_env="OPENAI_API_KEY")).endpoint.api_key == KEY
 
 
 def logprobs(respond, prefix, text):

@@ -14,10 +14,10 @@ from sklearn.metrics import f1_score
 import ray_eval
 from perf.stores import job_of, scripted_run
 from ray_eval import InputError
+from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply
-from ray_eval.job.judging import case_of
-from ray_eval.job.plan import load_tasks
-from ray_eval.job.schema import read_job
+from ray_eval.plan.tasks import load_tasks
+from ray_eval.runner.judge import case_of
 from tests.support.jobs import job, stored_json, write_json_lines
 from tests.support.own import MINE, definition, golds, graded, prompts, task_of, values
 

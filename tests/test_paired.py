@@ -13,10 +13,16 @@ from statsmodels.stats.multitest import multipletests
 
 from perf import nights
 from perf.outcomes import Design, drawn, pairs_of
-from ray_eval.analysis.corrections import adjusted
-from ray_eval.analysis.measuring import measure
-from ray_eval.analysis.paired import Counts, change_of, interval, mean_of, shifts_of
-from ray_eval.analysis.permutation import p_value
+from ray_eval.analysis.comparing import measure
+from ray_eval.analysis.paired import (
+    Counts,
+    adjusted,
+    change_of,
+    interval,
+    mean_of,
+    p_value,
+    shifts_of,
+)
 
 
 def changed(design, counts):

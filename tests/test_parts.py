@@ -16,9 +16,8 @@ from perf.stores import scripted_run
 from ray_eval import InfrastructureError
 from ray_eval.core.errors import DamagedError
 from ray_eval.core.generation import Call, Generation, Reply, Runtime
-from ray_eval.pipeline import writer
-from ray_eval.store import cache, open_store
-from ray_eval.store.folder import Folder
+from ray_eval.executor import stages
+from ray_eval.store import Folder, cache, open_store
 from ray_eval.store.runs import Run
 from tests.support.jobs import backlog_of, job, simulated, stored_samples, sums
 
@@ -116,11 +115,11 @@ def test_a_part_that_is_really_gone_is_named(replies):
 
 
 def test_a_long_run_merges_as_it_goes(replies, monkeypatch):
-    monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
+    monkeypatch.setattr(stages, "FLUSH_SECONDS", 0)
     cell = replies.cell
 
     async def generate():
-        stage = writer.ReplyWriter(Run(replies.store, "a"), {cell.name: cell})
+        stage = stages.ReplyWriter(Run(replies.store, "a"), {cell.name: cell})
         for at in range(40):
             await stage.store(cell.name, replies.generation(at, str(at)))
 
@@ -194,7 +193,7 @@ def test_replies_from_two_runtimes_are_not_merged(replies):
 def test_a_cell_of_over_2_gib_is_finalised_and_read(tmp_path):
     reply = Reply("Final Answer: 1", "stop", reasoning="word " * 1_500_000)
     spec, data = job(benchmarks=["gsm8k"]), sums(tmp_path / "sums.jsonl", 300)
-    with patch("ray_eval.api.run.report_run"):
+    with patch("ray_eval.runner.run.report_run"):
         run = scripted_run(spec, lambda *_: reply, tmp_path / "store", "r", data=data)
     [row] = ray_eval.samples(run, ids=["299"])
     assert 300 * len(row["calls"][0]["reply"]["reasoning"]) > 2**31

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ray_eval import InputError
-from ray_eval.job.patterns import expand_patterns
-from ray_eval.job.schema import read_job
+from ray_eval.config.job import read_job
+from ray_eval.plan.patterns import expand_patterns
 from tests.support.checkpoint_files import WEIGHTS, write_checkpoint
 from tests.support.jobs import job
 from tests.support.plugins import plugged

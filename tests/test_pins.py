@@ -6,15 +6,15 @@ from dataclasses import fields, replace
 import pytest
 
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.contexts.highlight.stage import Surprisal
+from ray_eval.contexts.highlight import Surprisal
 from ray_eval.core.cell import CellName
 from ray_eval.core.generation import Message, Reply, Sampling
-from ray_eval.core.identity import cell_key, digest
+from ray_eval.core.keys import cell_key, digest
 from ray_eval.core.sample import Example, Passage, Problem, Sample
-from ray_eval.datasets.load import load
-from ray_eval.job.plan import request_keys
+from ray_eval.data.load import load
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import run_method
+from ray_eval.plan.tasks import request_keys
 from ray_eval.scoring.judge import Judge
 from tests.support import vlue
 

@@ -8,15 +8,8 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.pipeline.replica import Replica
-from tests.support.jobs import (
-    command,
-    counts,
-    job,
-    simulated,
-    stored_json,
-    stored_samples,
-)
+from ray_eval.executor.replica import Replica
+from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples
 from tests.support.shared_cluster import FOUR_GPUS
 
 pytestmark = FOUR_GPUS

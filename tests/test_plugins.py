@@ -10,14 +10,13 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError, Reply, Sampling
-from ray_eval.core import origins
+from ray_eval.config import registry
+from ray_eval.config.job import read_job
+from ray_eval.core import plugins
 from ray_eval.engines import start_engine
-from ray_eval.job import registry
-from ray_eval.job.models import locate, place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.plan import load_tasks, plan_model
-from ray_eval.job.schema import read_job
 from ray_eval.methods.running import run_method
+from ray_eval.plan.models import Capacity, place_model, resolve_model
+from ray_eval.plan.tasks import load_tasks, plan_model
 from ray_eval.scoring.grading import grade
 from tests.support.plugins import SOURCE, plugged
 from tests.support.vlue import write
@@ -25,7 +24,7 @@ from tests.support.vlue import write
 
 def planned(spec, *overrides):
     job = read_job(spec, overrides)
-    model = place(locate(job.models[0]), Capacity((8,)), None)
+    model = place_model(resolve_model(job.models[0]), Capacity((8,)), None)
     [(cell, items)] = plan_model(job, model, load_tasks(job, None, None)).cells
     return model, cell, items
 
@@ -200,7 +199,7 @@ def package(tmp_path, monkeypatch):
     registry.installed.cache_clear()
     yield tmp_path / "lab_evals"
     registry.installed.cache_clear()
-    origins._package_key.cache_clear()
+    plugins._package_key.cache_clear()
     sys.modules.pop("lab_evals", None)
 
 
@@ -220,7 +219,7 @@ def test_a_worker_with_another_version_of_the_package_refuses(package, tmp_path)
     sent = pickle.dumps(cell.method)
     assert pickle.loads(sent) == cell.method
     (package / "helpers.py").write_text("x = 1")
-    origins._package_key.cache_clear()
+    plugins._package_key.cache_clear()
     with pytest.raises(InputError, match="lab_evals cannot load: its code differs"):
         pickle.loads(sent)
     assert planned(spec)[1].key != cell.key

@@ -9,10 +9,10 @@ from collections import defaultdict
 import pytest
 
 import ray_eval
-from ray_eval.analysis.shapley import shapley
+from ray_eval.analysis.derived import shapley
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.generation import Reply
-from ray_eval.datasets.load import load
+from ray_eval.data.load import load
 from ray_eval.scoring.grading import grade
 from tests.support.jobs import write_json_lines
 

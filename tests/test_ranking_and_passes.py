@@ -9,8 +9,8 @@ import pytest
 import ray_eval
 from perf.stores import job_of, scripted_run
 from ray_eval import InputError
-from ray_eval.core import identity
 from ray_eval.core.generation import Reply, Sampling, Token
+from ray_eval.core.keys import cell_key
 from ray_eval.methods.running import run_method
 from ray_eval.scoring.grading import grade
 from tests.support.jobs import write_json_lines
@@ -36,7 +36,7 @@ def ranked(task, logprobs):
 
 
 def key_of(task):
-    return identity.cell_key(task.benchmark, task.method, Sampling(9))
+    return cell_key(task.benchmark, task.method, Sampling(9))
 
 
 def test_the_likeliest_text_wins_in_sum_or_by_character(tmp_path):

@@ -17,18 +17,13 @@ import ray.data
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.benchmarks import BENCHMARKS, GSM8K
-from ray_eval.pipeline.replica import Replica
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.executor.replica import Replica
 from ray_eval.scoring import isolation
-from ray_eval.scoring.isolation import Terms
+from ray_eval.scoring.isolation import ScorerLimits
 from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
-from tests.support.servers import (
-    completion,
-    http_server,
-    is_preflight,
-    process,
-    wait_until,
-)
+from tests.support.servers import completion, http_server, is_preflight, process, wait_until
 from tests.support.shared_cluster import ONE_GPU, on_both_executors
 
 SLOW = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 2}
@@ -130,7 +125,9 @@ def test_a_scorer_that_raises_hangs_or_dies_loses_no_reply(run, monkeypatch):
     ]
     lost_before = []
     with monkeypatch.context() as patch:
-        patch.setattr(Terms, "new", lambda lost: lost_before.extend(lost) or Terms("", 8))
+        patch.setattr(
+            ScorerLimits, "new", lambda lost: lost_before.extend(lost) or ScorerLimits("", 8)
+        )
         assert run(run_id="broken").complete
     assert sorted(id_ for _, id_ in lost_before) == ["2", "3"]
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from ray_eval.benchmarks import GSM8K, OLYMPIADBENCH_EN, RACE_HIGH
+from ray_eval.benchmarks.coft.race import RACE_HIGH
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.scoring.grading import grade

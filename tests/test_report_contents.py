@@ -12,13 +12,12 @@ import pytest
 import ray_eval
 from perf.stores import job_of, scripted_run
 from ray_eval import InputError
-from ray_eval.analysis.cost import Cost, costs_of
-from ray_eval.api.gate import gate_job
-from ray_eval.api.report import report_run
 from ray_eval.core.cell import CellName
-from ray_eval.core.comparison import Policy
 from ray_eval.core.generation import Reply
-from ray_eval.job.baseline import Gating
+from ray_eval.core.results import Policy
+from ray_eval.report.html import report_run
+from ray_eval.report.html.scan import Cost, costs_of
+from ray_eval.runner.gate import Gating, gate_job
 from ray_eval.store import open_store
 from ray_eval.store.finished import open_finished
 from ray_eval.store.runs import Run

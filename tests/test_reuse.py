@@ -12,7 +12,8 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.benchmarks import BENCHMARKS, GSM8K
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.comat.gsm8k import GSM8K
 from ray_eval.store import open_store
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import (
@@ -133,8 +134,8 @@ def test_rescoring(run, tmp_path, monkeypatch):
     # A gold is corrected, and the parser and the prompt change.
     data.write_text(data.read_text().replace('#### 3"', '#### 2"'))
     monkeypatch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=lambda *_: "2", version=99))
-    monkeypatch.setattr("ray_eval.core.identity.RENDERING_VERSION", 99)
-    monkeypatch.setattr("ray_eval.core.identity.request_key", lambda *both: str(both))
+    monkeypatch.setattr("ray_eval.core.keys.RENDERING_VERSION", 99)
+    monkeypatch.setattr("ray_eval.core.keys.request_key", lambda *both: str(both))
     rescored = ray_eval.rescore(source.run, local=True)
     [result], after = rescored.results, stored_samples(rescored.run)
     assert (result.value, counts(result)) == (pytest.approx(200 / 19), {"ok": 19, "error": 1})

@@ -9,7 +9,7 @@ import ray_eval
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.benchmarks.own.scorers import SCORERS
 from ray_eval.core.generation import Reply
-from ray_eval.core.identity import digest, scoring_sources
+from ray_eval.core.keys import digest, scoring_sources
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.methods import METHODS
 from ray_eval.scoring.grading import grade

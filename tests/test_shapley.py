@@ -3,8 +3,8 @@ from itertools import combinations
 
 import pytest
 
-from ray_eval.analysis.shapley import ablation_results
-from ray_eval.benchmarks import DEMO
+from ray_eval.analysis.derived import ablation_results
+from ray_eval.benchmarks.demo import DEMO
 from ray_eval.core.cell import Cell, CellName, Grade, Status
 from ray_eval.core.generation import Sampling
 from ray_eval.core.sample import Problem, Sample

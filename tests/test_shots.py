@@ -6,11 +6,11 @@ import pytest
 
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply
-from ray_eval.datasets.load import load
-from ray_eval.job.plan import load_tasks
-from ray_eval.job.schema import read_job
+from ray_eval.data.load import load
 from ray_eval.methods.running import first_prompts
+from ray_eval.plan.tasks import load_tasks
 from ray_eval.scoring.grading import grade
 from tests.support import vlue
 from tests.support.jobs import sums, write_json_lines

@@ -11,9 +11,9 @@ import pytest
 from playwright.sync_api import expect
 
 import ray_eval
-from ray_eval.job import preflight
-from ray_eval.pipeline import pool
-from ray_eval.pipeline.replica import Replica
+from ray_eval.executor import pool
+from ray_eval.executor.replica import Replica
+from ray_eval.runner import preflight
 from tests.support.jobs import command, job, simulated, stored_samples, write_json_lines
 from tests.support.pages import chromium, opened
 from tests.support.servers import wait_until
@@ -35,7 +35,7 @@ def test_a_dry_replica_goes_on_while_its_fellow_still_works(tmp_path, replica):
             await super().prepare(config)
 
         async def generate(self, prompt, sampling):
-            model = self._succession.current.model
+            model = self._engines.current.model
             awaited = "b answered" if "is 0 plus" in prompt[-1].content else "b fetched"
             while model == "a" and not (tmp_path / awaited).exists():
                 await asyncio.sleep(0.05)
@@ -57,7 +57,7 @@ def test_a_dry_replica_goes_on_while_its_fellow_still_works(tmp_path, replica):
 def test_history_and_swaps_change_no_key_and_no_result(run, tmp_path, replica, monkeypatch):
     class Noting(Replica):
         async def generate(self, prompt, sampling):
-            with (tmp_path / self._succession.current.model).open("a") as file:
+            with (tmp_path / self._engines.current.model).open("a") as file:
                 print(json.dumps(prompt[-1].content.removeprefix("Question: ")), file=file)
             return await super().generate(prompt, sampling)
 
@@ -69,9 +69,9 @@ def test_history_and_swaps_change_no_key_and_no_result(run, tmp_path, replica, m
     before = stored_samples(first.run)
 
     replica(Noting)
-    monkeypatch.setattr("ray_eval.job.lengths._SOURCES", 1)
+    monkeypatch.setattr("ray_eval.plan.ordering._SOURCES", 1)
     # In one block, whose order no other can disturb.
-    monkeypatch.setattr("ray_eval.pipeline.blocks._BLOCK_ROWS", (40, 40))
+    monkeypatch.setattr("ray_eval.executor.blocks._BLOCK_ROWS", (40, 40))
     second = run(*models[::-1], rows=40, sampling=sampling, cache=False)
     assert sorted(it for own in starts(second).values() for it in own) == ["fresh", "swap", "swap"]
     columns = ["model", "id", "key", "reply", "score_key"]
@@ -154,7 +154,7 @@ def test_scores_are_taken_over_only_from_the_same_code_and_replies(run, tmp_path
     at, field = table.column_names.index("scores"), table.field("scores")
     pq.write_table(table.set_column(at, field, pa.array(scores, field.type)), file)
     assert night("sim")[2] == 19
-    monkeypatch.setattr("ray_eval.job.known_scores.code_key", lambda: "edited")
+    monkeypatch.setattr("ray_eval.plan.backlog.code_key", lambda: "edited")
     assert night("sim")[2] == 0
 
 

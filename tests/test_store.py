@@ -11,8 +11,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
-from ray_eval.store import open_store
-from ray_eval.store.base import in_parallel
+from ray_eval.store import in_parallel, open_store
 from ray_eval.store.tables import get_table
 from tests.support.jobs import ROOT
 from tests.support.servers import free_port, http_server

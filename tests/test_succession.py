@@ -11,16 +11,15 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from ray_eval import InfrastructureError, InputError
+from ray_eval.config.job import ModelSpec, read_job
 from ray_eval.engines import checkpoints
-from ray_eval.engines.alias import aliased
 from ray_eval.engines.base import EngineConfig
-from ray_eval.engines.makeup import makeup_of
-from ray_eval.engines.succession import Probe, Succession
-from ray_eval.job.models import locate, place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.schema import ModelSpec, read_job
+from ray_eval.engines.inspection import signature_of
+from ray_eval.engines.swapping import EngineManager, Probe
+from ray_eval.engines.vllm_start import aliased
+from ray_eval.plan.models import Capacity, place_model, resolve_model
 from ray_eval.store import open_store
-from ray_eval.store.swaps import SwapVerdict, add_verdict, read_verdicts
+from ray_eval.store.cache import SwapResult, add_swap_result, read_swap_results
 from tests.support.jobs import job
 
 
@@ -57,8 +56,8 @@ def starts(tmp_path):
                 self.values, self.about = values(config), {"device": device}
                 self.rounding = rounding * next(engines)
 
-            def makeup(self, config):
-                return makeup_of(Path(config.weights.address))
+            def signature(self, config):
+                return signature_of(Path(config.weights.address))
 
             async def swap(self, config):
                 self.values |= {
@@ -78,13 +77,13 @@ def starts(tmp_path):
             return Engine(config)
 
         async def play():
-            succession, found = Succession(start), []
+            succession, found = EngineManager(start), []
             await succession.begin(first)
             for config in rest:
                 await succession.prepare(config)
-                switch = await succession.switch(config, read_verdicts(store))
-                if switch.verdict:
-                    add_verdict(store, switch.verdict)
+                switch = await succession.switch(config, read_swap_results(store))
+                if switch.result:
+                    add_swap_result(store, switch.result)
                 assert succession.engine.values == values(config)
                 found.append(switch.start)
             return found
@@ -133,21 +132,21 @@ def test_only_the_weights_values_may_differ(starts, model, other):
 @pytest.mark.parametrize("name", ["generation_config.json", "chat_template.jinja", "vocab.json"])
 def test_end_tokens_and_the_tokenizer_are_part_of_the_frame(model, name):
     folder = Path(model(0).weights.address)
-    before = makeup_of(folder)
+    before = signature_of(folder)
     (folder / "trainer_state.json").write_text("{}")
-    assert makeup_of(folder) == before
+    assert signature_of(folder) == before
     (folder / name).write_text("{}")
-    assert makeup_of(folder).frame != before.frame
+    assert signature_of(folder).structure_hash != before.structure_hash
 
 
 def test_a_disagreement_stays_and_a_damaged_verdict_allows_nothing(tmp_path):
-    store, verdict = open_store(str(tmp_path)), SwapVerdict("key", {}, False, ("a",))
-    add_verdict(store, verdict)
-    add_verdict(store, replace(verdict, agrees=True, tensors=("b",)))
-    assert read_verdicts(store) == {"key": replace(verdict, tensors=("a", "b"))}
+    store, verdict = open_store(str(tmp_path)), SwapResult("key", {}, False, ("a",))
+    add_swap_result(store, verdict)
+    add_swap_result(store, replace(verdict, agrees=True, tensors=("b",)))
+    assert read_swap_results(store) == {"key": replace(verdict, tensors=("a", "b"))}
     for damage in (b"", b"[]", b'{"format": 1, "key": "key", "agrees": true}'):
         store.put("swaps/key.json", damage)
-        assert read_verdicts(store) == {}
+        assert read_swap_results(store) == {}
 
 
 def test_a_replica_keeps_to_its_alias_and_shares_it_with_none_that_is_starting(model):
@@ -183,7 +182,7 @@ def adapted(model, tmp_path):
 
 def test_an_adapter_names_its_model_and_is_in_its_key(adapted):
     def placed(spec):
-        return place(locate(spec), Capacity((1,)), None)
+        return place_model(resolve_model(spec), Capacity((1,)), None)
 
     tuned = placed(adapted())
     assert (tuned.name, tuned.config.lora_rank) == ("tuned", 16)
@@ -204,17 +203,17 @@ def test_an_adapter_names_its_model_and_is_in_its_key(adapted):
 )
 def test_an_adapter_that_vllm_would_misapply_is_refused(adapted, settings, message):
     with pytest.raises(InputError, match=message):
-        locate(adapted(**settings))
+        resolve_model(adapted(**settings))
 
 
 def test_an_adapter_in_the_wrong_place_is_named(adapted):
     spec = adapted()
     with pytest.raises(InputError, match="It is an adapter: name it in `adapter`"):
-        locate(ModelSpec(model=spec.adapter))
+        resolve_model(ModelSpec(model=spec.adapter))
     with pytest.raises(InputError, match="`adapter` needs vLLM"):
-        place(locate(spec), Capacity(()), None)
+        place_model(resolve_model(spec), Capacity(()), None)
     with pytest.raises(InputError, match="`adapter` is for `engine: vllm`"):
         read_job(job({"model": "m", "adapter": "a", "engine": "transformers"}))
     Path(spec.adapter, "adapter_model.safetensors").unlink()
     with pytest.raises(InputError, match="has no adapter_model"):
-        locate(spec)
+        resolve_model(spec)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from perf.checkpoints import random_checkpoint
-from ray_eval.pipeline.replica import Replica
+from ray_eval.executor.replica import Replica
 from tests.support.checkpoints import lora
 from tests.support.jobs import stored_json, stored_samples
 

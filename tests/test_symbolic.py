@@ -3,7 +3,7 @@ from itertools import permutations
 
 import pytest
 
-from ray_eval.benchmarks import OLYMPIADBENCH_EN
+from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.scoring import symbolic

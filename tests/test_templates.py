@@ -7,12 +7,11 @@ from importlib.resources import files
 import pytest
 
 from ray_eval import InputError
+from ray_eval.config.job import ModelSpec
 from ray_eval.core.generation import Message, Sampling
-from ray_eval.core.identity import model_key
+from ray_eval.core.keys import model_key
 from ray_eval.engines.tokens import Completion, load_tokenizer
-from ray_eval.job.models import locate, place, plain_text_warnings
-from ray_eval.job.placement import Capacity
-from ray_eval.job.schema import ModelSpec
+from ray_eval.plan.models import Capacity, place_model, plain_text_warnings, resolve_model
 from tests.support.checkpoints import bare_checkpoint
 from tests.support.jobs import backlog_of, job
 
@@ -40,7 +39,7 @@ def mistral(tmp_path):
 
 
 def placed(folder, **keys):
-    return place(locate(ModelSpec(model=str(folder), **keys)), Capacity((1,)), None)
+    return place_model(resolve_model(ModelSpec(model=str(folder), **keys)), Capacity((1,)), None)
 
 
 def release_key(model):
@@ -155,7 +154,7 @@ def test_the_driver_knows_a_format_in_code_by_the_architecture(tmp_path):
 
 def test_a_variable_that_the_template_never_reads_is_refused(hub_model):
     with pytest.raises(InputError, match="never reads 'thinking'"):
-        locate(ModelSpec(model=hub_model, chat_template_kwargs={"thinking": False}))
+        resolve_model(ModelSpec(model=hub_model, chat_template_kwargs={"thinking": False}))
 
 
 @pytest.mark.parametrize("name", ["chat_template.json", "processor_config.json"])

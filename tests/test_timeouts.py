@@ -9,12 +9,12 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
+from ray_eval.config.job import Timeouts
 from ray_eval.core.generation import Sampling
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.plugin import _Plugged
-from ray_eval.job.schema import Timeouts
-from ray_eval.pipeline import pool, watchdog
-from ray_eval.pipeline.replica import Replica
+from ray_eval.executor import pool, replica
+from ray_eval.executor.replica import Replica
 from tests.support.jobs import counts, job, simulated, stored_samples
 from tests.support.servers import completion, http_server, is_preflight
 from tests.support.shared_cluster import ONE_GPU, on_both_executors
@@ -134,7 +134,7 @@ def test_a_deadline_keeps_what_is_done_and_a_rerun_does_the_rest(run, monkeypatc
     def has_passed(deadline):
         return deadline.seconds == 5400 and any(tmp_path.glob("store/cache/*/*/*.parquet"))
 
-    monkeypatch.setattr("ray_eval.job.deadline.Deadline.has_passed", property(has_passed))
+    monkeypatch.setattr("ray_eval.executor.base.Deadline.has_passed", property(has_passed))
     slow = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 2}
     models = simulated("a", args=slow), simulated("b", args=slow)
     first = run(*models, rows=400, keys={"deadline": "1h30m"})
@@ -150,8 +150,8 @@ def test_a_deadline_keeps_what_is_done_and_a_rerun_does_the_rest(run, monkeypatc
 
 def test_a_few_failures_among_long_replies_are_borne(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr(watchdog, "time", clock)
-    dog = watchdog.Watchdog(Timeouts(), EngineConfig("vllm", "m"), slots=4)
+    monkeypatch.setattr(replica, "time", clock)
+    dog = replica.Watchdog(Timeouts(), EngineConfig("vllm", "m"), slots=4)
     for now in (0, 1000, 2000, 3000):
         dog.note_failure(ValueError("a bad row"))
         assert dog.complaint(progress=now, busy_seconds=now) == ""
@@ -160,8 +160,8 @@ def test_a_few_failures_among_long_replies_are_borne(monkeypatch):
 
 
 def test_an_outage_that_has_ended_is_borne_while_the_next_replies_are_long(monkeypatch):
-    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: now))
-    dog = watchdog.Watchdog(Timeouts(), EngineConfig("openai", "m"), slots=4)
+    monkeypatch.setattr(replica, "time", SimpleNamespace(monotonic=lambda: now))
+    dog = replica.Watchdog(Timeouts(), EngineConfig("openai", "m"), slots=4)
     for now in (*range(120), 600):
         dog.note_failure(ValueError("503"))
         assert dog.complaint(progress=now, busy_seconds=now) == ""

@@ -11,12 +11,11 @@ import pytest
 
 from perf.checkpoints import random_checkpoint
 from ray_eval import InfrastructureError
+from ray_eval.config.job import ModelSpec
 from ray_eval.core.generation import SCORE_WHOLE, Message, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import answer
-from ray_eval.job.models import locate, place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.schema import ModelSpec
+from ray_eval.plan.models import Capacity, place_model, resolve_model
 from tests.support.checkpoints import bare_checkpoint
 
 GPUS = {"H100": ("NVIDIA H100 80GB HBM3", 80), "L40S": ("NVIDIA L40S", 45)}
@@ -24,15 +23,16 @@ GPUS = {"H100": ("NVIDIA H100 80GB HBM3", 80), "L40S": ("NVIDIA L40S", 45)}
 
 def config_of(folder, gpus=1, **args):
     spec = ModelSpec(model=str(folder), engine="vllm", engine_args=args, gpus=gpus)
-    return place(locate(spec), Capacity((1,)), None).config
+    return place_model(resolve_model(spec), Capacity((1,)), None).config
 
 
 @pytest.fixture
 def planned(vllm_args, tmp_path, monkeypatch):
     """vLLM's configuration, as the engine would get it on that GPU."""
     from vllm.engine import arg_utils
+    from vllm.v1.engine.async_llm import AsyncLLM
 
-    from ray_eval.engines.vllm_start import AsyncLLM, Log, launch
+    from ray_eval.engines.vllm_start import Log, launch
 
     class Unstarted(AsyncLLM):
         def __new__(cls, vllm_config, **_):

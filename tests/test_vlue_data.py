@@ -13,9 +13,9 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.datasets.load import load
-from ray_eval.job.plan import load_tasks
-from ray_eval.job.schema import read_job
+from ray_eval.config.job import read_job
+from ray_eval.data.load import load
+from ray_eval.plan.tasks import load_tasks
 from tests.support import vlue
 from tests.support.jobs import ROOT, command, counts, write_json_lines
 from tests.support.servers import http_server

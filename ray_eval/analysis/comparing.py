@@ -1,24 +1,319 @@
-"""Compares two finished runs, or two parts of one."""
+"""Compares two runs: each metric's difference, its causes, and whether it is significant."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from math import isfinite, nan
 
-from ray_eval.analysis.matching import Matches
-from ray_eval.analysis.measuring import Measured, measure
-from ray_eval.analysis.pairing import pair_up, side_of
+import numpy as np
+
+from ray_eval.analysis.derived import SUITE
+from ray_eval.analysis.paired import (
+    Array,
+    Change,
+    adjusted,
+    change_of,
+    detectable_drop,
+    interval,
+    mean_of,
+    p_value,
+    shifts_of,
+)
+from ray_eval.analysis.pairing import Matches, Pairs, pair_up, side_of, unscored
 from ray_eval.analysis.setups import differences, setup_of, unknowns
-from ray_eval.analysis.verdicts import conclude
-from ray_eval.core.cell import CellName
-from ray_eval.core.comparison import Comparisons, Policy
+from ray_eval.analysis.summary import scaled
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.benchmarks.vlue import COLUMNS
+from ray_eval.core.cell import UNANSWERED, CellName, Status
 from ray_eval.core.errors import first_few
-from ray_eval.store.base import in_parallel
-from ray_eval.store.finished import Finished
+from ray_eval.core.metric import SCALES, Floats, Metric, Unit
+from ray_eval.core.results import OVERALL, Comparison, Comparisons, Finding, Policy
+from ray_eval.store import in_parallel
+from ray_eval.store.finished import FinishedRun
+
+_FAILURES = tuple(map(str, UNANSWERED))
+_CAUSES = ("wrong", *_FAILURES)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A comparison that awaits its verdict, which depends on how many others there are."""
+
+    comparison: Comparison
+    # None if there can be no verdict.
+    change: Change | None = None
+
+
+def measure(pairs: Pairs, *, subsets: bool) -> list[Measured]:
+    """Subsets are primary, and always there, where the protocol reports each of them."""
+    benchmark = BENCHMARKS.get(pairs.candidate.benchmark_name)
+    by_subset = bool(benchmark and benchmark.by_subset)
+    names = sorted(set(pairs.subsets.tolist()) - {""}) if subsets or by_subset else []
+    parts = [("all", pairs), *((name, pairs.within(name)) for name in names)]
+    return [
+        _measured(part, metric, subset, primary=subset == "all" or by_subset)
+        for subset, part in parts
+        for metric in pairs.metrics
+    ]
+
+
+def by_contrast(measured: Sequence[Measured]) -> list[list[Measured]]:
+    """The cells' primary metrics, for each pair of models, methods or contexts."""
+    groups = defaultdict(list)
+    for it in measured:
+        if it.change and it.comparison.primary and it.comparison.subset == "all":
+            groups[_contrast(it.comparison)].append(it)
+    return list(groups.values())
+
+
+def overall(members: Sequence[Measured], name: str) -> Measured:
+    """Their mean, weighted by samples."""
+    blank = replace(_shared(members, OVERALL, name, "percent"), primary=True)
+    return _mean(blank, members, [it.comparison.n for it in members])
+
+
+def vlue_changes(measured: Sequence[Measured]) -> Iterator[Measured]:
+    """Wherever all of the leaderboard's columns can be compared."""
+    suites = defaultdict(list)
+    for it in measured:
+        of = it.comparison
+        if it.change and of.subset == "all" and of.metric in COLUMNS.get(of.benchmark, ()):
+            suites[_contrast(of), of.method, of.context].append(it)
+    for members in suites.values():
+        if len(members) == sum(map(len, COLUMNS.values())):
+            blank = _shared(members, SUITE, "score", "fraction")
+            yield _mean(blank, members, [1] * len(members))
+
+
+def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Measured:
+    base_unscored, pairs = int(unscored(pairs.base_statuses, metric).sum()), pairs.scored(metric)
+    # A judge also reads the replies in which the parser found nothing.
+    failures = [it for it in _FAILURES if not (metric.judged and it == Status.UNPARSED)]
+    blank = Comparison(
+        **asdict(pairs.candidate),
+        base_model=pairs.base.model,
+        base_method=pairs.base.method,
+        base_context=pairs.base.context,
+        subset=subset,
+        metric=metric.name,
+        primary=primary and metric.primary,
+        unit=metric.unit,
+        n=len(pairs.statuses),
+        missing=len(pairs.left_out),
+        base_unscored=base_unscored,
+        base_unanswered=int(np.isin(pairs.base_statuses, failures).sum()),
+        marks=pairs.marks,
+        notes=pairs.notes,
+    )
+    if not blank.n:
+        return Measured(blank)
+    shifts = shifts_of(metric, pairs.counts)
+    change = change_of(metric, pairs.counts, shifts)
+    flips = replace(blank, gained=int((shifts > 0).sum()), lost=int((shifts < 0).sum()))
+    tested = _tested(flips, change)
+    if tested.delta is None:
+        return Measured(tested)
+    is_exact = metric.right_or_wrong and len(change.clusters) == change.samples
+    return Measured(
+        replace(
+            tested,
+            test="mcnemar" if is_exact else "permutation",
+            causes=_causes(pairs, metric, shifts),
+        ),
+        change if pairs.comparable else None,
+    )
+
+
+def _tested(blank: Comparison, change: Change) -> Comparison:
+    low, high = interval(change)
+    return replace(
+        blank,
+        base=scaled(change.base, blank.unit),
+        candidate=scaled(change.candidate, blank.unit),
+        delta=scaled(change.delta, blank.unit),
+        ci_low=scaled(low, blank.unit),
+        ci_high=scaled(high, blank.unit),
+        p=p_value(change.shifts, change.delta) if isfinite(change.delta) else None,
+    )
+
+
+def _causes(pairs: Pairs, metric: Metric, shifts: Floats) -> dict[str, float]:
+    """The candidate's outcomes replace the base's one cause at a time, so the parts sum exactly.
+
+    A sample's cause is how it failed, on its worse side if it failed on both.
+    """
+    worse = np.where(shifts > 0, pairs.base_statuses, pairs.statuses)
+    better = np.where(shifts > 0, pairs.statuses, pairs.base_statuses)
+    causes: Array = np.zeros(len(shifts), int)
+    for statuses in (better, worse):
+        for index, failure in enumerate(_FAILURES, 1):
+            causes[statuses == failure] = index
+    counts = pairs.counts
+    replaced = causes[:, None] < np.arange(len(_CAUSES) + 1)
+    sums = counts.base.sum(axis=1, keepdims=True) + (counts.candidate - counts.base) @ replaced
+    parts = np.diff(counts.value(metric, sums)) * SCALES[metric.unit]
+    return (
+        dict(zip(_CAUSES, parts.round(12).tolist(), strict=True)) if isfinite(parts.sum()) else {}
+    )
+
+
+def _contrast(of: Comparison) -> tuple[str, ...]:
+    """What is being set against what."""
+    methods = (of.base_method, of.method) if of.base_method != of.method else ("", "")
+    contexts = (of.base_context, of.context) if of.base_context != of.context else ("", "")
+    return of.base_model, of.model, *methods, *contexts
+
+
+def _shared(members: Sequence[Measured], benchmark: str, metric: str, unit: Unit) -> Comparison:
+    """With the names that all of them have in common."""
+    parts = [it.comparison for it in members]
+
+    def common(name: str) -> str:
+        values = {getattr(it, name) for it in parts}
+        return str(values.pop()) if len(values) == 1 else ""
+
+    names = ("model", "method", "context", "base_model", "base_method", "base_context")
+    cells = {it.cell: it for it in parts}.values()
+    return replace(
+        Comparison(
+            **{name: common(name) for name in names},  # type: ignore[arg-type]
+            benchmark=benchmark,
+            metric=metric,
+            primary=False,
+            unit=unit,
+        ),
+        test="permutation",
+        n=sum(it.n for it in cells),
+        missing=sum(it.missing for it in cells),
+        gained=sum(it.gained for it in cells),
+        lost=sum(it.lost for it in cells),
+        marks=tuple(dict.fromkeys(mark for it in parts for mark in it.marks)),
+    )
+
+
+def _mean(blank: Comparison, members: Sequence[Measured], weights: Sequence[int]) -> Measured:
+    change = mean_of([it.change for it in members if it.change], weights)
+    parts = [it.comparison for it in members]
+    causes = {
+        cause: float(
+            np.average([it.causes[cause] / SCALES[it.unit] for it in parts], weights=weights)
+            * SCALES[blank.unit]
+        )
+        for cause in _CAUSES
+        if all(it.causes for it in parts)
+    }
+    return Measured(replace(_tested(blank, change), causes=causes), change)
+
+
+_ROUNDING = 1e-9
+# A base that scores no more than this has too little to lose for more samples to be asked for.
+_FLOOR = 0.05
+
+
+def with_verdicts(
+    measured: Sequence[Measured], policy: Policy, *, gating: bool = False
+) -> tuple[tuple[Comparison, ...], tuple[Comparison, ...]]:
+    """The cells' comparisons, and the overall ones.
+
+    Each test is two-sided, so a false drop takes half of the level. The primary metrics have one
+    half, and the overall means the other. The other metrics are corrected among themselves.
+    In a gate, all metrics that gate count as primary, and each kind has an overall mean.
+    """
+    names = policy.gating_metrics if gating else []
+    before = [*measured, *vlue_changes(measured)]
+    cells = [_as_primary(it) if _is_one_of(names, it) else it for it in before]
+    kinds = {"mean": measured} | {
+        f"mean {name}": [_as_primary(it) for it in before if _is_one_of([name], it)]
+        for name in names
+    }
+    found: dict[int, Comparison] = {}
+    for primary in (True, False):
+        places = [i for i, it in enumerate(cells) if it.comparison.primary is primary]
+        found |= dict(zip(places, _family([cells[i] for i in places], policy, gating), strict=True))
+    in_order = (found[i] for i in range(len(cells)))
+    groups = [(it, name) for name in kinds for it in by_contrast(kinds[name]) if len(it) > 1]
+    means = _family([overall(*group) for group in groups], policy, gating)
+    return (
+        tuple(_tolerating(it, policy.tolerated(it.cell.benchmark_name)) for it in in_order),
+        tuple(
+            _tolerating(mean, _overall_tolerance([it.comparison for it in members], policy))
+            for mean, (members, _) in zip(means, groups, strict=True)
+        ),
+    )
+
+
+def drop_in_points(of: Comparison) -> float:
+    """In hundredths of the scale, whatever the metric's unit."""
+    return -(of.delta or 0) * 100 / SCALES[of.unit]
+
+
+def _is_one_of(names: Sequence[str], found: Measured) -> bool:
+    of = found.comparison
+    return of.metric in names and of.subset == "all" and not of.primary
+
+
+def _as_primary(found: Measured) -> Measured:
+    return replace(found, comparison=replace(found.comparison, primary=True))
+
+
+def _family(members: Sequence[Measured], policy: Policy, gating: bool) -> Iterator[Comparison]:
+    tested = [it.comparison for it in members if it.change]
+    corrected = iter(_corrected(tested, policy, gating).tolist())
+    for it in members:
+        if it.change is None:
+            yield it.comparison
+            continue
+        p = next(corrected)
+        direction: Finding = "regression" if it.change.delta < 0 else "improvement"
+        # A drop on its own meets the strictest threshold, under either correction.
+        level = policy.level / len(tested)
+        drop = nan if _hides_a_collapse(it.change, level) else detectable_drop(it.change, level)
+        yield replace(
+            it.comparison,
+            p_adjusted=p,
+            verdict=direction if p <= policy.level else "not_significant",
+            detectable_drop=scaled(drop, it.comparison.unit),
+        )
+
+
+def _hides_a_collapse(change: Change, level: float) -> bool:
+    """Whether the base has so few right answers that losing them all would not be significant."""
+    right = change.base * len(change.clusters)
+    return bool(change.base > _FLOOR + _ROUNDING and 0.5 ** (right - 1) > level)
+
+
+def _corrected(tested: Sequence[Comparison], policy: Policy, gating: bool) -> Floats:
+    p = np.array([it.p for it in tested])
+    if not (gating and policy.correction == "bh"):
+        return adjusted(p, policy.correction)
+    # Each real gain, of which training makes many, would otherwise lower the bar for a false drop.
+    fell = np.array([drop_in_points(it) > 0 for it in tested], bool)
+    drops, gains = (adjusted(np.where(side, p, 1), "bh") for side in (fell, ~fell))
+    return np.where(fell, drops, gains)
+
+
+def _overall_tolerance(cells: Sequence[Comparison], policy: Policy) -> float:
+    """Drops that are each tolerated are so together, but one cell's allowance is no other's."""
+    default = policy.tolerated("default")
+    borne = [
+        min(policy.tolerated(it.cell.benchmark_name), max(drop_in_points(it), default))
+        for it in cells
+    ]
+    implied = float(np.average(borne, weights=[it.n for it in cells]))
+    return policy.tolerance.get(OVERALL, implied)
+
+
+def _tolerating(found: Comparison, tolerance: float) -> Comparison:
+    is_borne = found.verdict == "regression" and drop_in_points(found) <= tolerance + _ROUNDING
+    return replace(found, verdict="tolerated") if is_borne else found
+
 
 # Enough to hide a store's latency. More would contend for the interpreter, and hold more replies.
 _CELLS_AT_ONCE = 4
 
 
 def measure_runs(
-    base: Finished, candidate: Finished, matches: Matches, *, subsets: bool = False
+    base: FinishedRun, candidate: FinishedRun, matches: Matches, *, subsets: bool = False
 ) -> list[Measured]:
     def measured(cells: tuple[CellName, CellName]) -> list[Measured]:
         return measure(
@@ -29,15 +324,15 @@ def measure_runs(
 
 
 def comparisons_of(
-    base: Finished,
-    candidate: Finished,
+    base: FinishedRun,
+    candidate: FinishedRun,
     matches: Matches,
     measured: Sequence[Measured],
     policy: Policy,
     *,
     gating: bool = False,
 ) -> Comparisons:
-    cells, overall = conclude(measured, policy, gating=gating)
+    cells, overall = with_verdicts(measured, policy, gating=gating)
     flawed = (it.missing or it.verdict == "not_comparable" for it in cells if it.primary)
     return Comparisons(
         base=base.address,
@@ -52,7 +347,7 @@ def comparisons_of(
     )
 
 
-def _caveats(base: Finished, candidate: Finished, matches: Matches) -> Iterator[str]:
+def _caveats(base: FinishedRun, candidate: FinishedRun, matches: Matches) -> Iterator[str]:
     """Those differences that leave a verdict standing, though they may be its cause."""
     yield from (*base.caveats, *candidate.caveats)
     same_run = base.run.id == candidate.run.id and base.run.store.uri == candidate.run.store.uri

@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
-from ray_eval.analysis.comparing import comparisons_of
-from ray_eval.analysis.matching import Matches
-from ray_eval.analysis.measuring import Measured
-from ray_eval.analysis.verdicts import drop_in_points
+from ray_eval.analysis.comparing import Measured, comparisons_of, drop_in_points
+from ray_eval.analysis.pairing import Matches
 from ray_eval.core.cell import UNANSWERED, CellName
-from ray_eval.core.comparison import Comparison, Comparisons, Gate, Outcome, Policy
 from ray_eval.core.errors import first_few
 from ray_eval.core.metric import SCALES
-from ray_eval.store.finished import Finished
+from ray_eval.core.results import Comparison, Comparisons, Gate, Outcome, Policy
+from ray_eval.store.finished import FinishedRun
 
 # A model, and why there is no verdict on it.
 Doubt = tuple[str, str]
@@ -22,8 +20,8 @@ _VOIDING_SHARE = 0.5
 
 
 def gate_runs(
-    base: Finished,
-    candidate: Finished,
+    base: FinishedRun,
+    candidate: FinishedRun,
     matches: Matches,
     measured: Sequence[Measured],
     policy: Policy,
@@ -129,7 +127,7 @@ def _blindness(found: Comparison, policy: Policy) -> str:
     return ""
 
 
-def _unanswered(run: Finished, cells: Sequence[CellName], prefix: str) -> Iterator[str]:
+def _unanswered(run: FinishedRun, cells: Sequence[CellName], prefix: str) -> Iterator[str]:
     totals = run.results.headlines
     for cell in cells:
         counts = {status: totals[cell].counts[status] for status in UNANSWERED}
@@ -157,7 +155,7 @@ def _lacks(model: str, matches: Matches, policy: Policy) -> Iterator[str]:
 
 
 def _unscored(
-    candidate: Finished, matches: Matches, others: Sequence[str], policy: Policy
+    candidate: FinishedRun, matches: Matches, others: Sequence[str], policy: Policy
 ) -> Iterator[Doubt]:
     """In the cells that no comparison looks at."""
     extra = set(matches.extra)

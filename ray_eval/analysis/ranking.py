@@ -9,13 +9,11 @@ from math import hypot
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from ray_eval.analysis.measuring import Measured, measure
+from ray_eval.analysis.comparing import Measured, measure, with_verdicts
 from ray_eval.analysis.pairing import Side, pair_up
-from ray_eval.analysis.verdicts import conclude
 from ray_eval.core.cell import CellName
-from ray_eval.core.comparison import Comparison, Policy
 from ray_eval.core.metric import SCALES
-from ray_eval.core.results import Result
+from ray_eval.core.results import Comparison, Policy, Result
 
 # A model is tested against this many of those that follow it, so that the work grows only in step
 # with the number of models.
@@ -63,7 +61,7 @@ def ranked(
     standings: Sequence[Standing], measured: Sequence[Measured], policy: Policy
 ) -> tuple[list[Standing], set[CellName]]:
     """With their places, and the cells in which no model is significantly better."""
-    cells, means = conclude(measured, replace(policy, tolerance={}))
+    cells, means = with_verdicts(measured, replace(policy, tolerance={}))
     # With one column, there is no mean to take.
     decisive = [it for it in means or cells if it.p_adjusted is not None]
     wins = {outcome for it in decisive if (outcome := _winner_first(it))}

@@ -1,15 +1,17 @@
-"""All but the model that bears on a cell's results, and how it differs between two cells."""
+"""How a cell was set up, apart from its model, and how that differs between runs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ray_eval.benchmarks.own.scorers import SCORERS
 from ray_eval.core.cell import CellName, benchmark_in
 from ray_eval.core.generation import Runtime, Sampling
-from ray_eval.engines.base import OWN_ENGINES
-from ray_eval.store.runs import Record
+from ray_eval.core.results import HistoryPoint
+from ray_eval.engines.base import LOCAL_ENGINES
+from ray_eval.store.finished import FinishedRun
+from ray_eval.store.runs import Record, age, model_entries
 
 _UNKNOWN = str(Runtime())
 
@@ -126,7 +128,7 @@ def unknowns(base: Setup, other: Setup, *, same_run: bool) -> Iterator[str]:
 
 
 def _runtimes(model: Record) -> tuple[str, ...]:
-    if model["engine"] not in OWN_ENGINES:
+    if model["engine"] not in LOCAL_ENGINES:
         return ()
     if "runtimes" in model:
         return tuple(model["runtimes"])
@@ -137,6 +139,68 @@ def _runtimes(model: Record) -> tuple[str, ...]:
 
 def _judge_snapshot(record: Record) -> str:
     judge, entry = record["judge"], record["job"].get("judge", {})
-    is_pinned = judge["engine"] in OWN_ENGINES or "revision" in entry
+    is_pinned = judge["engine"] in LOCAL_ENGINES or "revision" in entry
     # 0.1.0 recorded no snapshot.
     return str(judge.get("snapshot", "" if is_pinned else f"that of {record['started_at']}"))
+
+
+# Only an own benchmark has a scorer in the record.
+_BUILT_IN = {
+    "vinli": "labels",
+    "vihos": "spans",
+    "niivtb_pos": "tags",
+    "ud_vtb_pos": "tags",
+    "vsmec": "label_set",
+}
+
+
+def answer_kind(record: Record, cell: CellName) -> str | None:
+    """The name of its scorer, or of the one that it is like; `label_set` for several labels."""
+    if not (scorer := record["data"].get(cell.benchmark, {}).get("scorer")):
+        return _BUILT_IN.get(cell.benchmark_name)
+    name: str = scorer["name"]
+    return "label_set" if name == "labels" and scorer.get("several") else name
+
+
+def is_weighed(record: Record, cell: CellName) -> bool:
+    """Whether its calls give the log-probabilities of a choice's tokens, and no text."""
+    sampling = record["cells"].get(str(cell), {}).get("sampling") or {}
+    return sampling.get("max_tokens") == 0
+
+
+def points_of(runs: Sequence[FinishedRun]) -> Iterator[HistoryPoint]:
+    """`runs` has the oldest first."""
+    # By column and model, as of the last run that had the column.
+    before: dict[str, dict[str, Setup]] = {}
+    for it in runs:
+        setups = {cell: setup_of(it.record, cell) for cell in it.cells}
+        changes = {
+            cell: _least_changes(before.get(cell.column, {}), cell.model, setup)
+            for cell, setup in setups.items()
+        }
+        before |= {cell.column: {} for cell in setups}
+        for cell, setup in setups.items():
+            before[cell.column][cell.model] = setup
+        specs = model_entries(it.record)
+        for result in it.results.results:
+            yield HistoryPoint(
+                **vars(result),
+                run=it.run.id,
+                started_at=age(it.record),
+                checkpoint=specs[result.model]["model"],
+                model_key=it.record["models"][result.model]["key"],
+                changed=changes.get(result.cell, ()),
+            )
+
+
+def _least_changes(before: Mapping[str, Setup], model: str, new: Setup) -> tuple[str, ...]:
+    """A model that is new follows on whichever was set up most like it."""
+    earlier = [before[model]] if model in before else before.values()
+    return min((_changes(old, new) for old in earlier), key=len, default=())
+
+
+def _changes(old: Setup, new: Setup) -> tuple[str, ...]:
+    kinds = [it.kind for it in differences(old, new, same_method=True)]
+    if old.prompts != new.prompts:
+        kinds.append("prompts" if old.limit == new.limit else "limit")
+    return tuple(dict.fromkeys(kinds))

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.store import cache, open_store, runs
-from ray_eval.store.base import Entry, Store, in_parallel
+from ray_eval.store import FileInfo, Store, cache, in_parallel, open_store, runs
 from ray_eval.store.cache import CacheEntry
 from ray_eval.store.runs import Record
 
@@ -57,7 +56,7 @@ def _open(address: str | os.PathLike[str]) -> Store:
     return store
 
 
-def _survey(store: Store) -> list[tuple[CacheEntry, list[Entry]]]:
+def _survey(store: Store) -> list[tuple[CacheEntry, list[FileInfo]]]:
     # The parts first, so that every run that may have written one is seen.
     contents = cache.contents(store)
     users, resumable = defaultdict(list), set()

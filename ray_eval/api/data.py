@@ -1,17 +1,48 @@
-"""`data pull` and `data check`."""
+"""The commands about what a job can name: `list`, `data pull` and `data check`."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES, get_benchmark, without_suites
-from ray_eval.contexts.highlight.graph import WIKI27K
-from ray_eval.core.benchmark import Benchmark, Download, Standing
+from ray_eval.benchmarks.own.scorers import SCORERS
+from ray_eval.config.registry import Kind, installed
+from ray_eval.contexts.recaller import WIKI27K
+from ray_eval.core.benchmark import Benchmark, DataState, Download
 from ray_eval.core.errors import InputError, MissingDataError
-from ray_eval.datasets.download import cached, download
-from ray_eval.datasets.load import data_address, load
+from ray_eval.data.load import data_address, load
+from ray_eval.data.sources import cached, download
+from ray_eval.engines.base import ENGINES
+from ray_eval.methods import METHODS
 from ray_eval.store import open_store
+
+
+@dataclass(frozen=True)
+class CatalogEntry:
+    kind: Literal["benchmark", "suite", "method", "engine", "scorer"]
+    name: str
+    summary: str
+    metrics: tuple[str, ...] = ()
+
+
+def catalog() -> list[CatalogEntry]:
+    """The benchmarks, suites, methods, engines and scorers of this release, and installed ones."""
+    return [
+        *(
+            CatalogEntry("benchmark", name, it.summary, tuple(metric.name for metric in it.metrics))
+            for name, it in BENCHMARKS.items()
+        ),
+        *(CatalogEntry("suite", name, ", ".join(members)) for name, members in SUITES.items()),
+        *(CatalogEntry("method", name, method.summary) for name, method in METHODS.items()),
+        *(CatalogEntry("engine", name, summary) for name, summary in ENGINES.items()),
+        *(CatalogEntry("scorer", name, scorer.summary) for name, scorer in SCORERS.items()),
+        *(
+            CatalogEntry(kind, name, f"A plug-in: {points[0].value}")
+            for kind in get_args(Kind)
+            for name, points in installed(kind).items()
+        ),
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +51,7 @@ class DataStatus:
 
     benchmark: str
     split: str
-    state: Literal[Standing, "absent", "unusable"]
+    state: Literal[DataState, "absent", "unusable"]
     rows: int | None
     expected_rows: int
     detail: str

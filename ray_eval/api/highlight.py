@@ -9,20 +9,17 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ray_eval.contexts.highlight.scorer import weigh
-from ray_eval.contexts.highlight.selector import marked, select
-from ray_eval.contexts.highlight.stage import prefix
+from ray_eval.config.document import expand
+from ray_eval.config.job import HighlighterSpec
+from ray_eval.config.sections import ContextSpec, checked
+from ray_eval.contexts.highlight import marked, prefix, select
+from ray_eval.contexts.weights import weigh
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Token
-from ray_eval.datasets.load import data_address
+from ray_eval.data.load import data_address
 from ray_eval.engines import start_engine
-from ray_eval.job.context_spec import ContextSpec
-from ray_eval.job.document import expand
-from ray_eval.job.highlighting import locate_highlighter
-from ray_eval.job.models import place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.schema import HighlighterSpec
-from ray_eval.job.section import checked
+from ray_eval.plan.models import Capacity, place_model
+from ray_eval.runner.highlight import locate_highlighter
 
 # What the dynamic threshold gives a text that is its own least and most.
 _ALONE = 0.5
@@ -86,7 +83,7 @@ class _Loaded:
         self.recaller = found.recaller
         # With no cluster to ask, a GPU is used only if the scorer's `gpus` says so.
         gpus = found.scorer.spec.gpus
-        config = place(found.scorer, Capacity((max(gpus, 1),) if gpus else ()), None).config
+        config = place_model(found.scorer, Capacity((max(gpus, 1),) if gpus else ()), None).config
         self._engine = start_engine(config)
         # An engine stays with one event loop, and the caller may be running another.
         self._loop = asyncio.new_event_loop()

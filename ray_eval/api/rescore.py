@@ -5,23 +5,22 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ray_eval.api.conduct import conduct
-from ray_eval.api.report import report_run
+from ray_eval.config.job import Job, ModelSpec, read_job
 from ray_eval.core.errors import InputError
 from ray_eval.core.results import Results
 from ray_eval.core.secrets import MASK
-from ray_eval.datasets.load import data_address
-from ray_eval.job.judging import locate_judge, pin_judge
-from ray_eval.job.lease import leased
-from ray_eval.job.plan import load_tasks
-from ray_eval.job.preflight import Address
-from ray_eval.job.record import new_record, rescored_record
-from ray_eval.job.rescoring import plan_rescoring, stage
-from ray_eval.job.resume import new_run
-from ray_eval.job.schema import Job, ModelSpec, read_job
-from ray_eval.pipeline.choice import open_executor
-from ray_eval.report.progress import watching
-from ray_eval.store.addresses import find_run
+from ray_eval.data.load import data_address
+from ray_eval.executor import open_executor
+from ray_eval.plan.tasks import load_tasks
+from ray_eval.report.html import report_run
+from ray_eval.report.progress import reporting
+from ray_eval.runner.judge import locate_judge, pin_judge
+from ray_eval.runner.lock import locked
+from ray_eval.runner.manifest import new_record, new_run, rescored_record
+from ray_eval.runner.preflight import Address
+from ray_eval.runner.rescore import plan_rescoring, stage
+from ray_eval.runner.run import conduct
+from ray_eval.store.finished import find_run
 from ray_eval.store.runs import Record, Run, write_record
 
 _MAY_CHANGE = re.compile(r"(?:judge|plugins|tasks\.[^=]*\.(?:path|corpus|gold|scorer))[.=]")
@@ -56,7 +55,7 @@ def rescore(
 
     with (
         open_executor(job, source.store, began, local=local) as executor,
-        watching(quiet=quiet, bars=not local) as watcher,
+        reporting(quiet=quiet, bars=not local) as reporter,
     ):
         judge = executor.place(found_judge) if found_judge else None
         plans = [it.plan for it in work]
@@ -64,14 +63,14 @@ def rescore(
         record = rescored_record(source.id, earlier, today)
         judge = pin_judge(judge, record)
         this = new_run(source.store, job.name)
-        with leased(this, watcher) as lease:
+        with locked(this, reporter) as lock:
             # Rows without a record would look like a damaged run.
             write_record(this, record)
             backlogs = [stage(this, rescoring) for rescoring in work]
             replies = sum(backlog.total for backlog in backlogs)
-            lease.say(f"starting {this.uri}: {replies:,} replies of {source.id}")
-            results = conduct(this, record, plans, backlogs, judge, executor, lease)
-        report_run(this, watcher)
+            lock.say(f"starting {this.uri}: {replies:,} replies of {source.id}")
+            results = conduct(this, record, plans, backlogs, judge, executor, lock)
+        report_run(this, reporter)
     return results
 
 

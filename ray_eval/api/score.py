@@ -7,17 +7,16 @@ from pathlib import Path
 
 from ray_eval.analysis.summary import failures, summarise
 from ray_eval.benchmarks import get_benchmark
+from ray_eval.config.benchmarks import BenchmarkSpec, read_spec
+from ray_eval.config.registry import BUILT_IN, Registry
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import CellName, Grade, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply
 from ray_eval.core.results import Results
 from ray_eval.core.sample import Sample
-from ray_eval.datasets.load import data_address, load
-from ray_eval.datasets.predictions import Accepted, read_outputs
-from ray_eval.datasets.variants import with_subsets
-from ray_eval.job.benchmark_spec import BenchmarkSpec, read_spec
-from ray_eval.job.registry import BUILT_IN, Registry
+from ray_eval.data.load import data_address, load, with_subsets
+from ray_eval.data.predictions import Accepted, read_outputs
 from ray_eval.report.samples import FORMATS, Row
 from ray_eval.scoring.grading import grade, graded
 from ray_eval.scoring.self_check import bad_golds_warning, with_bad_golds_marked

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from ray_eval.core.generation import Reply
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Sample
-from ray_eval.datasets.rows import Row
 from ray_eval.scoring.parsing.labels import Labels
 
 

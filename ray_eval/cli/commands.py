@@ -10,15 +10,18 @@ from typer import Argument, Option
 
 import ray_eval
 from ray_eval.cli import comparing
-from ray_eval.cli.endings import (
+from ray_eval.cli.common import (
+    Json,
+    RunAddress,
+    StoreAddress,
     end_with,
     end_with_cache,
     end_with_preview,
     end_with_status,
+    names_in,
     print_json,
     reported,
 )
-from ray_eval.cli.options import Json, RunAddress, StoreAddress, names_in
 from ray_eval.core.errors import Exit, InputError
 
 _PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
@@ -195,7 +198,7 @@ def list_(as_json: Json = False) -> None:
 @app.command()
 def schema() -> None:
     """Print the job file's JSON Schema, for an editor."""
-    from ray_eval.job.json_schema import job_schema
+    from ray_eval.config.json_schema import job_schema
 
     print_json(job_schema())
 
@@ -276,7 +279,7 @@ def _job(
 
 def _text(file: str) -> str:
     """With its line endings as they are."""
-    from ray_eval.datasets.text import blocks, decoded
+    from ray_eval.data.files import blocks, decoded
 
     if file == "-" and sys.stdin.isatty():
         raise InputError("there is no text. Name a file after the query, or pipe the text in.")

@@ -11,8 +11,15 @@ import typer
 from typer import Argument, Option
 
 import ray_eval
-from ray_eval.cli.endings import GATE_EXITS, print_json, reported
-from ray_eval.cli.options import Json, RunAddress, StoreAddress, names_in
+from ray_eval.cli.common import (
+    GATE_EXITS,
+    Json,
+    RunAddress,
+    StoreAddress,
+    names_in,
+    print_json,
+    reported,
+)
 from ray_eval.core.errors import Exit, InputError, unknown
 
 app = typer.Typer()
@@ -174,7 +181,7 @@ def history(
     as_json: Json = False,
 ) -> None:
     """Show each metric over a store's runs and checkpoints."""
-    from ray_eval.report.history import print_history
+    from ray_eval.report.terminal import print_history
 
     cell = {"benchmark": benchmark, "method": method, "context": context}
     with reported():

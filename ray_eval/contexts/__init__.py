@@ -1,1 +1,1 @@
-"""What is done to a problem's documents before any model sees them."""
+"""Changes to a problem that all models share: few-shot examples, and COFT's highlighting."""

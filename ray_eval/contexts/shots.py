@@ -7,7 +7,7 @@ from itertools import islice
 
 from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError
-from ray_eval.core.identity import digest
+from ray_eval.core.keys import digest
 from ray_eval.core.sample import Example, Problem, Sample
 
 

@@ -13,7 +13,7 @@ from ray_eval.core.sample import Answer, Flagged, Problem, Sample
 
 CLOSED_BOOK = "closed-book"
 # "unverified" has the reference's number of rows, where nothing more is known of that.
-Standing = Literal["reference", "unverified", "custom"]
+DataState = Literal["reference", "unverified", "custom"]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Benchmark:
     scored_by_plugin: bool = False
 
     @property
-    def is_own(self) -> bool:
+    def is_custom(self) -> bool:
         return bool(self.scorer)
 
     @property
@@ -129,7 +129,7 @@ class Dataset:
     ids: tuple[str, ...]
     origin: str
     fingerprint: str
-    standing: Standing
+    standing: DataState
     # What has been done to it since it was loaded, such as "swap_seed=0".
     variant: tuple[str, ...] = ()
     # Of the split's other subsets, if only some were chosen.
@@ -149,5 +149,5 @@ class Dataset:
 
     @property
     def marks(self) -> tuple[str, ...]:
-        is_usual = self.is_reference or self.benchmark.is_own
+        is_usual = self.is_reference or self.benchmark.is_custom
         return self.benchmark.marks + (() if is_usual else (f"{self.standing}_data",))

@@ -7,8 +7,7 @@ from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.generation import Generation, Sampling
 from ray_eval.core.method import Method
 from ray_eval.core.metric import Scores
-from ray_eval.core.sample import Answer, Sample
-from ray_eval.core.slotted import Slotted
+from ray_eval.core.sample import Answer, Sample, Slotted
 
 
 class Status(StrEnum):
@@ -87,7 +86,7 @@ class Cell:
 
 
 @dataclass(frozen=True, slots=True)
-class Item(Slotted):
+class WorkItem(Slotted):
     """One sample in one cell."""
 
     cell: CellName
@@ -97,10 +96,10 @@ class Item(Slotted):
 
 
 @dataclass(frozen=True)
-class Attempt:
+class GenerationResult:
     """An item's generation, or the reason why it has none."""
 
-    item: Item
+    item: WorkItem
     generation: Generation | None = None
     error: str = ""
     cached: bool = False
@@ -117,7 +116,7 @@ class Grade:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JudgeVerdict:
     """What a judge made of a reply. `passed` is None, and `error` says why, if it gave none."""
 
     # Of the judge's generation.

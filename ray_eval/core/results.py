@@ -1,13 +1,175 @@
-"""Metrics as they are stored in `metrics.json` and handed to callers."""
+"""The records that commands give back, most of which are also stored as JSON."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal, Protocol
 
+from ray_eval.core import FORMAT
 from ray_eval.core.cell import UNSCORED, CellName
-from ray_eval.core.comparison import Gate
 from ray_eval.core.metric import Unit
-from ray_eval.core.timings import Timings
-from ray_eval.core.version import FORMAT
+
+# "trial" is a swap that is checked against a fresh engine, "shared" an engine that already had the
+# weights, and "unfinished" a start that failed or was no longer needed.
+Start = Literal["fresh", "swap", "trial", "shared", "unfinished"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplicaTime:
+    replica: str
+    gpus: float
+    start: Start
+    start_seconds: float
+    # With at least one request, and with none.
+    generating_seconds: float = 0
+    idle_seconds: float = 0
+    # The share of its slots that had a request, while it was generating.
+    slots_busy: float = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    tokens_per_second: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelTime:
+    model: str
+    samples: int
+    # Those whose reply was already in the store.
+    cached: int
+    replicas: tuple[ReplicaTime, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    """Of one attempt at a run, from the call of `run` until its metrics were known."""
+
+    seconds: float
+    # Before the first stream began, and after the last one ended.
+    preparing_seconds: float
+    finalising_seconds: float
+    # The highlighter's scorer and the judge are among them.
+    models: tuple[ModelTime, ...]
+
+
+def duration(seconds: float) -> str:
+    """As a job would write it, such as 1h30m."""
+    minutes, rest = divmod(seconds, 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{count:g}{unit}" for count, unit in parts if count)
+
+
+Correction = Literal["holm", "bh"]
+Finding = Literal["regression", "tolerated", "improvement", "not_significant", "not_comparable"]
+Outcome = Literal["pass", "regression", "inconclusive"]
+
+# What the mean over a model's cells has in place of a benchmark.
+OVERALL = "overall"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    level: float = 0.05
+    correction: Correction = "holm"
+    # In points, by benchmark, with "default" for the others and "overall" for their mean.
+    tolerance: dict[str, float] = field(default_factory=dict)
+    # None for all that the baseline has.
+    required: tuple[str, ...] | None = None
+    # For each cell.
+    missing_rows: int = 0
+    # Those that gate beside each benchmark's primary metric and pass@1.
+    metrics: tuple[str, ...] = ()
+
+    @property
+    def gating_metrics(self) -> list[str]:
+        # A vote can hide that most single samples have become wrong.
+        return list(dict.fromkeys(["pass@1", *self.metrics]))
+
+    def tolerated(self, benchmark: str) -> float:
+        return self.tolerance.get(benchmark, self.tolerance.get("default", 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """One metric of two cells, over the samples that pair. None where a figure is undefined."""
+
+    model: str
+    benchmark: str
+    method: str
+    context: str
+    base_model: str
+    base_method: str
+    base_context: str
+    subset: str = "all"
+    metric: str
+    primary: bool
+    unit: Unit
+    base: float | None = None
+    candidate: float | None = None
+    delta: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    test: Literal["mcnemar", "permutation"] | None = None
+    p: float | None = None
+    p_adjusted: float | None = None
+    verdict: Finding = "not_comparable"
+    detectable_drop: float | None = None
+    n: int = 0
+    # Samples of either side that are not in `n`.
+    missing: int = 0
+    # Of the missing, how many the base failed to score.
+    base_unscored: int = 0
+    # Of those in `n`, how many have no answer in the base.
+    base_unanswered: int = 0
+    gained: int = 0
+    lost: int = 0
+    # The parts of `delta` that are down to wrong, unparsed, truncated and too_long samples.
+    causes: dict[str, float] = field(default_factory=dict)
+    marks: tuple[str, ...] = ()
+    # What differs between the two sides, other than what is being compared.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def cell(self) -> CellName:
+        return CellName(self.model, self.benchmark, self.method, self.context)
+
+    @property
+    def label(self) -> str:
+        return str(self.cell) if self.subset == "all" else f"{self.cell} [{self.subset}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparisons:
+    """`complete` is false if nothing pairs, or if anything is not comparable or misses samples."""
+
+    # The two runs' addresses.
+    base: str
+    candidate: str
+    level: float
+    correction: Correction
+    complete: bool
+    comparisons: tuple[Comparison, ...] = ()
+    # For each pair of models, the mean of their cells' primary metrics.
+    overall: tuple[Comparison, ...] = ()
+    notes: tuple[str, ...] = ()
+    # What a reader must know before the figures, such as that the sides ran on different engines.
+    caveats: tuple[str, ...] = ()
+    # Where a job's gate has stored its baseline's replies with today's scores, if it has.
+    rescored_base: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate(Comparisons):
+    verdict: Outcome
+    # Of each candidate model.
+    verdicts: dict[str, Outcome]
+    # The significant drops, and what kept the gate from a verdict on anything.
+    regressions: tuple[str, ...]
+    doubts: tuple[str, ...]
+    policy: Policy
+    # A sentence for each cell of either side in which many samples have no answer.
+    unanswered: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,3 +235,121 @@ class Results:
         if not self.timings:
             del fields["timings"]
         return {"format": FORMAT, **fields}
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryPoint(Result):
+    run: str
+    # Of the run that made the replies, which for a rescoring is an earlier one.
+    started_at: str
+    # The model as the job names it, and its identity in the cache.
+    checkpoint: str
+    model_key: str
+    # What else than the model differs from the run before: data, prompts, scorer and so on.
+    changed: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """The oldest point first. `notes` names the runs that are left out."""
+
+    store: str
+    points: tuple[HistoryPoint, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellPreview:
+    model: str
+    benchmark: str
+    method: str
+    context: str
+    samples: int
+    # Of those, how many have a reply in the store.
+    stored: int
+    # The first call of the first sample, as the model would see it.
+    prompt: str
+    # Of the samples' first calls: their sum, and the longest.
+    prompt_tokens: int
+    longest_prompt: int
+    # Whether the counts are the model's own tokenizer's.
+    exact: bool
+    max_tokens: int
+    # Both are None if the window is not known.
+    window: int | None
+    over_window: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    store: str
+    # The address of the run that the job would go on with. None if it would begin one.
+    resumes: str | None
+    cells: tuple[CellPreview, ...]
+    judge: str | None
+    # The most replies that the judge could be asked about, and how it would be asked.
+    judge_calls: int
+    judge_prompt: str | None
+    notes: tuple[str, ...]
+
+
+State = Literal["running", "dead", "interrupted", "failed", "incomplete", "complete"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    model: str
+    state: str
+    total: int
+    # Samples that an earlier run or attempt had already answered.
+    stored: int
+    generated: int
+    failed: int
+    tokens: int
+    # Since the first replica was ready.
+    seconds: float
+    # Why the model was given up, or else why its first sample failed.
+    cause: str = ""
+    # Of the expected tokens, which is more than of the samples: the longest are started first.
+    share_done: float = 0
+
+    @property
+    def done(self) -> int:
+        return self.stored + self.generated + self.failed
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("done", "failed")
+
+
+class ProgressReporter(Protocol):
+    def say(self, event: str) -> None: ...
+
+    def update(self, models: Sequence[Progress]) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStatus:
+    model: str
+    # In words, such as "loading" or "2 replicas".
+    state: str
+    total: int
+    answered: int
+    failed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunStatus:
+    run: str
+    state: State
+    # The id of the run whose replies it scores, if it is a rescoring.
+    rescored_from: str | None = None
+    # In ISO 8601.
+    started_at: str
+    finished_at: str | None = None
+    # The process that last worked on an unfinished run, and its last sign of life.
+    driver: str | None = None
+    heard_at: str | None = None
+    models: tuple[ModelStatus, ...] = ()
+    failures: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()

@@ -1,15 +1,24 @@
-"""What a benchmark is made of."""
+"""A sample: the problem that a model sees, and the gold answer that it does not."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import JsonValue
 
-from ray_eval.core.slotted import Slotted
+
+class Slotted:
+    """A dataclass with slots is small, but its own pickling looks its fields up every time."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple([getattr(self, name) for name in self.__slots__])
+
 
 # A gold or a prediction: text, a label, or a list of aliases, offsets or tags.
 Answer = JsonValue
 # On both sides of what is highlighted.
-MARK = "**"
+HIGHLIGHT = "**"
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ class Problem(Slotted):
 
     @property
     def unmarked_documents(self) -> list[str]:
-        return [it.replace(MARK, "") if self.highlighted else it for it in self.documents]
+        return [it.replace(HIGHLIGHT, "") if self.highlighted else it for it in self.documents]
 
     def with_evidence(self) -> "Problem":
         return replace(self, documents=self.documents + self.evidence, evidence=())
@@ -111,3 +120,22 @@ def unlabelled(option: Answer) -> tuple[int, str]:
 def texts(answer: Answer) -> list[str]:
     """An answer's aliases, labels or tags, of which it may have just one."""
     return [str(alias) for alias in (answer if isinstance(answer, list) else [answer])]
+
+
+# Every method shows this solved problem, so that methods differ in nothing else. It is from no
+# data set.
+EXAMPLE = Example(
+    question="A shelf holds 4 boxes of 6 candles. Mara lights 5 candles. How many are not lit?",
+    reasoning="The shelf holds 4 * 6 = 24 candles.\nMara lights 5, so 24 - 5 = 19 are not lit.",
+    answer="19",
+)
+CHOICE_EXAMPLE = replace(
+    EXAMPLE,
+    options=("15 candles", "19 candles", "24 candles", "29 candles"),
+    answer=labelled(1, "19 candles"),
+)
+
+
+def with_example(problem: Problem) -> Problem:
+    """For a method that has its own solution of the example, and so can show no other."""
+    return replace(problem, examples=(CHOICE_EXAMPLE if problem.options else EXAMPLE,))

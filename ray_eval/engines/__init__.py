@@ -5,9 +5,8 @@ import sys
 from importlib import import_module
 
 from ray_eval.core.errors import InputError
-from ray_eval.engines.base import Engine, EngineConfig
+from ray_eval.engines.base import Engine, EngineConfig, missing_extra
 from ray_eval.engines.plugin import start_plugin
-from ray_eval.engines.requirements import missing_extra
 
 _is_batch_invariant = False
 

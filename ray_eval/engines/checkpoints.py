@@ -1,19 +1,30 @@
-"""Finds a model on the hub, in a folder or on S3, and identifies it by content."""
+"""Finds a model on the hub, in a folder or on S3, identifies it by content, and fetches it."""
 
+import fcntl
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ray_eval.core.errors import InfrastructureError, InputError, explain
-from ray_eval.core.identity import digest
-from ray_eval.engines import disk
-from ray_eval.store import open_store
-from ray_eval.store.base import Entry, Store, file_sha256, in_parallel, local_cache, published
-from ray_eval.store.folder import Folder
+from ray_eval.core.keys import digest
+from ray_eval.store import (
+    FileInfo,
+    Folder,
+    Store,
+    file_sha256,
+    in_parallel,
+    local_cache,
+    open_s3,
+    open_store,
+    published,
+)
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.pt")
@@ -78,7 +89,7 @@ def fetch(checkpoint: Checkpoint, *, weights: bool = True) -> str:
     if isinstance(store, Folder):
         return str(store.root)
     wanted = [file for file in files if weights or not _matches(file, _WEIGHTS)]
-    return str(disk.copy_here(store.uri, checkpoint.fingerprint, wanted))
+    return str(copy_here(store.uri, checkpoint.fingerprint, wanted))
 
 
 def download(checkpoint: Checkpoint, args: Mapping[str, Any]) -> Path:
@@ -115,28 +126,28 @@ def kept(*checkpoints: Checkpoint | None) -> Iterator[None]:
     with ExitStack() as held:
         for checkpoint in checkpoints:
             if checkpoint and checkpoint.address.startswith("s3://"):
-                held.enter_context(disk.in_use(checkpoint.fingerprint))
+                held.enter_context(in_use(checkpoint.fingerprint))
         yield
 
 
-def _files(store: Store) -> list[Entry]:
+def _files(store: Store) -> list[FileInfo]:
     found = store.files("")
     return [it for it in found if _matches(it, _LOADED) and not _matches(it, _TRAINER_STATE)]
 
 
-def _matches(file: Entry, patterns: tuple[str, ...]) -> bool:
+def _matches(file: FileInfo, patterns: tuple[str, ...]) -> bool:
     return any(fnmatch(file.key, pattern) for pattern in patterns)
 
 
-def _fingerprint(store: Store, files: list[Entry]) -> str:
+def _fingerprint(store: Store, files: list[FileInfo]) -> str:
     """A hash of the files' names and content alone."""
     # On S3 the stamp holds the ETag, which the service derives from the content.
     if isinstance(store, Folder):
-        files = in_parallel(lambda entry: Entry(entry.key, _sha256(store, entry)), files)
+        files = in_parallel(lambda entry: FileInfo(entry.key, _sha256(store, entry)), files)
     return digest([{"key": file.key, "stamp": file.stamp} for file in files])
 
 
-def _sha256(folder: Folder, entry: Entry) -> str:
+def _sha256(folder: Folder, entry: FileInfo) -> str:
     """Remembered while the file stays untouched: weights run to many gigabytes."""
     note = local_cache() / "hashes" / digest(folder.uri, entry.key, entry.stamp)
     if not note.exists():
@@ -197,3 +208,81 @@ def _status(error: BaseException) -> int | None:
     """The hub's HTTP status, which its client may have wrapped in an error about the cache."""
     responses = (getattr(it, "response", None) for it in (error, error.__cause__))
     return next((it.status_code for it in responses if it is not None), None)
+
+
+# Kubernetes evicts pods from a disk that is 90% full, and Ray stops spilling at 95%.
+_KEPT_FREE = 0.15
+
+
+def copy_here(address: str, fingerprint: str, files: Sequence[FileInfo]) -> Path:
+    """The folder that holds those files, once the missing ones are downloaded."""
+    folder = _root() / fingerprint
+    # Replicas on one node share one download.
+    with in_use(fingerprint), FileLock(folder.with_suffix(".lock")):
+        folder.mkdir(exist_ok=True)
+        folder.touch()
+        for draft in folder.glob(".*.tmp*"):
+            draft.unlink()
+        if missing := [file for file in files if not (folder / file.key).exists()]:
+            with _room_for(folder, sum(file.size for file in missing), address):
+                store = open_s3(address)
+                in_parallel(lambda file: store.download(file, folder / file.key), missing)
+    return folder
+
+
+@contextmanager
+def in_use(fingerprint: str) -> Iterator[None]:
+    """Keeps a copy from being evicted, until the block or the process ends."""
+    with (_root() / f"{fingerprint}.use").open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
+def _room_for(folder: Path, size: int, address: str) -> Iterator[None]:
+    """The folder's final size is noted meanwhile, so that other downloads leave it room."""
+    note = folder.with_suffix(".size")
+    try:
+        with FileLock(_root() / "evicting.lock"):
+            note.write_text(str(_size(folder) + size))
+            copies = [it for it in _root().iterdir() if it.is_dir()]
+            for copy in sorted(copies, key=lambda copy: copy.stat().st_mtime):
+                if _free() >= _KEPT_FREE * shutil.disk_usage(folder).total:
+                    break
+                _evict(copy)
+            if (free := _free()) < 0:
+                raise InfrastructureError(
+                    f"{address} needs {-free / 1e9:,.1f} GB more than {_root()} has room for. "
+                    "Give the node a larger disk, or set RAY_EVAL_CACHE to a folder on one."
+                )
+        yield
+    finally:
+        with FileLock(_root() / "evicting.lock"):
+            note.unlink(missing_ok=True)
+
+
+def _evict(copy: Path) -> None:
+    with copy.with_suffix(".use").open("a+") as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(copy)
+        copy.with_suffix(".size").unlink(missing_ok=True)
+
+
+def _free() -> int:
+    """The bytes that will be free once the downloads under way have ended."""
+    due = (int(it.read_text() or 0) - _size(it.with_suffix("")) for it in _root().glob("*.size"))
+    return shutil.disk_usage(_root()).free - sum(due)
+
+
+def _size(folder: Path) -> int:
+    size = 0
+    for file in folder.glob("*"):
+        # Another process may have just renamed its draft.
+        with suppress(FileNotFoundError):
+            size += file.stat().st_size
+    return size
+
+
+def _root() -> Path:
+    (root := local_cache() / "models").mkdir(parents=True, exist_ok=True)
+    return root

@@ -8,10 +8,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
-from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
-from ray_eval.core.origins import Reference
-from ray_eval.core.plugin import blamed
-from ray_eval.core.reasoning import Tags
+from ray_eval.core.generation import Finish, Prompt, ReasoningTags, Reply, Runtime, Sampling, Token
+from ray_eval.core.plugins import PluginRef, plugin_errors
 from ray_eval.engines.base import Engine, EngineConfig
 from ray_eval.engines.replies import UnseenTemplate, storable
 
@@ -40,7 +38,7 @@ class _Plugged:
     # Only its finished replies show that it is at work.
     progress = 0
 
-    def __init__(self, plugin: EnginePlugin, tags: Tags | None) -> None:
+    def __init__(self, plugin: EnginePlugin, tags: ReasoningTags | None) -> None:
         self._template = UnseenTemplate(tags)
         self._plugin = plugin
         self._starting = asyncio.Lock()
@@ -62,7 +60,7 @@ class _Plugged:
         # If `generate` blocks, the replica can still report and send replies between two calls.
         async with self._starting:
             await asyncio.sleep(_PAUSE_SECONDS)
-        with blamed(type(self._plugin), InfrastructureError):
+        with plugin_errors(type(self._plugin), InfrastructureError):
             raw = await self._plugin.generate(prompt, sampling)
             if not (isinstance(raw, Reply) and raw.finish in get_args(Finish)):
                 raise TypeError('`generate` must return one such as Reply("some text", "stop")')
@@ -79,16 +77,16 @@ class _Plugged:
         gc.collect()
 
 
-def start_plugin(reference: Reference, config: EngineConfig) -> Engine:
+def start_plugin(reference: PluginRef, config: EngineConfig) -> Engine:
     kind = reference.load()
-    with blamed(kind):
+    with plugin_errors(kind):
         plugin = kind(config.model, **config.args)
         if type(plugin.slots) is not int or plugin.slots < 1:
             raise TypeError("`slots` must be a whole number from 1")
     return _Plugged(plugin, config.reasoning_tags)
 
 
-def check_plugin_arguments(reference: Reference, args: Mapping[str, Any]) -> None:
+def check_plugin_arguments(reference: PluginRef, args: Mapping[str, Any]) -> None:
     signature = inspect.signature(kind := reference.load())
     try:
         signature.bind("model", **args)

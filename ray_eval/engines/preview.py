@@ -8,9 +8,8 @@ from importlib.util import find_spec
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt
 from ray_eval.engines.arguments import SimulatedArguments, set_window
-from ray_eval.engines.base import EngineConfig
+from ray_eval.engines.base import EngineConfig, has_tokenizers
 from ray_eval.engines.checkpoints import fetch
-from ray_eval.engines.requirements import has_tokenizers
 from ray_eval.engines.simulated import count_tokens
 
 _BYTES_PER_TOKEN = 4

@@ -1,11 +1,21 @@
-"""From raw output to a `Reply`: reasoning is set apart, and then stop strings are applied."""
+"""Turns an engine's raw output, or a server's chat completion, into a `Reply`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from ray_eval.core.generation import Finish, Message, Prompt, Reply, Sampling
-from ray_eval.core.reasoning import Tags, split
+from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.generation import (
+    Finish,
+    Message,
+    Prompt,
+    ReasoningTags,
+    Reply,
+    Sampling,
+    split_reasoning,
+)
 
 Ask = Callable[[Prompt, Sampling], Awaitable[Reply]]
 
@@ -20,9 +30,9 @@ def make_reply(
     stop: Sequence[str],
     prompt_tokens: int | None,
     completion_tokens: int | None,
-    tags: Tags | None = None,
+    tags: ReasoningTags | None = None,
 ) -> Reply:
-    parts = split(raw, tags, cut_off=finish == "length")
+    parts = split_reasoning(raw, tags, cut_off=finish == "length")
     text = parts.answer
     if (end := first_stop(text, stop)) is not None and finish != "filtered":
         text, finish = text[:end], "stop"
@@ -47,7 +57,7 @@ class UnseenTemplate:
     all, and only a finished one, by its lone closing tag, shows that it was a thought.
     """
 
-    def __init__(self, tags: Tags | None) -> None:
+    def __init__(self, tags: ReasoningTags | None) -> None:
         self._tags = tags
         self._asking = asyncio.Lock()
         # How many replies have begun with reasoning, and how many finished ones have not.
@@ -57,7 +67,10 @@ class UnseenTemplate:
     async def reply(self, raw: Reply, sampling: Sampling, ask: Ask) -> Reply:
         """`ask` gets a short reply to look at, if one is cut off before any has finished."""
         self._learn_from(raw)
-        is_bare = not raw.reasoning and split(raw.text, self._tags, cut_off=True).answer == raw.text
+        is_bare = (
+            not raw.reasoning
+            and split_reasoning(raw.text, self._tags, cut_off=True).answer == raw.text
+        )
         is_doubtful = raw.finish == "length" and raw.text and is_bare
         if is_doubtful and await self._begins_with_reasoning(sampling, ask):
             return replace(raw, text="", reasoning=raw.text.strip())
@@ -67,7 +80,7 @@ class UnseenTemplate:
 
     def _learn_from(self, raw: Reply) -> None:
         # A server that sets reasoning apart may still give an unfinished thought as the content.
-        if raw.reasoning or split(raw.text, self._tags).began_inside:
+        if raw.reasoning or split_reasoning(raw.text, self._tags).began_inside:
             self._thinking += 1
         elif raw.finish == "stop":
             self._plain += 1
@@ -82,3 +95,78 @@ class UnseenTemplate:
                 self._has_asked = True
         # By the majority, so that one stray tag does not blank every later reply.
         return self._thinking >= max(self._plain, 1)
+
+
+_WORDS: dict[Finish, tuple[str, ...]] = {
+    "stop": ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls"),
+    "length": ("length", "max_tokens", "model_length", "model_context_window_exceeded"),
+    "filtered": ("content_filter", "refusal", "safety", "recitation", "sensitive"),
+}
+_FINISHES = {word: finish for finish, words in _WORDS.items() for word in words}
+_DATE = re.compile(r"20\d\d-?[01]\d-?[0-3]\d(?!\d)")
+
+
+class BrokenOffError(InfrastructureError):
+    """The answer ended before the reply did, so it is worth asking again."""
+
+
+class ChatCompletion:
+    def __init__(self) -> None:
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._refusal: list[str] = []
+        self._usage: Mapping[str, Any] = {}
+        self._has_choice = False
+        self._model: object = ""
+        self.finish_reason = ""
+
+    def add(self, chunk: Any) -> bool:
+        """Takes a chunk or a whole response, and tells whether it held any tokens."""
+        fields = chunk if isinstance(chunk, dict) else {}
+        self._usage = fields.get("usage") or self._usage
+        self._model = self._model or fields.get("model")
+        if not fields.get("choices"):
+            return False
+        choice, self._has_choice = fields["choices"][0], True
+        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        message, before = choice.get("delta") or choice.get("message") or {}, self._pieces
+        _gather(message.get("reasoning") or message.get("reasoning_content"), self._reasoning)
+        _gather(message.get("refusal"), self._refusal)
+        content = message.get("content")
+        for part in content if isinstance(content, list) else [{"text": content}]:
+            _gather(part.get("text"), self._text)
+            _gather(part.get("thinking"), self._reasoning)
+            _gather(part.get("refusal"), self._refusal)
+        return self._pieces > before
+
+    def reply(self) -> Reply:
+        """With its text as it came: any reasoning in tags is still in it."""
+        if not self._has_choice:
+            raise InfrastructureError("the endpoint's answer holds no choices. Check `base_url`.")
+        # vLLM says "abort", with whatever text it had, when it is shut down in mid-reply.
+        finish = "filtered" if self._refusal else _FINISHES.get(self.finish_reason.lower())
+        if finish is None:
+            reason = repr(self.finish_reason) if self.finish_reason else "no finish reason"
+            raise BrokenOffError(f"the endpoint ended the reply with {reason}.")
+        return Reply(
+            storable("".join(self._refusal or self._text)),
+            finish,
+            storable("".join(self._reasoning)),
+            self._usage.get("prompt_tokens"),
+            self._usage.get("completion_tokens"),
+        )
+
+    @property
+    def snapshot(self) -> str:
+        """The model that the server names, if that name holds a date."""
+        return name if _DATE.search(name := str(self._model)) else ""
+
+    @property
+    def _pieces(self) -> int:
+        return len(self._text) + len(self._reasoning) + len(self._refusal)
+
+
+def _gather(text: Any, pieces: list[str]) -> None:
+    """Mistral's reasoning is itself a list of parts."""
+    found = [part.get("text") for part in text] if isinstance(text, list) else [text]
+    pieces += (piece for piece in found if piece and isinstance(piece, str))

@@ -10,14 +10,13 @@ import random
 import re
 import time
 
-from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
-from ray_eval.core.identity import digest
-from ray_eval.core.reasoning import Tags
+from ray_eval.core.generation import Finish, Prompt, ReasoningTags, Reply, Runtime, Sampling, Token
+from ray_eval.core.keys import digest
 from ray_eval.engines.arguments import SimulatedArguments
 from ray_eval.engines.base import EngineConfig, EngineDiedError, OverWindowError
-from ray_eval.engines.makeup import Makeup
+from ray_eval.engines.inspection import CheckpointSignature
 from ray_eval.engines.replies import make_reply
-from ray_eval.engines.succession import Probe
+from ray_eval.engines.swapping import Probe
 
 # Lengths are log-normal, but for a few replies that run on to the limit.
 _SIGMA = 0.6
@@ -29,7 +28,7 @@ _WORD = re.compile(r"\s*\S+")
 class Simulated:
     runtime = Runtime("simulated")
 
-    def __init__(self, model: str, args: SimulatedArguments, tags: Tags | None) -> None:
+    def __init__(self, model: str, args: SimulatedArguments, tags: ReasoningTags | None) -> None:
         self._tags = tags
         self._working = 0
         self._model = model
@@ -69,8 +68,8 @@ class Simulated:
     async def close(self) -> None:
         """There is no process to end."""
 
-    def makeup(self, config: EngineConfig) -> Makeup:
-        return Makeup("simulated", {"name": config.model})
+    def signature(self, config: EngineConfig) -> CheckpointSignature:
+        return CheckpointSignature("simulated", {"name": config.model})
 
     async def swap(self, config: EngineConfig) -> None:
         await asyncio.sleep(self._args.swap_seconds)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ray_eval.core.errors import InputError
-from ray_eval.core.identity import digest
+from ray_eval.core.keys import digest
 from ray_eval.engines.checkpoints import Checkpoint, read_files
 
 # The values of `tokenizer_mode` under which vLLM applies a Jinja template.

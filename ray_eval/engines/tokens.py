@@ -1,8 +1,9 @@
 """Prompts to tokens and tokens to replies, shared by the engines that load a model themselves."""
 
+import asyncio
 import copy
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -12,9 +13,18 @@ from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
 from ray_eval.core.errors import InputError, explain
-from ray_eval.core.generation import Finish, Message, Prompt, Reply, Sampling
-from ray_eval.core.reasoning import Tags, split, tags_with
-from ray_eval.engines.base import EngineConfig
+from ray_eval.core.generation import (
+    Finish,
+    Message,
+    Prompt,
+    ReasoningTags,
+    Reply,
+    Sampling,
+    Token,
+    split_reasoning,
+    tags_with,
+)
+from ray_eval.engines.base import EngineConfig, OverWindowError
 from ray_eval.engines.checkpoints import fetch
 from ray_eval.engines.replies import first_stop, make_reply
 
@@ -41,13 +51,13 @@ class Tokenizer:
         self.bos: list[int] = bos if tokenizer.encode("a")[:1] == bos else []
         self.eos: int | None = tokenizer.eos_token_id
 
-    def given(self, variables: Mapping[str, Any], tags: Tags | None = None) -> "Tokenizer":
+    def given(self, variables: Mapping[str, Any], tags: ReasoningTags | None = None) -> "Tokenizer":
         """A copy for a model with those template variables and reasoning tags, ready for use."""
         other = copy.copy(self)
         other._set_up(variables, tags)
         return other
 
-    def _set_up(self, variables: Mapping[str, Any], tags: Tags | None) -> None:
+    def _set_up(self, variables: Mapping[str, Any], tags: ReasoningTags | None) -> None:
         self._variables = {"strftime_now": _TODAY.strftime, **variables}
         self.tags = tags
         # Reasoning tags are special tokens in some vocabularies, and must survive decoding.
@@ -223,9 +233,51 @@ class Completion:
         tail = self.tokenizer.decode(self.tokens[-reach:])
         if not any(string in tail for string in awaited):
             return False
-        parts = split(self._raw(), tags := self.tokenizer.tags, cut_off=True)
+        parts = split_reasoning(self._raw(), tags := self.tokenizer.tags, cut_off=True)
         self._closings = [end for start, end in tags_with(tags) if start == parts.unclosed]
         return first_stop(parts.answer, self.sampling.stop) is not None
 
     def _raw(self) -> str:
         return self.opening + self.tokenizer.decode(self.tokens)
+
+
+# Gives the log-probability of each token but the first.
+Score = Callable[[list[int]], Awaitable[list[float]]]
+
+
+async def windowed_logprobs(
+    tokenizer: Tokenizer, window: int, prefix: str, text: str, score: Score, *, whole: bool = False
+) -> list[Token]:
+    # Together, since some tokenizers treat the start of a string apart.
+    ids, spans = tokenizer.locate(prefix + text)
+    # A first token has nothing before it, and so counts as prefix even if it reaches into the text.
+    first = max(sum(end <= len(prefix) for _, end in spans), 1)
+    # vLLM must generate one token, and all engines are to agree.
+    room = window - 1 - len(tokenizer.bos)
+    if whole and len(ids) > room:
+        raise OverWindowError
+
+    async def last(count: int, tokens: list[int]) -> list[float]:
+        return (await score(tokenizer.bos + tokens))[-count:]
+
+    parts = await asyncio.gather(*(last(*it) for it in _windows(ids[:first], ids[first:], room)))
+    logprobs = (logprob for part in parts for logprob in part)
+    return [
+        Token(max(start - len(prefix), 0), end - len(prefix), logprob)
+        for (start, end), logprob in zip(spans[first:], logprobs, strict=True)
+    ]
+
+
+def _windows(prefix: list[int], text: list[int], room: int) -> Iterator[tuple[int, list[int]]]:
+    """How many of each window's tokens are new, and its tokens.
+
+    Where not all fits, the prefix's end gets up to half of the room. A later window repeats
+    what went before in a quarter of the rest, or in all that its new tokens leave.
+    """
+    prefix = prefix[-max(room - len(text), room // 2) :]
+    room -= len(prefix)
+    done = 0
+    while done < len(text):
+        end = min(done + room - (room // 4 if done else 0), len(text))
+        yield end - done, prefix + text[max(end - room, 0) : end]
+        done = end

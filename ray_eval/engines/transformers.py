@@ -20,8 +20,7 @@ from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, T
 from ray_eval.engines.arguments import TransformersArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
-from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer
-from ray_eval.engines.windows import windowed_logprobs
+from ray_eval.engines.tokens import Completion, Tokenizer, load_tokenizer, windowed_logprobs
 
 # Requests arrive one by one. A batch begins once none has come for this long.
 _QUIET_SECONDS = 0.1

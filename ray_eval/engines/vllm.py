@@ -20,16 +20,14 @@ from vllm.utils.mistral import is_mistral_tokenizer
 
 from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Prompt, Reply, Runtime, Sampling, Token
-from ray_eval.engines.alias import aliased
 from ray_eval.engines.arguments import set_window
 from ray_eval.engines.base import EngineConfig, EngineDiedError
 from ray_eval.engines.checkpoints import Checkpoint, download, fetch
-from ray_eval.engines.makeup import Makeup, makeup_of
-from ray_eval.engines.succession import Probe
+from ray_eval.engines.inspection import CheckpointSignature, signature_of
+from ray_eval.engines.swapping import Probe
 from ray_eval.engines.templates import JINJA_MODES
-from ray_eval.engines.tokens import Completion, Tokenizer
-from ray_eval.engines.vllm_start import Log, launch, shut_down
-from ray_eval.engines.windows import windowed_logprobs
+from ray_eval.engines.tokens import Completion, Tokenizer, windowed_logprobs
+from ray_eval.engines.vllm_start import Log, aliased, launch, shut_down
 
 _PROBES = ("The sum of 17 and 25 is", "def greet(name):  # Xin chào, 世界")
 _PROBE_TOKENS = 12
@@ -74,9 +72,9 @@ class Vllm:
     async def close(self) -> None:
         await asyncio.to_thread(shut_down, self._llm, self._gpus)
 
-    def makeup(self, config: EngineConfig) -> Makeup | None:
+    def signature(self, config: EngineConfig) -> CheckpointSignature | None:
         assert config.weights
-        return makeup_of(download(config.weights, config.args))
+        return signature_of(download(config.weights, config.args))
 
     async def swap(self, config: EngineConfig) -> None:
         assert config.weights

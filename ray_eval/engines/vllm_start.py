@@ -1,25 +1,28 @@
 """The arguments that vLLM is started with, and the start and end of its processes."""
 
+import itertools
 import multiprocessing
 import os
 import re
 import tempfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from vllm import AsyncEngineArgs
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from ray_eval.core.errors import InfrastructureError, explain
-from ray_eval.core.identity import digest
+from ray_eval.core.keys import digest
 from ray_eval.engines.arguments import parallel_size, set_window
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
+from ray_eval.engines.inspection import settings_key
+from ray_eval.store import local_cache, published
 
 # vLLM sizes its batches for the GPU only if it is told what it is used for.
 USAGE = UsageContext.LLM_CLASS
@@ -116,3 +119,35 @@ class Log:
             if causes := _LOGGED_ERROR.findall("\n".join(it for it in lines if " ERROR " in it)):
                 return f"{causes[0]} (log: {stream.resolve()})"
         return explain(error)
+
+
+# By name, the number of the link that this process last started an engine through.
+_last_link: dict[str, int] = {}
+
+
+@contextmanager
+def aliased(folder: Path) -> Iterator[Path]:
+    """Give a link to the folder that all checkpoints of its architecture share during a start.
+
+    vLLM files what it compiles under a hash that includes the model's path, and so would compile
+    anew for every checkpoint. All else that it hashes stays, so it still decides what is shared.
+    """
+    # Libraries remember what they have read by its path, so only the weights' values may differ.
+    name = digest(settings_key(folder), sorted(it.name for it in folder.glob("*.safetensors")))
+    with ExitStack() as held:
+        # Engines that start together take a link each. A replica keeps to its own, so that the
+        # fresh engine of a trial has the very code of the engine that it is compared with.
+        for number in itertools.chain([_last_link.get(name, 0)], itertools.count()):
+            link = local_cache() / "aliases" / f"{name}-{number}"
+            with suppress(Timeout):
+                held.enter_context(FileLock(link.with_suffix(".lock"), timeout=0))
+                break
+        _last_link[name] = number
+        with published(link) as draft:
+            draft.symlink_to(folder)
+        yield link
+        if link.readlink() != folder:
+            raise InfrastructureError(
+                f"another machine changed {link} while the engine read it. Set RAY_EVAL_CACHE to "
+                "a folder on each node's own disk."
+            )

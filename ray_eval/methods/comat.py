@@ -5,10 +5,9 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from ray_eval.core.example import with_example
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method, Model
-from ray_eval.core.sample import Example, Problem
+from ray_eval.core.sample import Example, Problem, with_example
 from ray_eval.methods.prompting import answer_line, chat
 
 

@@ -7,8 +7,7 @@ from typing import Annotated
 from ray_eval.core.generation import SCORE_WHOLE, Message, Reply, Sampling
 from ray_eval.core.method import AT_SCORING, Method, Model
 from ray_eval.core.sample import Example, Problem, labelled, unlabelled
-from ray_eval.methods.phrases import translated
-from ray_eval.methods.prompting import turns
+from ray_eval.methods.prompting import translated, turns
 from ray_eval.methods.running import together
 
 

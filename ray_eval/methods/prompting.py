@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from ray_eval.core.generation import Message, Prompt
 from ray_eval.core.sample import Example, Problem, labelled
-from ray_eval.methods.phrases import translated
 
 Solve = Callable[[Example, Problem], str]
 
@@ -79,3 +78,30 @@ def _question(shown: Problem | Example, problem: Problem, headed: bool) -> str:
         + (options and f"\n\nOptions:\n{options}")
         + (segments and f"\n\nResponse:\n{segments}")
     )
+
+
+def reasoned_answer(example: Example, problem: Problem) -> str:
+    return f"{example.reasoning}\n{answer_line(example.answer, problem)}"
+
+
+_PHRASES = {
+    "vi": {
+        "Document": "Đoạn văn",
+        "Question": "Câu hỏi",
+        "Answer": "Đáp án",
+        "Final Answer": "Đáp án",
+        '"Final Answer: <answer>", where <answer> is {}.': (
+            '"Đáp án: <nội dung>", trong đó <nội dung> là {}.'
+        ),
+        "Do not explain or show any working. Reply with the single line": (
+            "Không giải thích gì thêm. Chỉ trả lời theo mẫu"
+        ),
+        "Reason step by step, then end with the line": (
+            "Hãy suy luận từng bước, rồi kết thúc theo mẫu"
+        ),
+    }
+}
+
+
+def translated(english: str, problem: Problem) -> str:
+    return _PHRASES.get(problem.asked_in, {}).get(english, english)

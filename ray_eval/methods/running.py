@@ -8,9 +8,9 @@ from typing import TypeVar, cast
 
 from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Call, Message, Prompt, Reply, Sampling, with_system
-from ray_eval.core.identity import call_seed
+from ray_eval.core.keys import call_seed
 from ray_eval.core.method import Method
-from ray_eval.core.plugin import blame
+from ray_eval.core.plugins import plugin_failure
 from ray_eval.core.sample import Problem
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ async def run_method(
     except (Exception, SystemExit) as error:
         if error in failures or not method.source_key:
             raise
-        raise InfrastructureError(blame(type(method), error)) from error
+        raise InfrastructureError(plugin_failure(type(method), error)) from error
     # A reply that is made without one of its calls must not be stored.
     if failures:
         raise failures[0]
@@ -92,7 +92,7 @@ def first_prompts(method: Method, problems: Sequence[Problem]) -> list[Prompt]:
     with ThreadPoolExecutor(1) as thread:
         found = thread.submit(asyncio.run, probe_all()).result()
     if method.source_key and found and all(isinstance(it, BaseException) for it in found):
-        raise InputError(blame(type(method), cast(BaseException, found[0])))
+        raise InputError(plugin_failure(type(method), cast(BaseException, found[0])))
     return [() if isinstance(it, BaseException) else it for it in found]
 
 

@@ -8,8 +8,8 @@ from pydantic import Field
 from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Problem
-from ray_eval.methods.cot import ChainOfThought
 from ray_eval.methods.running import together
+from ray_eval.methods.single_call import ChainOfThought
 from ray_eval.scoring.passing import PassAt
 
 _TEMPERATURE = 0.7

@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ray_eval.core.progress import Progress, Watcher
+from ray_eval.core.results import Progress, ProgressReporter
 
 _LOG_SECONDS = 30
 
@@ -53,7 +53,7 @@ class Bars(Log):
 
 
 @contextmanager
-def watching(*, quiet: bool, bars: bool = True) -> Iterator[Watcher]:
+def reporting(*, quiet: bool, bars: bool = True) -> Iterator[ProgressReporter]:
     """Bars would draw over a debugger's prompt, and over what an engine in this process logs."""
     console = Console(stderr=True, quiet=quiet)
     if not (bars and console.is_interactive):

@@ -10,8 +10,7 @@ from typing import Any
 
 from ray_eval.core.cell import CellName
 from ray_eval.core.sample import labelled
-from ray_eval.report.shortening import without_middle
-from ray_eval.report.tables import inert
+from ray_eval.report.tables import inert, without_middle
 
 Row = dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""Tables for a terminal or a log."""
+"""Tables and short texts for a terminal or a log."""
 
 import re
 import sys
@@ -9,10 +9,24 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ray_eval.analysis.gains import GAIN
+from ray_eval.analysis.derived import GAIN
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.benchmarks.vlue import COLUMNS
 from ray_eval.core.results import Result, Results
+
+
+def without_middle(text: str, most: int, gap: str = "") -> str:
+    """The answer is at a reply's end, so that stays. `gap` goes on both sides of the notice."""
+    if (excess := len(text) - most) <= 0:
+        return text
+    half = most // 2
+    return f"{text[:half]}{gap}[{excess:,} characters left out]{gap}{text[-half:]}"
+
+
+def first_lines(lines: Sequence[str], most: int, characters: int) -> list[str]:
+    shown = [it[:characters] + "…" * (len(it) > characters) for it in lines[:most]]
+    return shown + [f"and {len(lines) - most:,} more"] * (len(lines) > most)
+
 
 MARKS = {
     "simulated": "made up by the simulated engine, not by a model",

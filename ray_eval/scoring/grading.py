@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.cell import UNSCORED, Flag, Grade, Status, Verdict
+from ray_eval.core.cell import UNSCORED, Flag, Grade, JudgeVerdict, Status
 from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method
@@ -38,7 +38,7 @@ def graded(benchmark: Benchmark, sample: Sample, parsed: Answer | Flagged) -> Gr
     return Grade(Status.UNPARSED if unparsed else Status.OK, answer, scores)
 
 
-def with_verdict(benchmark: Benchmark, grade: Grade, verdict: Verdict | None) -> Grade:
+def with_verdict(benchmark: Benchmark, grade: Grade, verdict: JudgeVerdict | None) -> Grade:
     """A scored sample that was not put to the judge has no answer, and fails."""
     if grade.status in UNSCORED or not benchmark.judged_metric:
         return grade

@@ -1,21 +1,26 @@
-"""`cache/<model-key>/<cell-key>/`: immutable parts of replies, both checkpoint and cache."""
+"""What runs reuse from each other: replies under `cache/`, and swap trials under `swaps/`.
 
+Replies are in immutable parts at `cache/<model-key>/<cell-key>/`, which also serve as checkpoints.
+"""
+
+import json
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.core.cell import Attempt, Cell, Item
+from ray_eval.core import FORMAT
+from ray_eval.core.cell import Cell, GenerationResult, WorkItem
 from ray_eval.core.errors import DamagedError, RayEvalError
 from ray_eval.core.generation import Generation, Runtime
-from ray_eval.store.base import Entry, Store, in_parallel
+from ray_eval.store import FileInfo, Store, in_parallel
 from ray_eval.store.tables import (
     REPLIES,
     GoneError,
@@ -103,10 +108,10 @@ def index(
     return _index(store, _folder(cell), run_id, other_runs, unseen_template, usable)
 
 
-def attempts(store: Store, stored: Sequence[tuple[Item, str]]) -> list[Attempt]:
+def attempts(store: Store, stored: Sequence[tuple[WorkItem, str]]) -> list[GenerationResult]:
     """For items with the part that holds their reply. A file of a run's `samples/` will do too."""
     found = _read_all(store, [(item.key, part) for item, part in stored])
-    return [Attempt(item, found[item.key], cached=True) for item, _ in stored]
+    return [GenerationResult(item, found[item.key], cached=True) for item, _ in stored]
 
 
 def generated_at(store: Store, parts: Collection[str]) -> dict[str, set[int]]:
@@ -144,7 +149,7 @@ def compact(store: Store, run_id: str, cell: Cell) -> bool:
     return True
 
 
-def contents(store: Store) -> dict[str, list[Entry]]:
+def contents(store: Store) -> dict[str, list[FileInfo]]:
     """All parts, by their model's key or by `highlights/<key>`."""
     found = defaultdict(list)
     for entry in store.files("cache"):
@@ -157,7 +162,7 @@ def _folder(cell: Cell) -> str:
     return f"cache/{cell.model_key}/{cell.key}"
 
 
-def _parts(store: Store, folder: str) -> list[Entry]:
+def _parts(store: Store, folder: str) -> list[FileInfo]:
     """A listing during a merge can miss both the old parts and the new one, so two must agree."""
     entries = store.files(folder)
     for _ in range(_LISTINGS):
@@ -279,7 +284,7 @@ def _read(store: Store, part: str, keys: Collection[str]) -> dict[str, Generatio
     return {row["key"]: row_generation(row) for row in reversed(rows)}
 
 
-def _mergeable(parts: Sequence[Entry], run_id: str) -> list[list[str]]:
+def _mergeable(parts: Sequence[FileInfo], run_id: str) -> list[list[str]]:
     """Only neighbours in time, so that no reply gets ahead of another run's older one."""
     groups: list[list[str]] = [[]]
     rows = size = 0
@@ -294,3 +299,43 @@ def _mergeable(parts: Sequence[Entry], run_id: str) -> list[list[str]]:
         else:
             rows = size = 0
     return [group for group in groups if len(group) > 1]
+
+
+@dataclass(frozen=True)
+class SwapResult:
+    key: str
+    # In words, what the key stands for: the architecture, the versions and the device.
+    about: Mapping[str, str]
+    agrees: bool
+    # The kinds of tensor that the trials changed. Of any other, they have shown nothing.
+    tensors: tuple[str, ...]
+
+    def after(self, earlier: "SwapResult | None") -> "SwapResult":
+        """One disagreement outweighs any number of agreements."""
+        if earlier is None:
+            return self
+        tensors = tuple(sorted({*self.tensors, *earlier.tensors}))
+        return replace(self, agrees=self.agrees and earlier.agrees, tensors=tensors)
+
+
+def read_swap_results(store: Store) -> dict[str, SwapResult]:
+    found = in_parallel(lambda entry: _read_swap_result(store, entry.key), store.files("swaps"))
+    return {result.key: result for result in found if result}
+
+
+def add_swap_result(store: Store, result: SwapResult) -> SwapResult:
+    """Gives what is now known."""
+    name = f"swaps/{result.key}.json"
+    known = result.after(_read_swap_result(store, name))
+    store.put(name, f"{json.dumps({'format': FORMAT, **asdict(known)}, indent=2)}\n".encode())
+    return known
+
+
+def _read_swap_result(store: Store, name: str) -> SwapResult | None:
+    """None for one that cannot be read, which costs no more than another trial."""
+    with suppress(ValueError, KeyError, TypeError):
+        stored = json.loads(store.get(name) or b"")
+        if stored["format"] <= FORMAT:
+            agrees = stored["agrees"] is True
+            return SwapResult(stored["key"], stored["about"], agrees, tuple(stored["tensors"]))
+    return None

@@ -1,6 +1,7 @@
-"""A run that has been finalised, opened to be read."""
+"""Finds a run by its address, such as `<store>/latest@<model>`, and opens it to be read."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,17 +21,89 @@ from ray_eval.core.errors import (
     unknown,
 )
 from ray_eval.core.results import Results
-from ray_eval.store.addresses import NoCompleteRunError, find_run, is_latest
-from ray_eval.store.runs import Record, Run, newest_first, read_record, read_results
+from ray_eval.store import Store, open_store
+from ray_eval.store.runs import (
+    Record,
+    Run,
+    check_run_id,
+    is_done,
+    newest_first,
+    read_record,
+    read_results,
+)
 from ray_eval.store.samples import samples_key
 from ray_eval.store.tables import SAMPLES, get_table, stacked
+
+_ADDRESS = re.compile(r"(?:(.*?)/)??(?:runs/([^/@]+)(/baseline)?|latest)/?(?:@(.+))?")
+
+
+class NoCompleteRunError(InputError):
+    """The store has runs, and none of them is complete."""
+
+
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.fullmatch(text))
+
+
+def is_latest(address: str | os.PathLike[str]) -> bool:
+    match = _ADDRESS.fullmatch(os.fspath(address))
+    return bool(match and not match[2])
+
+
+def parse_address(address: str | os.PathLike[str]) -> tuple[Store, Run | None, str | None]:
+    """The store, the run unless that is `latest`, and the model that the address picks."""
+    match = _ADDRESS.fullmatch(address := os.fspath(address))
+    if not match:
+        raise InputError(
+            f"{address!r} is not a run. Write <store>/runs/<run-id> or <store>/latest."
+        )
+    root, run_id, inner, model = match.groups()
+    store = open_store("." if root is None else root or "/")
+    store.check()
+    return store, Run(store, run_id, inner=inner or "") if run_id else None, model
+
+
+def find_run(
+    address: str | os.PathLike[str], *, latest_is_complete: bool = True
+) -> tuple[Run, Record, str | None]:
+    """The run, its record, and the model that the address picks."""
+    store, named, model = parse_address(address)
+    run, record = _named(named) if named else _latest(store, latest_is_complete)
+    if model is not None and model not in record["models"]:
+        raise InputError(unknown("model", model, record["models"]))
+    return run, record, model
+
+
+def _named(run: Run) -> tuple[Run, Record]:
+    check_run_id(run.id)
+    if record := read_record(run):
+        return run, record
+    if run.inner:
+        raise InputError(
+            f"{run.uri} is not there: the run's gate had no other run as its baseline."
+        )
+    raise InputError(f"{run.store.uri}: {unknown('run', run.id, run.store.folders('runs'))}")
+
+
+def _latest(store: Store, complete: bool) -> tuple[Run, Record]:
+    if not (runs := newest_first(store)):
+        kind = "complete run" if complete else "run"
+        raise InputError(f"{store.uri} holds no {kind}. Check the store's address.")
+    for run, record in runs:
+        # A rescoring that was stopped is never resumed, and says nothing of the job.
+        if is_done(run, record) or not (complete or "rescored_from" in record):
+            return run, record
+    raise NoCompleteRunError(
+        f"{store.uri} holds no complete run. Its newest run is {runs[0][0].uri}."
+    )
+
 
 # How to name the empty context, which a shell makes awkward.
 _NO_CONTEXT = "none"
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedRun:
     run: Run
     record: Record
     results: Results
@@ -78,7 +151,7 @@ class Finished:
         return pc.binary_join(turns, pa.scalar("\0", contents.type)).take(rows)
 
 
-def open_finished(address: str | os.PathLike[str]) -> Finished:
+def open_finished(address: str | os.PathLike[str]) -> FinishedRun:
     try:
         run, record, model = find_run(address)
     except NoCompleteRunError as error:
@@ -90,16 +163,16 @@ def open_finished(address: str | os.PathLike[str]) -> Finished:
         )
     models = [model] if model else list(record["models"])
     overtaken = overtaken_by(run) if is_latest(address) else ""
-    return Finished(run, record, read_results(run), models, overtaken)
+    return FinishedRun(run, record, read_results(run), models, overtaken)
 
 
-def finished_or_why(run: Run) -> Finished | str:
+def finished_or_why(run: Run) -> FinishedRun | str:
     """With all of its models, or the reason why it cannot be read."""
     try:
         record = read_record(run)
         if record is None or record["state"] == "running":
             return f"{run.uri} is not finished."
-        return Finished(run, record, read_results(run), list(record["models"]))
+        return FinishedRun(run, record, read_results(run), list(record["models"]))
     except (DamagedError, NewerFormatError) as error:
         return str(error)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from huggingface_hub import dataset_info, errors, hf_hub_download
 
 from ray_eval.core.errors import InfrastructureError, InputError, explain
-from ray_eval.store.base import Entry
+from ray_eval.store import FileInfo
 
 _ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@([\w.-]+))?(?:/(.*))?")
 
@@ -21,10 +21,10 @@ class Hub:
             raise InputError(f"cannot open {uri}. Write it as hf://datasets/owner/name@revision.")
         self._repository, self._revision, self._below = address.groups("")
 
-    def files(self, prefix: str) -> list[Entry]:
+    def files(self, prefix: str) -> list[FileInfo]:
         commit, names = self._listing
         root, folder = self._name(""), self._name(prefix and f"{prefix}/")
-        return [Entry(it.removeprefix(root), commit) for it in names if it.startswith(folder)]
+        return [FileInfo(it.removeprefix(root), commit) for it in names if it.startswith(folder)]
 
     def local_path(self, key: str) -> Path | None:
         """With no key, the file that the address itself names."""

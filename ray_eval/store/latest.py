@@ -6,16 +6,14 @@ from dataclasses import replace
 
 from ray_eval.core.cell import CellName
 from ray_eval.core.errors import InputError, UnfinishedError, first_few
-from ray_eval.store.addresses import is_latest, parse_address
-from ray_eval.store.finished import Finished, open_finished
-from ray_eval.store.gates import is_accepted, read_gate
-from ray_eval.store.runs import Record, Run, age, is_done, newest_first
+from ray_eval.store.finished import FinishedRun, is_latest, open_finished, parse_address
+from ray_eval.store.runs import Record, Run, age, is_accepted, is_done, newest_first, read_gate
 
 Address = str | os.PathLike[str]
 Stored = tuple[Run, Record]
 
 
-def open_sides(base: Address, candidate: Address) -> tuple[Finished, Finished]:
+def open_sides(base: Address, candidate: Address) -> tuple[FinishedRun, FinishedRun]:
     """Whichever side is named guides the choice of the other."""
     store, named, model = parse_address(base)
     before = open_finished(base) if named else None
@@ -40,7 +38,7 @@ def open_baseline(
     limit: int | None,
     cells: Sequence[CellName],
     before: str | None = None,
-) -> Finished:
+) -> FinishedRun:
     """For those cells of the job `name`. If the run `before` exists, `latest` is an earlier one."""
     store, named, model = parse_address(address)
     if named:
@@ -68,7 +66,7 @@ def open_baseline(
     return replace(_open(run, model), caveats=(_choice("baseline", run, runs),))
 
 
-def open_candidate(address: Address, base: Finished | None = None) -> Finished:
+def open_candidate(address: Address, base: FinishedRun | None = None) -> FinishedRun:
     """`latest` may be in any state, so that a night that failed does not pass on the one before."""
     store, named, model = parse_address(address)
     if named:
@@ -95,7 +93,7 @@ def open_candidate(address: Address, base: Finished | None = None) -> Finished:
     return replace(found, doubt=doubt)
 
 
-def _open(run: Run, model: str | None) -> Finished:
+def _open(run: Run, model: str | None) -> FinishedRun:
     return open_finished(f"{run.uri}@{model}" if model else run.uri)
 
 
@@ -115,7 +113,7 @@ def _limit(record: Record) -> int | None:
     return limit if limit and any(it["rows"] > limit for it in record["data"].values()) else None
 
 
-def _follows(record: Record, base: Finished) -> bool:
+def _follows(record: Record, base: FinishedRun) -> bool:
     return record["name"] == base.record["name"] and age(record) > age(base.record)
 
 

@@ -1,19 +1,27 @@
-"""`runs/<run-id>/`: a run's record and metrics."""
+"""`runs/<run-id>/`: a run's manifest, metrics and gate."""
 
 import json
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ray_eval.core import FORMAT
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
-from ray_eval.core.results import Result, Results
-from ray_eval.core.timings import ModelTime, ReplicaTime, Timings
-from ray_eval.core.version import FORMAT
-from ray_eval.store.base import Store, in_parallel
+from ray_eval.core.results import (
+    Comparison,
+    Gate,
+    ModelTime,
+    Policy,
+    ReplicaTime,
+    Result,
+    Results,
+    Timings,
+)
+from ray_eval.store import Store, in_parallel
 from ray_eval.store.tables import check_format, put_table
 
 T = TypeVar("T")
@@ -189,3 +197,38 @@ def get_json(run: Run, name: str, needs: Sequence[str] = ()) -> Record | None:
             f"{run.uri}/{name} is damaged. Restore it, or move the run out of the store."
         ) from error
     return value
+
+
+_KEYS = ("comparisons", "overall", *(it.name for it in fields(Gate) if it.default is MISSING))
+
+
+def write_gate(run: Run, gate: Gate, markdown: str, junit: str) -> None:
+    run.store.put(run.key("gate.md"), markdown.encode())
+    run.store.put(run.key("gate.xml"), junit.encode())
+    put_json(run, "gate.json", gate.to_dict())
+
+
+def delete_gate(run: Run) -> None:
+    for name in ("gate.json", "gate.md", "gate.xml"):
+        run.store.delete(run.key(name))
+
+
+def write_acceptance(run: Run, when: str) -> None:
+    put_json(run, "accepted.json", {"accepted_at": when})
+
+
+def is_accepted(run: Run) -> bool:
+    return get_json(run, "accepted.json") is not None
+
+
+def read_gate(run: Run) -> Gate | None:
+    stored = get_json(run, "gate.json", needs=_KEYS)
+    if stored is None:
+        return None
+    return built(
+        Gate,
+        stored,
+        comparisons=[built(Comparison, row) for row in stored["comparisons"]],
+        overall=[built(Comparison, row) for row in stored["overall"]],
+        policy=built(Policy, stored["policy"]),
+    )

@@ -20,9 +20,9 @@ from botocore import exceptions
 from botocore.config import Config
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
-from ray_eval.core.identity import digest
+from ray_eval.core.keys import digest
 from ray_eval.core.secrets import redact
-from ray_eval.store.base import THREADS, Entry, local_cache, published
+from ray_eval.store import THREADS, FileInfo, local_cache, published
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -104,9 +104,9 @@ class S3:
         # Google Cloud Storage answers 404 for a key that is not there, where AWS answers 204.
         self._unless_missing(key, lambda client: client.delete_object(**self._object(key)))
 
-    def files(self, prefix: str) -> list[Entry]:
+    def files(self, prefix: str) -> list[FileInfo]:
         entries = (
-            Entry(
+            FileInfo(
                 found["Key"].removeprefix(self._folder("")),
                 _stamp(found["Size"], found["ETag"]),
                 found["Size"],
@@ -126,10 +126,10 @@ class S3:
             return None
         path = local_cache() / "s3" / digest(self.uri, key, stamp) / Path(key).name
         if not path.exists():
-            self.download(Entry(key, stamp), path)
+            self.download(FileInfo(key, stamp), path)
         return path
 
-    def download(self, entry: Entry, path: Path) -> None:
+    def download(self, entry: FileInfo, path: Path) -> None:
         def transfer(client: "S3Client") -> None:
             ranges = TransferConfig(max_concurrency=_RANGES_AT_ONCE)
             client.download_file(**self._object(entry.key), Filename=str(draft), Config=ranges)

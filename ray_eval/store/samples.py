@@ -7,11 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from ray_eval.core.cell import UNSCORED, Attempt, Cell, CellName, Grade, Item, Status, Verdict
+from ray_eval.core.cell import (
+    UNSCORED,
+    Cell,
+    CellName,
+    GenerationResult,
+    Grade,
+    JudgeVerdict,
+    Status,
+    WorkItem,
+)
 from ray_eval.core.generation import Runtime
-from ray_eval.core.identity import digest, judged_score_key
+from ray_eval.core.keys import digest, judged_score_key
 from ray_eval.core.sample import Answer
-from ray_eval.store.base import Entry, in_parallel
+from ray_eval.store import FileInfo, in_parallel
 from ray_eval.store.runs import Run
 from ray_eval.store.tables import (
     SAMPLES,
@@ -25,7 +34,7 @@ from ray_eval.store.tables import (
 _PART_BYTES = 32 * 2**20
 
 
-def to_table(cell: Cell, graded: Sequence[tuple[Attempt, Grade]]) -> pa.Table:
+def to_table(cell: Cell, graded: Sequence[tuple[GenerationResult, Grade]]) -> pa.Table:
     return pa.Table.from_pylist([_row(cell, *pair) for pair in graded], SAMPLES)
 
 
@@ -49,7 +58,7 @@ def write_replies(run: Run, cell: CellName, table: pa.Table) -> list[str]:
 def discard(run: Run, cell: CellName, score_keys: Collection[str]) -> None:
     """Takes those rows out of the cell's parts, so that they count as not yet scored."""
 
-    def rewrite(entry: Entry) -> None:
+    def rewrite(entry: FileInfo) -> None:
         table = get_table(run.store, entry.key)
         kept = table.filter([key not in score_keys for key in table["score_key"].to_pylist()])
         if not len(kept):
@@ -88,13 +97,13 @@ def predictions(run: Run, cell: CellName) -> dict[str, str]:
 
 
 def collect(
-    run: Run, cell: Cell, items: Sequence[Item], why_missing: Exception | None = None
+    run: Run, cell: Cell, items: Sequence[WorkItem], why_missing: Exception | None = None
 ) -> pa.Table:
     """One row for each item, in order. A score beats an error, and a late error an early one."""
     missing = Grade(Status.ERROR, error=str(why_missing or "no result reached the store"))
     parts = _read_parts(run, cell.name, SAMPLES.names)
     present = set(parts["score_key"].to_pylist())
-    gaps = [(Attempt(item), missing) for item in items if item.score_key not in present]
+    gaps = [(GenerationResult(item), missing) for item in items if item.score_key not in present]
     table = pa.concat_tables([parts, to_table(cell, gaps)])
 
     rows = table.select(["score_key", "status", "scored_at"]).to_pylist()
@@ -106,7 +115,7 @@ def collect(
 
 
 def with_verdicts(
-    table: pa.Table, judge: str, grades: Sequence[Grade], verdicts: Sequence[Verdict | None]
+    table: pa.Table, judge: str, grades: Sequence[Grade], verdicts: Sequence[JudgeVerdict | None]
 ) -> pa.Table:
     """`grades` are the rows' own, once their verdicts are taken in."""
     columns = ["status", "scores", "error", "judge", "verdict", "score_key"]
@@ -152,7 +161,7 @@ def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
     ]
 
 
-def _parts(run: Run, cell: CellName) -> list[Entry]:
+def _parts(run: Run, cell: CellName) -> list[FileInfo]:
     return run.store.files(run.key(f"parts/{digest(cell)}"))
 
 
@@ -161,7 +170,7 @@ def _read_parts(run: Run, cell: CellName, columns: list[str]) -> pa.Table:
     return stacked(SAMPLES, tables, columns)
 
 
-def _row(cell: Cell, attempt: Attempt, grade: Grade) -> dict[str, Any]:
+def _row(cell: Cell, attempt: GenerationResult, grade: Grade) -> dict[str, Any]:
     item, sample = attempt.item, attempt.item.sample
     row = {
         **vars(cell.name),

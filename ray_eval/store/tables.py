@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ray_eval.core import FORMAT
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.generation import Call, Generation, Message, Reply, Runtime
-from ray_eval.core.version import FORMAT
-from ray_eval.store.base import Store
+from ray_eval.store import Store
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
 # One column of plain strings holds at most 2 GiB.

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ray_eval.job.backlog import subtract_stored
-from ray_eval.job.models import place
-from ray_eval.job.placement import Capacity
-from ray_eval.job.plan import plan_model
-from ray_eval.job.preflight import preflight
+from ray_eval.plan.backlog import subtract_stored
+from ray_eval.plan.models import Capacity, place_model
+from ray_eval.plan.tasks import plan_model
+from ray_eval.runner.preflight import preflight
 from ray_eval.store import open_store
 from ray_eval.store.runs import Run
 
@@ -67,6 +66,6 @@ def counts(result):
 def backlog_of(spec, store, data, run_id="new"):
     """What a run of the job's one model would have to do."""
     checked = preflight(spec, (), store, data, None, None)
-    [model] = (place(it, Capacity(()), None) for it in checked.models)
+    [model] = (place_model(it, Capacity(()), None) for it in checked.models)
     plan = plan_model(checked.job, model, checked.inputs.result().tasks)
     return subtract_stored(plan, Run(checked.store, run_id), other_runs=True)

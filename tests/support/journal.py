@@ -9,9 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-from ray_eval.core.identity import digest
-from ray_eval.pipeline import pool
-from ray_eval.pipeline.actors import ReplicaActor
+from ray_eval.core.keys import digest
+from ray_eval.executor import pool
+from ray_eval.executor.actors import ReplicaActor
 from ray_eval.store import cache
 
 
@@ -29,7 +29,7 @@ def _journaled(path):
     class Journaled(ReplicaActor):
         async def generate(self, prompt, sampling):
             reply = await super().generate(prompt, sampling)
-            call = call_name(self._succession.current.model, [it.content for it in prompt])
+            call = call_name(self._engines.current.model, [it.content for it in prompt])
             with path.open("a") as file:
                 file.write(json.dumps({"call": call, "at": time.time(), "pid": os.getpid()}) + "\n")
             return reply

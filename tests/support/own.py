@@ -1,10 +1,10 @@
 """Users' own benchmarks, loaded and graded without a cluster."""
 
 import ray_eval
+from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply
-from ray_eval.job.plan import load_tasks
-from ray_eval.job.schema import read_job
 from ray_eval.methods.running import first_prompts
+from ray_eval.plan.tasks import load_tasks
 from ray_eval.scoring.grading import grade
 from tests.support.jobs import job, write_json_lines
 

@@ -26,7 +26,7 @@ class SharedCluster:
 
     def start(self, nodes):
         """Unless it is up."""
-        from ray_eval.pipeline.cluster import connected
+        from ray_eval.executor.cluster import connected
 
         if self._cluster is None:
             cluster = self._stack.enter_context(ray_cluster(workers=nodes))

@@ -9,7 +9,7 @@ from pathlib import Path
 import ray_eval
 from perf.stores import guesser, scripted_run
 from ray_eval.engines.arguments import check_arguments
-from ray_eval.job.models import locate
+from ray_eval.plan.models import resolve_model
 from ray_eval.store import hub, open_store
 from tests.support import vlue
 from tests.support.jobs import simulated, write_json_lines
@@ -54,11 +54,11 @@ def simulate_models(patch):
 
     def stand_in(spec, role=""):
         if spec.engine not in ("auto", "vllm", "transformers", "openai"):
-            return locate(spec, role)
+            return resolve_model(spec, role)
         check_arguments("vllm" if spec.engine == "auto" else spec.engine, spec.engine_args)
         keys = simulated(spec.adapter or spec.model) | {"name": spec.label}
         keys |= dict.fromkeys(("adapter", "gpus", "replicas"))
-        return locate(spec.model_copy(update=keys), role)
+        return resolve_model(spec.model_copy(update=keys), role)
 
     def limited(function):
         def call(*arguments, limit=None, **options):
@@ -67,7 +67,7 @@ def simulate_models(patch):
         return call
 
     for module in ("preflight", "judging", "highlighting"):
-        patch.setattr(import_module(f"ray_eval.job.{module}"), "locate", stand_in)
+        patch.setattr(import_module(f"ray_eval.config.{module}"), "locate", stand_in)
     # So few guesses could show no drop, and every gate would be inconclusive.
     patch.setattr("ray_eval.analysis.gating._blindness", lambda *_: "")
     for name in ("run", "dry_run"):
@@ -97,7 +97,7 @@ def stay_offline(patch, real_data, folder):
         shutil.copyfile(real_data / file.path, target)
 
     patch.setenv("RAY_EVAL_CACHE", str(folder / "downloads"))
-    patch.setattr("ray_eval.datasets.download._fetch", fetch)
+    patch.setattr("ray_eval.data.sources._fetch", fetch)
     patch.setattr(hub, "Hub", on_the_hub)
     patch.setattr(socket, "getaddrinfo", loopback_only)
 

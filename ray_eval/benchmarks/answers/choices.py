@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ray_eval.core.generation import Reply
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
-from ray_eval.datasets.rows import Row
 from ray_eval.scoring.parsing.choice import final_choice, option_text
 from ray_eval.scoring.parsing.markup import narrow
 

@@ -3,9 +3,8 @@
 import re
 
 from ray_eval.core.generation import Reply
+from ray_eval.core.rows import Regional, Row
 from ray_eval.core.sample import Answer, Problem
-from ray_eval.datasets.regional import Regional
-from ray_eval.datasets.rows import Row
 from ray_eval.scoring.parsing.number import final_number, is_whole
 from ray_eval.scoring.parsing.numerals import SCALE_AFTER, in_asked_scale, numbers, plain
 

@@ -12,11 +12,10 @@ from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.errors import unknown
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Floats, Metric, Scores, Sums
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Answer, Example, Problem, Sample, texts
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.download import github
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.rows import Row
+from ray_eval.data.files import read_rows
+from ray_eval.data.sources import github
 from ray_eval.scoring.parsing.segments import by_labels, final_segments
 
 _SUBSETS = {"wk": "wk", "science": "sci_tech", "writing_rec": "wri_rec"}

@@ -16,12 +16,11 @@ from ray_eval.benchmarks.fields import first_text, own_id, with_unique_ids
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Scores, accuracy, mean
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Answer, Problem, Sample, texts
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.download import github
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.passages import listed_passages, retrieved
-from ray_eval.datasets.rows import Row
+from ray_eval.data.files import read_rows
+from ray_eval.data.passages import listed_passages, retrieved
+from ray_eval.data.sources import github
 from ray_eval.scoring.overlap import overlap, same_words
 from ray_eval.scoring.parsing.text import final_text
 

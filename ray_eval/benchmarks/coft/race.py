@@ -8,12 +8,11 @@ from pathlib import Path
 from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.coft import MAX_TOKENS
 from ray_eval.core.benchmark import Benchmark, Download, Split
-from ray_eval.core.identity import digest
+from ray_eval.core.keys import digest
 from ray_eval.core.metric import Scores, accuracy
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Answer, Problem, Sample, unlabelled
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.rows import Row
+from ray_eval.data.files import read_rows
 
 _HUB = "https://huggingface.co/datasets/ehovy/race/resolve/2fec9fd81f1dc971569a9b729c43f2f0e6436637"
 _INSTRUCTION = (

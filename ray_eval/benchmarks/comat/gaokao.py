@@ -8,11 +8,10 @@ from ray_eval.benchmarks.answers import choices
 from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id
 from ray_eval.core.benchmark import Download, Split
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Sample
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.download import github
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.rows import Row
+from ray_eval.data.files import read_rows
+from ray_eval.data.sources import github
 
 # The options are the question's last four lines. One label in the data lacks its full stop.
 _OPTIONS = re.compile(r"(.+)" + "".join(rf"\n *{letter}[.． ](.+)" for letter in "ABCD"), re.DOTALL)

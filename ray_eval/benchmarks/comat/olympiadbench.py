@@ -10,13 +10,11 @@ from ray_eval.benchmarks.answers import expressions
 from ray_eval.benchmarks.comat import protocol
 from ray_eval.benchmarks.fields import sample_id, solution
 from ray_eval.core.benchmark import Benchmark, Download, Split
-from ray_eval.core.example import EXAMPLE
 from ray_eval.core.metric import accuracy
-from ray_eval.core.sample import Problem, Sample
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.download import github
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.rows import Row
+from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.sample import EXAMPLE, Problem, Sample
+from ray_eval.data.files import read_rows
+from ray_eval.data.sources import github
 
 INSTRUCTION = "Solve the competition maths problem."
 _GROUPED = re.compile(r"\$?[1-9]\d{0,2}(?:,\d{3})+\$?")

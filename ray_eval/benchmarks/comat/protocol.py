@@ -5,10 +5,9 @@ from pathlib import Path
 
 from ray_eval.benchmarks.answers import choices, numbers
 from ray_eval.core.benchmark import Benchmark, Split
-from ray_eval.core.example import CHOICE_EXAMPLE, EXAMPLE
 from ray_eval.core.metric import Scores, accuracy
-from ray_eval.core.sample import Answer, Problem, Sample, unlabelled
-from ray_eval.datasets.rows import Row
+from ray_eval.core.rows import Row
+from ray_eval.core.sample import CHOICE_EXAMPLE, EXAMPLE, Answer, Problem, Sample, unlabelled
 
 Loader = Callable[[Path, str], Iterable[Sample]]
 

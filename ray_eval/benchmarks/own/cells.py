@@ -12,8 +12,7 @@ from jinja2 import StrictUndefined, Undefined
 from ray_eval.benchmarks.own.literals import AmbiguousError, Literal, literal_or_text
 from ray_eval.benchmarks.own.usage import Usage
 from ray_eval.core.errors import InputError
-from ray_eval.datasets.header import slug
-from ray_eval.datasets.rows import Row
+from ray_eval.core.rows import Row, slug
 
 
 class Empty(StrictUndefined):

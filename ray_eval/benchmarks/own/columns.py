@@ -7,9 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ray_eval.datasets.header import slug
-from ray_eval.datasets.rows import Row
-from ray_eval.datasets.text import mangled_command
+from ray_eval.core.rows import Row, mangled_command, slug
 from ray_eval.scoring.parsing.markup import narrow
 
 _FAILED_FORMULA = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)")

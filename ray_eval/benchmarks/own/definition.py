@@ -15,14 +15,12 @@ from ray_eval.benchmarks.own.scorers.plugin import Plugged
 from ray_eval.benchmarks.own.template import Template
 from ray_eval.core.benchmark import Benchmark, Split
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.core.identity import digest
-from ray_eval.core.origins import reference_to
+from ray_eval.core.keys import digest
+from ray_eval.core.plugins import reference_to
+from ray_eval.core.rows import BadRows, Row, RowError, map_rows, slug
 from ray_eval.core.sample import Problem, Sample, texts
-from ray_eval.datasets.bad_rows import BadRows, RowError, map_rows
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.header import slug
-from ray_eval.datasets.passages import listed_passages, retrieved
-from ray_eval.datasets.rows import Row
+from ray_eval.data.files import read_rows
+from ray_eval.data.passages import listed_passages, retrieved
 
 _SPLIT = "test"
 _LETTERS = "abcdefghijklmnopqrstuvwxy"

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
-from ray_eval.core.plugin import Plugin, blamed
-from ray_eval.datasets.rows import Row, to_row
+from ray_eval.core.plugins import Plugin, plugin_errors
+from ray_eval.core.rows import Row, to_row
 
 
 class BenchmarkPlugin(Plugin):
@@ -20,7 +20,7 @@ class BenchmarkPlugin(Plugin):
 
 
 def rows_of(plugin: BenchmarkPlugin) -> list[Row]:
-    with blamed(type(plugin)):
+    with plugin_errors(type(plugin)):
         if not (records := [_as_json(dict(record)) for record in plugin.rows()]):
             raise ValueError("it gave no rows")
     numbered = enumerate(records, 1)

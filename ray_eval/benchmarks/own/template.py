@@ -22,8 +22,7 @@ from ray_eval.benchmarks.own.literals import AmbiguousError
 from ray_eval.benchmarks.own.usage import OBJECT_METHODS, usage_of
 from ray_eval.core import limits
 from ray_eval.core.errors import explain
-from ray_eval.datasets.header import slug
-from ray_eval.datasets.rows import Row, without_margins
+from ray_eval.core.rows import Row, slug, without_margins
 
 # The last is the end of a comment that began on an earlier line.
 _TAG = re.compile(r"\{%.*?%\}|\{#.*?#\}|^[^{]*#\}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jinja2 import nodes
 
-from ray_eval.datasets.header import slug
+from ray_eval.core.rows import slug
 
 OBJECT_METHODS = ("get", "items", "keys", "values")
 # These show nothing of what they are given.

@@ -8,7 +8,7 @@ from pathlib import Path
 from ray_eval.benchmarks.vlue.tagging import tagging
 from ray_eval.core.benchmark import Download, Split
 from ray_eval.core.errors import MissingDataError
-from ray_eval.datasets.treebanks import Sentence, read_trees
+from ray_eval.data.treebanks import Sentence, read_trees
 
 _TAGS = {
     "Nn": "danh từ chung (nhà, học sinh)",

@@ -17,13 +17,12 @@ from ray_eval.benchmarks.vlue import LANGUAGE, MAX_TOKENS, own_copy
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply
-from ray_eval.core.identity import digest
+from ray_eval.core.keys import digest
 from ray_eval.core.metric import Scores, accuracy, mean
+from ray_eval.core.rows import Row, map_rows, to_row
 from ray_eval.core.sample import Answer, Problem, Sample, texts
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.download import github
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.rows import Row, to_row
+from ray_eval.data.files import read_rows
+from ray_eval.data.sources import github
 from ray_eval.scoring.overlap import span_overlap, syllables
 from ray_eval.scoring.parsing.text import announced, final_text
 

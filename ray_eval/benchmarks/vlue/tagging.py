@@ -10,7 +10,7 @@ from ray_eval.core.benchmark import Benchmark, Split
 from ray_eval.core.errors import InputError
 from ray_eval.core.metric import Metric
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.datasets.treebanks import Sentence
+from ray_eval.data.treebanks import Sentence
 from ray_eval.scoring.labels import macro_f1
 
 # Each tag with its meaning, that of a common noun first.

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ray_eval.benchmarks.vlue.tagging import tagging
 from ray_eval.core.benchmark import Download, Split
-from ray_eval.datasets.download import github
-from ray_eval.datasets.treebanks import Sentence, read_conllu
+from ray_eval.data.sources import github
+from ray_eval.data.treebanks import Sentence, read_conllu
 
 _TAGS = {
     "NOUN": "danh từ chung (nhà, học sinh)",

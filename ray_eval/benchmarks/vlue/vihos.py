@@ -10,11 +10,10 @@ from ray_eval.benchmarks.fields import own_id, with_unique_ids
 from ray_eval.benchmarks.vlue import LANGUAGE, MAX_TOKENS
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.metric import Scores, mean
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Answer, Problem, Sample
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.download import github
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.rows import Row
+from ray_eval.data.files import read_rows
+from ray_eval.data.sources import github
 from ray_eval.scoring.spans import character_macro_f1, span_f1
 
 _INSTRUCTION = """\

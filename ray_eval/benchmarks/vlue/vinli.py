@@ -9,12 +9,11 @@ from ray_eval.benchmarks.vlue import LANGUAGE, MAX_TOKENS, own_copy
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply
-from ray_eval.core.identity import digest
+from ray_eval.core.keys import digest
 from ray_eval.core.metric import Scores, accuracy
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Answer, Problem, Sample
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.files import read_rows
-from ray_eval.datasets.rows import Row
+from ray_eval.data.files import read_rows
 from ray_eval.scoring.labels import label_counts, macro_f1
 from ray_eval.scoring.parsing.labels import Labels
 from ray_eval.scoring.parsing.markup import narrow

@@ -1,1 +1,96 @@
 """`report.html`: Python works out the statistics, and the scripts in `page/` draw them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ray_eval.analysis.setups import points_of
+from ray_eval.core.errors import InputError, RayEvalError, explain, unknown
+from ray_eval.core.processes import rarely_collected
+from ray_eval.core.results import Gate, HistoryPoint, Policy, ProgressReporter
+from ray_eval.report.html.contents import against, contents_of, under_the_gate, within
+from ray_eval.report.html.document import document_of
+from ray_eval.store import in_parallel, put_file
+from ray_eval.store.finished import FinishedRun, finished_or_why, is_address, open_finished
+from ray_eval.store.runs import Run, age, newest_first, read_gate
+
+_RUNS_OF_HISTORY = 60
+
+
+@rarely_collected()
+def write_report(
+    run: str | os.PathLike[str],
+    *,
+    baseline: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> str:
+    """Write the run's `report.html`, or else `output`, and give its address.
+
+    `baseline` is a model of the run or a `RUN@name`. By default it is that of the job's gate, and
+    otherwise the job's first model.
+    """
+    found = open_finished(run)
+    is_whole = len(found.models) == len(found.record["models"])
+    if not output and (baseline or not is_whole):
+        raise InputError("this is not the run's own report, and must not replace it. Add --output.")
+    gate = read_gate(found.run)
+    base, notes = (_named(found, os.fspath(baseline)), []) if baseline else _default(found, gate)
+    if base and base.run.uri == found.run.uri:
+        models = [it for it in found.record["models"] if it in (*found.models, *base.models)]
+        found = replace(found, models=models)
+        base = base if len(models) > 1 else None
+    if gate and is_whole and not baseline:
+        findings = under_the_gate(found, base, gate)
+    elif base:
+        findings = against(found, base, gate.policy if gate else Policy())
+    else:
+        findings = within(found)
+    notes += filter(None, [found.overtaken])
+    contents = contents_of(found, findings, _history(found), notes)
+    address = os.fspath(output) if output else f"{found.run.uri}/report.html"
+    put_file(address, document_of(contents))
+    return address
+
+
+def report_run(run: Run, reporter: ProgressReporter) -> None:
+    """A report that cannot be made takes nothing from the run, whose results are stored."""
+    try:
+        reporter.say(f"report: {write_report(run.uri)}")
+    except Exception as error:
+        reporter.say(f"warning: no report was written ({explain(error)}). Try `ray-eval report`.")
+
+
+def _named(run: FinishedRun, name: str) -> FinishedRun:
+    if name in run.record["models"]:
+        return replace(run, models=[name])
+    if not is_address(name):
+        raise InputError(f"{unknown('model', name, run.record['models'])} Or write RUN@name.")
+    base = open_finished(name)
+    if base.run.uri == run.run.uri and len(base.models) > 1:
+        raise InputError(f"the baseline is the run itself. Pick a model, as in {base.models[0]}.")
+    return base
+
+
+def _default(run: FinishedRun, gate: Gate | None) -> tuple[FinishedRun | None, list[str]]:
+    # By name, since the store may have been moved, and a rescoring has no gate of its own.
+    if (name := run.record["job"].get("gate", {}).get("baseline")) in run.record["models"]:
+        return replace(run, models=[name]), []
+    if gate is None:
+        return replace(run, models=[next(iter(run.record["models"]))]), []
+    try:
+        return open_finished(gate.rescored_base or gate.base), []
+    except RayEvalError as error:
+        return None, [f"The baseline's samples cannot be shown: {explain(error)}"]
+
+
+def _history(run: FinishedRun) -> Sequence[HistoryPoint]:
+    """Of this job, up to this run. Empty unless it has earlier runs, or a series of checkpoints."""
+    earlier = [
+        other
+        for other, record in newest_first(run.run.store, readable_only=True)
+        if record["name"] == run.record["name"] and age(record) < age(run.record)
+    ]
+    read = in_parallel(finished_or_why, reversed(earlier[:_RUNS_OF_HISTORY]))
+    runs = [it for it in read if isinstance(it, FinishedRun)]
+    has_series = any(len(names) > 1 for names in run.record.get("series") or ())
+    return list(points_of([*runs, run])) if runs or has_series else []

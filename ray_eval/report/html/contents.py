@@ -1,26 +1,191 @@
-"""All that a report shows, as JSON values, within its size."""
+"""All that a report shows, as JSON values: its verdict, its figures and their provenance."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import yaml
+
+from ray_eval.analysis.comparing import drop_in_points, measure_runs, with_verdicts
+from ray_eval.analysis.gating import gate_runs
+from ray_eval.analysis.pairing import CellFilter, Matches, match
 from ray_eval.analysis.ranking import ranked, standings_of
 from ray_eval.benchmarks import SUITES
 from ray_eval.benchmarks.vlue import COLUMNS
-from ray_eval.core.cell import CellName
-from ray_eval.core.comparison import OVERALL, Comparison
-from ray_eval.core.history import HistoryPoint
-from ray_eval.core.results import Result
-from ray_eval.report.history import folded
+from ray_eval.core.cell import CellName, Status, benchmark_in
+from ray_eval.core.results import OVERALL, Comparison, Gate, HistoryPoint, Policy, Result
 from ray_eval.report.html.document import encoded
 from ray_eval.report.html.excerpts import TEXT_CHARACTERS, Excerpts
-from ray_eval.report.html.findings import Findings
-from ray_eval.report.html.provenance import provenance_of
-from ray_eval.report.html.survey import survey
-from ray_eval.report.html.verdict import clipped, verdict_of
-from ray_eval.report.tables import MARKS
-from ray_eval.store.finished import Finished
+from ray_eval.report.html.scan import survey
+from ray_eval.report.tables import MARKS, first_lines
+from ray_eval.report.terminal import folded
+from ray_eval.store.finished import FinishedRun
+from ray_eval.store.runs import model_entries
+
+
+@dataclass(frozen=True)
+class Findings:
+    policy: Policy
+    comparisons: Sequence[Comparison]
+    # For the run's cells, the cell of `base` that each is set against.
+    bases: Mapping[CellName, CellName]
+    base: FinishedRun
+    # None if there is no baseline.
+    gate: Gate | None = None
+    is_the_jobs: bool = False
+
+
+def under_the_gate(run: FinishedRun, base: FinishedRun | None, gate: Gate) -> Findings:
+    """What the job's gate decided stands. `base` is None if the baseline's run has gone."""
+    decided = (*gate.comparisons, *gate.overall)
+    if base is None:
+        return Findings(gate.policy, decided, {}, run, gate, is_the_jobs=True)
+    matches = match(base, run, CellFilter())
+    rest = replace(matches, pairs=[it for it in matches.pairs if it[1].model not in gate.verdicts])
+    cells, means = with_verdicts(measure_runs(base, run, rest), gate.policy)
+    comparisons = (*decided, *cells, *means)
+    return Findings(gate.policy, comparisons, _bases(matches), base, gate, is_the_jobs=True)
+
+
+def against(run: FinishedRun, base: FinishedRun, policy: Policy) -> Findings:
+    matches = match(base, run, CellFilter())
+    gate = gate_runs(base, run, matches, measure_runs(base, run, matches), policy)
+    return Findings(policy, (*gate.comparisons, *gate.overall), _bases(matches), base, gate)
+
+
+def within(run: FinishedRun) -> Findings:
+    """On each benchmark, a lone model's methods are set against the first, and so its contexts."""
+    firsts: dict[tuple[str, ...], CellName] = {}
+    pairs = []
+    for cell in run.cells:
+        by_method = firsts.setdefault((cell.benchmark, "context", cell.context), cell)
+        by_context = firsts.setdefault((cell.benchmark, "method", cell.method), cell)
+        if (base := by_context if by_method == cell else by_method) != cell:
+            pairs.append((base, cell))
+    matches = Matches(pairs, (), (), ())
+    cells, means = with_verdicts(measure_runs(run, run, matches), Policy())
+    return Findings(Policy(), (*cells, *means), _bases(matches), run)
+
+
+def _bases(matches: Matches) -> dict[CellName, CellName]:
+    return {cell: base for base, cell in matches.pairs}
+
+
+_LINES = 40
+_LINE_CHARACTERS = 600
+
+
+def verdict_of(findings: Findings, run: FinishedRun, shown: Sequence[str]) -> dict[str, Any]:
+    """On all of `run`, though only some of its models may be shown."""
+    gate, prefixes = findings.gate, tuple(f"{model}/" for model in run.models)
+    failures = [it for it in run.results.failures if it.startswith(prefixes)]
+    compared = (*gate.comparisons, *gate.overall) if gate else findings.comparisons
+    primary = [it for it in compared if it.primary]
+    moves = sorted(
+        (
+            it
+            for it in primary
+            if it.verdict in ("regression", "tolerated" if gate else "improvement")
+        ),
+        key=lambda it: (
+            it.verdict == "tolerated",
+            it.benchmark != OVERALL,
+            -abs(drop_in_points(it)),
+        ),
+    )
+    verdicts = gate.verdicts if gate else {}
+    return {
+        "kind": gate.verdict if gate else "inconclusive" if failures else "none",
+        "title": _of_gate(gate, moves) if gate else _of_lone_model(primary, moves),
+        "isGate": findings.is_the_jobs,
+        "baseline": gate and _baseline(gate),
+        "models": [(model, verdicts[model]) for model in shown if model in verdicts],
+        "moves": [vars(it) | {"notes": []} for it in moves[:_LINES]],
+        "movesInAll": len(moves),
+        "counts": Counter(it.verdict for it in primary if it.benchmark != OVERALL),
+        "caveats": clipped(gate.caveats if gate else ()),
+        "doubts": clipped([*(gate.doubts if gate else ()), *failures]),
+        "unanswered": _unanswered(run),
+    }
+
+
+def _unanswered(run: FinishedRun) -> int:
+    """How many cells were scored without one parsed answer."""
+    wholes = [it for it in run.results.results if it.subset == "all" and it.n]
+    # A reply on which the judge failed did have an answer.
+    answered = (Status.OK, Status.JUDGE_FAILED)
+    empty = {it.cell for it in wholes if not any(it.counts.get(status) for status in answered)}
+    return len(empty.intersection(run.cells))
+
+
+def clipped(lines: Sequence[str]) -> list[str]:
+    return first_lines(lines, _LINES, _LINE_CHARACTERS)
+
+
+def _baseline(gate: Gate) -> str:
+    """Its model, its run, or both: whichever tells it from the candidates."""
+    models = {it.base_model for it in gate.comparisons}
+    base, candidate = (
+        it.rpartition("/runs/")[2].partition("@")[0] for it in (gate.base, gate.candidate)
+    )
+    if len(models) != 1:
+        return f"run {base}"
+    return models.pop() + f" in run {base}" * (base != candidate)
+
+
+def _of_gate(gate: Gate, moves: Sequence[Comparison]) -> str:
+    def named(models: Sequence[str]) -> str:
+        return " and ".join(models) if 0 < len(models) <= 2 else f"{len(models)} models"
+
+    if gate.verdict == "inconclusive":
+        return f"No telling whether anything got worse than {_baseline(gate)}"
+    if gate.verdict == "pass":
+        return f"No regression in {named(list(gate.verdicts))} against {_baseline(gate)}"
+    worse = list(dict.fromkeys(it.model for it in moves if it.verdict == "regression"))
+    return f"{named(worse)} {'is' if len(worse) == 1 else 'are'} worse than {_baseline(gate)}"
+
+
+def _of_lone_model(primary: Sequence[Comparison], moves: Sequence[Comparison]) -> str:
+    if not primary:
+        return "No baseline to compare with"
+    if not moves:
+        return "No significant difference between methods or contexts"
+    it = moves[0]
+    sides = (
+        (it.method, it.base_method)
+        if it.method != it.base_method
+        else (it.context, it.base_context)
+    )
+    winner, loser = sides if it.verdict == "improvement" else sides[::-1]
+    where = OVERALL if it.benchmark == OVERALL else f"on {it.benchmark}"
+    return f"{winner or 'No context'} beats {loser or 'no context'} {where}"
+
+
+_JOB_CHARACTERS = 100_000
+
+
+def provenance_of(run: FinishedRun) -> dict[str, Any]:
+    record, benchmarks = run.record, {cell.benchmark_name for cell in run.cells}
+    specs = model_entries(record)
+    job = yaml.safe_dump(record["job"], sort_keys=False, allow_unicode=True)
+    return {
+        "job": job[:_JOB_CHARACTERS]
+        + "\n# The rest is in run.json." * (len(job) > _JOB_CHARACTERS),
+        "versions": record["versions"],
+        "models": [
+            {"name": name, "model": specs[name]["model"], **record["models"][name]}
+            for name in run.models
+        ],
+        "data": [
+            {"name": label, **it}
+            for label, it in record["data"].items()
+            if benchmark_in(label) in benchmarks
+        ],
+        # An early run has none of these.
+        **{name: record.get(name) for name in ("judge", "limit", "rescored_from")},
+    }
+
 
 # With the scripts and the page around them, the file stays under 15 MB.
 BYTES = 13_500_000
@@ -34,7 +199,7 @@ _OF_HISTORY = (
 
 
 def contents_of(
-    run: Finished, findings: Findings, history: Sequence[HistoryPoint], notes: Sequence[str]
+    run: FinishedRun, findings: Findings, history: Sequence[HistoryPoint], notes: Sequence[str]
 ) -> dict[str, Any]:
     """The figures take at most half of the room, and the samples the rest."""
     shown = run
@@ -55,7 +220,7 @@ def contents_of(
 
 
 def _figures(
-    run: Finished, findings: Findings, history: Sequence[HistoryPoint]
+    run: FinishedRun, findings: Findings, history: Sequence[HistoryPoint]
 ) -> tuple[dict[str, Any], Excerpts]:
     headlines = _headlines(run)
     standings = standings_of(headlines)
@@ -67,12 +232,12 @@ def _figures(
     for described, (cell, headline) in zip(found.cells, headlines.items(), strict=False):
         described |= {"headline": numbers[id(headline)], "isUnbeaten": cell in unbeaten}
     in_series = {name for names in run.record.get("series") or () for name in names}
-    is_own = findings.gate and findings.base.run.uri == run.run.uri and bases
+    is_custom = findings.gate and findings.base.run.uri == run.run.uri and bases
     figures = {
         "run": {"id": run.run.id, "address": run.run.uri}
         | {name: run.record[name] for name in ("name", "state", "started_at", "finished_at")},
         "policy": {"level": findings.policy.level, "correction": findings.policy.correction},
-        "baseModel": findings.base.models[0] if is_own else None,
+        "baseModel": findings.base.models[0] if is_custom else None,
         "baseAddress": findings.base.run.uri,
         "models": {name: run.record["models"][name]["gpus"] for name in run.models},
         "cells": found.cells,
@@ -91,19 +256,19 @@ def _figures(
     return figures, found.excerpts
 
 
-def _headlines(run: Finished) -> dict[CellName, Result]:
+def _headlines(run: FinishedRun) -> dict[CellName, Result]:
     firsts = run.results.headlines
     return {cell: firsts[cell] for cell in run.cells}
 
 
-def _shown(compared: Sequence[Comparison], run: Finished) -> Iterable[dict[str, Any]]:
+def _shown(compared: Sequence[Comparison], run: FinishedRun) -> Iterable[dict[str, Any]]:
     for it in compared:
         if it.model in run.models and (it.benchmark == OVERALL or it.cell in run.metrics):
             yield vars(it) | {"notes": clipped(it.notes) if it.primary else []}
 
 
 def _history(
-    points: Sequence[HistoryPoint], headlines: Mapping[CellName, Result], run: Finished
+    points: Sequence[HistoryPoint], headlines: Mapping[CellName, Result], run: FinishedRun
 ) -> Iterable[dict[str, Any]]:
     wanted = {(cell.column, it.metric) for cell, it in headlines.items()}
     unpicked = run.record["models"].keys() - set(run.models)
@@ -121,7 +286,7 @@ def _history(
             yield {name: getattr(first, name) for name in _OF_HISTORY} | {"last_run": last.run}
 
 
-def _timings(run: Finished) -> list[dict[str, Any]]:
+def _timings(run: FinishedRun) -> list[dict[str, Any]]:
     unpicked = run.record["models"].keys() - set(run.models)
     return [
         asdict(replace(it, models=tuple(one for one in it.models if one.model not in unpicked)))
@@ -135,7 +300,7 @@ def _packed(rows: Iterable[Mapping[str, Any]]) -> list[list[Any]]:
     return [list(listed[0]), *(list(row.values()) for row in listed)] if listed else [[]]
 
 
-def _halved(run: Finished, findings: Findings) -> Finished:
+def _halved(run: FinishedRun, findings: Findings) -> FinishedRun:
     """With half of its columns or of its models, whichever are more. What dropped stays."""
     drops = [it for it in findings.comparisons if it.verdict == "regression"]
     columns = list(dict.fromkeys(cell.column for cell in run.cells))

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.analysis.kinds import answer_kind, is_weighed
 from ray_eval.analysis.pairing import Side
+from ray_eval.analysis.setups import answer_kind, is_weighed
 from ray_eval.core.cell import Status
 from ray_eval.core.generation import Reply
 from ray_eval.report.html.document import encoded
-from ray_eval.report.shortening import without_middle
+from ray_eval.report.tables import without_middle
 
 TEXT_CHARACTERS = 20_000
 CALLS = 32

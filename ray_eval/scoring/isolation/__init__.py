@@ -14,8 +14,8 @@ from functools import partial
 import cloudpickle
 
 from ray_eval.core.cell import Cell, CellName, Grade, Status
-from ray_eval.core.child import Child
 from ray_eval.core.generation import Reply
+from ray_eval.core.processes import Child
 from ray_eval.core.sample import Sample
 from ray_eval.scoring.grading import grade
 
@@ -27,11 +27,11 @@ _SHARE_BORNE = 0.1
 # How the error of a sample begins on which the scorer hung or died.
 LOST = "scoring failed: the scorer "
 
-Row = tuple[Sample, Sequence[Reply]]
+Case = tuple[Sample, Sequence[Reply]]
 
 
 @dataclass(frozen=True)
-class Terms:
+class ScorerLimits:
     """What the driver sets for one stream."""
 
     stream: str
@@ -41,12 +41,12 @@ class Terms:
     lost_before: Collection[tuple[CellName, str]] = ()
 
     @classmethod
-    def new(cls, lost_before: Collection[tuple[CellName, str]]) -> "Terms":
+    def new(cls, lost_before: Collection[tuple[CellName, str]]) -> "ScorerLimits":
         return cls(uuid.uuid4().hex, SECONDS, lost_before)
 
 
 @dataclass
-class _Record:
+class _Tally:
     """How a benchmark's scorer has fared in this process."""
 
     graded: int = 0
@@ -64,14 +64,14 @@ class _LostError(Exception):
         self.may_pass = may_pass
 
 
-class Grader:
+class ScorerProcess:
     """One child for all batches, since a scorer may take seconds to load what it needs."""
 
     def __init__(self) -> None:
         self._child = Child(__name__)
-        self._records: dict[tuple[str, str], _Record] = defaultdict(_Record)
+        self._records: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
 
-    def grade_all(self, cell: Cell, rows: Sequence[Row], terms: Terms) -> list[Grade]:
+    def grade_all(self, cell: Cell, rows: Sequence[Case], terms: ScorerLimits) -> list[Grade]:
         function = cloudpickle.dumps(partial(grade, cell.benchmark, method=cell.method))
         record = self._records[terms.stream, cell.benchmark.name]
         grades: list[Grade] = []
@@ -96,7 +96,7 @@ class Grader:
         )
         return grades + [Grade(Status.ERROR, error=given_up)] * (len(rows) - len(grades))
 
-    def _ask(self, function: bytes, rows: Sequence[Row], seconds: float) -> Iterator[Grade]:
+    def _ask(self, function: bytes, rows: Sequence[Case], seconds: float) -> Iterator[Grade]:
         limits = [seconds * max(len(finals), 1) for _, finals in rows]
         child = self._child.send(pickle.dumps((function, rows, limits)))
         assert child.stdout

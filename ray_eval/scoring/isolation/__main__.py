@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from ray_eval.core.cell import Grade, Status
 from ray_eval.core.errors import explain
-from ray_eval.scoring.isolation import Row
+from ray_eval.scoring.isolation import Case
 
 _load = lru_cache(maxsize=8)(pickle.loads)
 
@@ -35,7 +35,7 @@ def main() -> None:
                 grades.flush()
 
 
-def _grade(function: bytes, row: Row) -> Grade:
+def _grade(function: bytes, row: Case) -> Grade:
     try:
         grade: Grade = _load(function)(*row)
     except Exception as error:

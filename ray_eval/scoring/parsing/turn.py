@@ -5,9 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ray_eval.core.generation import Reply
-from ray_eval.core.reasoning import split
-from ray_eval.core.sample import MARK, Problem
+from ray_eval.core.generation import Reply, split_reasoning
+from ray_eval.core.sample import HIGHLIGHT, Problem
 from ray_eval.scoring.parsing.markers import REACH, VALUE, VALUE_NEXT, Marker
 
 _TOKEN = r"""
@@ -56,7 +55,7 @@ def own_turn(reply: Reply, problem: Problem) -> Reply:
     # A later turn may have reasoning of its own, which would make this turn its preamble.
     user = _USERS_HEADER.search(reply.text)
     text = reply.text[: user.end()] if user else reply.text
-    text = split(text, cut_off=reply.finish == "length").answer
+    text = split_reasoning(text, cut_off=reply.finish == "length").answer
     for token, tag in _BOX_TOKENS.items():
         text = text.replace(token, tag)
     text = _OWN_HEADER.sub("", text)
@@ -114,11 +113,11 @@ def _before_prompts_layout(text: str, problem: Problem) -> str | None:
     else:
         return None
     text, own = (unicodedata.normalize("NFC", it) for it in (text, own))
-    opening = layout + own.replace(MARK, "")[:_OPENING]
+    opening = layout + own.replace(HIGHLIGHT, "")[:_OPENING]
     # Reasoning may use the heading too, or restate the problem, until there is an answer.
     answered = len(text.partition("Đáp án:")[0])
     for found in re.finditer(f"\n{re.escape(heading)}:", text):
-        following = text[found.end() : found.end() + 4 * len(opening)].replace(MARK, "")
+        following = text[found.end() : found.end() + 4 * len(opening)].replace(HIGHLIGHT, "")
         is_another = following.startswith(layout) and not following.startswith(opening)
         if is_another or found.start() > answered:
             return text[: found.start()]

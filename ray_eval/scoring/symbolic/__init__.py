@@ -11,8 +11,8 @@ import signal
 import threading
 from collections.abc import Sequence
 
-from ray_eval.core.child import Child
 from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.processes import Child
 from ray_eval.scoring.parsing.markup import spelling
 
 SECONDS = 10.0

@@ -9,13 +9,7 @@ from ray_eval.scoring.parsing.markup import spelling, unwrapped, without_markup
 from ray_eval.scoring.parsing.numerals import units_differ
 from ray_eval.scoring.symbolic import values
 from ray_eval.scoring.symbolic.forms import same_form
-from ray_eval.scoring.symbolic.notation import (
-    as_numbers,
-    both_signs,
-    enclosed,
-    normalised,
-    split,
-)
+from ray_eval.scoring.symbolic.notation import as_numbers, both_signs, enclosed, normalised, split
 
 _NAME = (
     r"(?:\\angle[A-Z _{}\d]+|(?:\\Delta )?\\?[A-Za-z]+(?:_(?:\{[^=]*?\}|\w))?(?: ?\([\\\w, ]+\))?)"

@@ -9,9 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, texts
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.rows import Row
 
 
 @dataclass(frozen=True)

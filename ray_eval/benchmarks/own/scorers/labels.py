@@ -11,8 +11,8 @@ from ray_eval.benchmarks.own.columns import keyword, spellings
 from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
+from ray_eval.core.rows import map_rows
 from ray_eval.core.sample import Answer, Problem, Sample, texts
-from ray_eval.datasets.bad_rows import map_rows
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.labels import label_counts
 from ray_eval.scoring.parsing.labels import Labels

@@ -11,8 +11,8 @@ from ray_eval.benchmarks.answers import expressions, numbers
 from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Answer, Problem, Sample
-from ray_eval.datasets.rows import Row
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.parsing.expression import final_expression
 

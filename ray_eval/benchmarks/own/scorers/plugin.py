@@ -11,7 +11,7 @@ from ray_eval.benchmarks.own.columns import value_of
 from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
-from ray_eval.core.plugin import Plugin, blamed
+from ray_eval.core.plugins import Plugin, plugin_errors
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.parsing.text import final_text
@@ -57,14 +57,14 @@ class Plugged(Scorer):
         return entry.completed(gold)
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
-        with blamed(type(self.plugin)):
+        with plugin_errors(type(self.plugin)):
             answer: Answer = json.loads(json.dumps(self.plugin.parse(reply), allow_nan=False))
         return answer
 
     def score(self, prediction: Answer, sample: Sample) -> Scores:
         if prediction is None:
             return dict.fromkeys(self.plugin.metrics, 0)
-        with blamed(type(self.plugin)):
+        with plugin_errors(type(self.plugin)):
             scores = self.plugin.score(prediction, sample.gold)
             return {
                 name: _checked(scores, name, kind) for name, kind in self.plugin.metrics.items()

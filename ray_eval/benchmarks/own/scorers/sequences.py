@@ -9,10 +9,8 @@ from ray_eval.benchmarks.own.scorers.base import Entry, Scorer
 from ray_eval.benchmarks.own.scorers.labels import known_labels
 from ray_eval.core.generation import Reply
 from ray_eval.core.metric import Metric, Scores
+from ray_eval.core.rows import Rejoined, Row, map_rows
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample
-from ray_eval.datasets.bad_rows import map_rows
-from ray_eval.datasets.rows import Row
-from ray_eval.datasets.text import Rejoined
 from ray_eval.scoring.formulas import formulated
 from ray_eval.scoring.spans import locate, span_f1
 

@@ -1,0 +1,273 @@
+"""The commands that read stored runs: `show`, `status`, `history`, `compare` and `samples`."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ray_eval.analysis.comparing import comparisons_of, measure_runs
+from ray_eval.analysis.pairing import CellFilter, Pairs, match, pair_up, side_of
+from ray_eval.analysis.setups import points_of
+from ray_eval.config.sections import read_policy
+from ray_eval.core.cell import CellName, Status
+from ray_eval.core.errors import InputError, unknown
+from ray_eval.core.metric import Metric
+from ray_eval.core.results import Comparisons, History, ModelStatus, Results, RunStatus
+from ray_eval.store import heartbeats, in_parallel, open_store, runs
+from ray_eval.store.finished import (
+    FinishedRun,
+    chosen,
+    find_run,
+    finished_or_why,
+    is_latest,
+    open_finished,
+    overtaken_by,
+)
+from ray_eval.store.heartbeats import Heartbeat
+from ray_eval.store.runs import Record, Run, age, read_gate, read_results
+from ray_eval.store.tables import SAMPLES
+
+
+def show(run: str | os.PathLike[str]) -> Results:
+    """The results of `<store>/runs/<run-id>` or `<store>/latest`; `@name` picks one model."""
+    found, _, model = find_run(run)
+    results = read_results(found)
+    if is_latest(run) and (warning := overtaken_by(found)):
+        print(f"warning: {warning}", file=sys.stderr)
+    shown = tuple(it for it in results.results if model in (None, it.model))
+    timings = tuple(
+        replace(attempt, models=tuple(it for it in attempt.models if model in (None, it.model)))
+        for attempt in results.timings
+    )
+    return replace(results, results=shown, gate=read_gate(found), timings=timings)
+
+
+def status(run: str | os.PathLike[str]) -> RunStatus:
+    """Of `<store>/runs/<run-id>`, or of `<store>/latest`, here the newest run in any state."""
+    found, record, model = find_run(run, latest_is_complete=False)
+    beats = heartbeats.read_all(found)
+    # Read again, since a driver that has just finished takes its heartbeat away.
+    record = runs.read_record(found) or record
+    origin = record.get("rescored_from", {}).get("id")
+    silent = RunStatus(
+        run=found.uri, state="dead", rescored_from=origin, started_at=record["started_at"]
+    )
+    if beats and not runs.is_complete(record):
+        return _with_heartbeat(silent, beats[-1], model)
+    if record["state"] == "running":
+        return silent
+    results = runs.read_results(found)
+    return replace(
+        silent,
+        state=record["state"],
+        finished_at=record["finished_at"],
+        models=tuple(it for it in _totals(record, results) if model in (None, it.model)),
+        failures=results.failures,
+    )
+
+
+def _with_heartbeat(silent: RunStatus, beat: Heartbeat, model: str | None) -> RunStatus:
+    shown = [it for it in beat.models if model in (None, it.model)]
+    causes = [f"{it.model}: {it.cause}" for it in shown if it.cause]
+    return replace(
+        silent,
+        state=beat.ending or ("running" if beat.is_live else "dead"),
+        driver=f"process {beat.pid} on {beat.host}",
+        heard_at=datetime.fromtimestamp(beat.at, UTC).isoformat(timespec="microseconds"),
+        models=tuple(
+            ModelStatus(
+                model=it.model,
+                state=it.state if beat.is_live or it.ended else "stopped",
+                total=it.total,
+                answered=it.stored + it.generated,
+                failed=it.failed,
+            )
+            for it in shown
+        ),
+        failures=tuple(filter(None, [*causes, beat.error])),
+        events=beat.events,
+    )
+
+
+def _totals(record: Record, results: Results) -> Iterator[ModelStatus]:
+    cells = [it for cell, it in results.headlines.items() if str(cell) in record["cells"]]
+    for model in record["models"]:
+        own = [it for it in cells if it.model == model]
+        total = sum(it.counts[status] for it in own for status in Status)
+        failed = sum(it.unscored for it in own)
+        state = "incomplete" if failed else "done"
+        yield ModelStatus(
+            model=model, state=state, total=total, answered=total - failed, failed=failed
+        )
+
+
+def history(
+    store: str | os.PathLike[str],
+    *,
+    model: str | None = None,
+    benchmark: str | None = None,
+    method: str | None = None,
+    context: str | None = None,
+    metric: str | None = None,
+    subset: str = "all",
+) -> History:
+    """Of every finalised run. `model` may be a pattern, such as `step-*`."""
+    opened = open_store(os.fspath(store))
+    opened.check()
+    if not (ids := opened.folders("runs")):
+        raise InputError(f"{opened.uri} holds no run. Check the store's address.")
+    read = in_parallel(finished_or_why, [Run(opened, run_id) for run_id in ids])
+    runs = [it for it in read if isinstance(it, FinishedRun)]
+    runs.sort(key=lambda it: (age(it.record), it.record["started_at"]))
+    points = list(points_of(runs))
+    if points:
+        cells = {it.cell for it in points}
+        cells = set(chosen(cells, benchmark=benchmark, method=method, context=context))
+        points = [it for it in points if it.cell in cells]
+    for part, name in (("model", model), ("metric", metric), ("subset", subset)):
+        if name is not None and (known := {getattr(it, part) for it in points}):
+            wanted = {it for it in known if it == name or fnmatchcase(it, name)}
+            if not (points := [it for it in points if getattr(it, part) in wanted]):
+                raise InputError(unknown(part, name, known))
+    notes = tuple(f"left out: {it}" for it in read if isinstance(it, str))
+    return History(store=opened.uri, points=tuple(points), notes=notes)
+
+
+def compare(
+    base: str | os.PathLike[str],
+    candidate: str | os.PathLike[str] | None = None,
+    *,
+    method: str | None = None,
+    context: str | None = None,
+    base_method: str | None = None,
+    base_context: str | None = None,
+    subsets: bool = False,
+    level: float = 0.05,
+    correction: str = "holm",
+) -> Comparisons:
+    """Every metric of the cells that match, over the samples that both have.
+
+    `method` and `context` narrow the candidate's cells. Each is set against the base's cell of the
+    same method and context, or of `base_method` and `base_context`. With no `candidate`, both
+    sides are of the run `base`.
+    """
+    policy = read_policy({"level": level, "correction": correction})
+    before = open_finished(base)
+    after = open_finished(candidate) if candidate else before
+    matches = match(before, after, CellFilter(method, context, base_method, base_context))
+    measured = measure_runs(before, after, matches, subsets=subsets)
+    return comparisons_of(before, after, matches, measured, policy)
+
+
+SampleRow = dict[str, Any]
+
+_FLIPS = {"gained": ("gained",), "lost": ("lost",), "any": ("gained", "lost")}
+_OF_BASE = ("model", "method", "context", "status", "reply", "prediction", "scores")
+_ROWS_AT_ONCE = 256
+
+
+def samples(
+    run: str | os.PathLike[str],
+    *,
+    benchmark: str | None = None,
+    method: str | None = None,
+    context: str | None = None,
+    subset: str | None = None,
+    status: Sequence[str] = (),
+    ids: Sequence[str] = (),
+    against: str | os.PathLike[str] | None = None,
+    base_method: str | None = None,
+    base_context: str | None = None,
+    flip: str | None = None,
+    metric: str | None = None,
+) -> Iterator[SampleRow]:
+    """The stored rows as JSON values, read one cell at a time.
+
+    With a base, which is chosen as in `compare`, only rows that pair are given. Each then has its
+    partner's outcome as `base_*`, and its `flip` under `metric`, by default the primary one.
+    """
+    wanted = {"status": _several(status), "id": _several(ids), "subset": _several(subset or ())}
+    for kind, names, known in (("status", wanted["status"], Status), ("flip", [flip], _FLIPS)):
+        if strange := [it for it in names if it is not None and it not in [*known]]:
+            raise InputError(unknown(kind, strange[0], map(str, known)))
+    found = open_finished(run)
+    cells = chosen(found.cells, benchmark=benchmark, method=method, context=context)
+    if subset is not None:
+        subsets = {it.subset for it in found.results.results if it.cell in cells} - {"all"}
+        if subset not in subsets:
+            raise InputError(unknown("subset", subset, subsets))
+    if against is None and base_method is None and base_context is None:
+        if flip or metric:
+            raise InputError("a flip is from one side to another. Add --against RUN@name.")
+        return (row for cell in cells for row in _rows(found, cell, wanted))
+
+    base = open_finished(against) if against else found
+    matches = match(base, found, CellFilter(method, context, base_method, base_context))
+    if not (pairs := [pair for pair in matches.pairs if pair[1] in cells]):
+        raise InputError(f"{base.address} has no match for {cells[0]}. See `ray-eval compare`.")
+    if metric is not None:
+        pairs = _with_metric(found, pairs, metric)
+    return (row for pair in pairs for row in _paired_rows(base, found, pair, wanted, flip, metric))
+
+
+def _several(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [*map(str, names)]
+
+
+def _with_metric(
+    found: FinishedRun, pairs: Sequence[tuple[CellName, CellName]], metric: str
+) -> list[tuple[CellName, CellName]]:
+    has = {(it.cell, it.metric) for it in found.results.results}
+    if not (kept := [pair for pair in pairs if (pair[1], metric) in has]):
+        cells = {cell for _, cell in pairs}
+        raise InputError(unknown("metric", metric, {name for cell, name in has if cell in cells}))
+    return kept
+
+
+def _paired_rows(
+    base: FinishedRun,
+    candidate: FinishedRun,
+    cells: tuple[CellName, CellName],
+    wanted: Mapping[str, list[str]],
+    flip: str | None,
+    metric: str | None,
+) -> Iterator[SampleRow]:
+    pairs = pair_up(side_of(base, cells[0]), side_of(candidate, cells[1]))
+    flips = pairs.flips(_metric(pairs, metric))
+    kept = [it for it in pairs.ids.tolist() if flip is None or flips.get(it) in _FLIPS[flip]]
+    if kept := [it for it in kept if it in wanted["id"]] if wanted["id"] else kept:
+        partners = {
+            row.pop("id"): row for row in _rows(base, cells[0], {"id": kept}, ("id", *_OF_BASE))
+        }
+        for row in _rows(candidate, cells[1], {**wanted, "id": kept}):
+            partner = {f"base_{name}": value for name, value in partners[row["id"]].items()}
+            yield row | {"flip": flips.get(row["id"])} | partner
+
+
+def _metric(pairs: Pairs, name: str | None) -> Metric:
+    metrics = {it.name: it for it in pairs.metrics}
+    if name is not None and name not in metrics:
+        raise InputError(f"{pairs.candidate}: {unknown('metric', name, metrics)}")
+    return metrics[name or pairs.metrics[0].name]
+
+
+def _rows(
+    found: FinishedRun,
+    cell: CellName,
+    wanted: Mapping[str, list[str]],
+    columns: Sequence[str] = tuple(SAMPLES.names),
+) -> Iterator[SampleRow]:
+    table = found.samples(cell, columns)
+    for name, values in wanted.items():
+        if values:
+            table = table.filter(pc.is_in(table[name], pa.array(values)))
+    for batch in table.to_batches(_ROWS_AT_ONCE):
+        for row in batch.to_pylist():
+            times = {name: it.isoformat() for name, it in row.items() if isinstance(it, datetime)}
+            yield row | times | {"scores": dict(row["scores"])}

@@ -1,0 +1,132 @@
+"""What the commands share: their options, their output and their exit codes."""
+
+import json
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+from typer import Argument, Option
+
+from ray_eval.core.errors import Exit, RayEvalError, explain
+from ray_eval.core.processes import STDERR, STDOUT, redirected
+from ray_eval.core.secrets import redact
+
+Json = Annotated[bool, Option("--json", help="Write only JSON to standard output.")]
+RunAddress = Annotated[
+    str, Argument(help="<store>/runs/<run-id> or <store>/latest, and perhaps @model.")
+]
+StoreAddress = Annotated[str, Argument(help="A folder or s3://bucket/prefix.")]
+
+
+def names_in(*lists: str) -> list[str]:
+    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+
+
+if TYPE_CHECKING:
+    from ray_eval import CacheEntry, Preview, Results, RunStatus
+
+GATE_EXITS = {"pass": Exit.DONE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCOMPLETE}
+
+_RUN_AGAIN = "run the same job again to finish it"
+
+
+@contextmanager
+def reported(*, is_run: bool = False, advice: str = _RUN_AGAIN) -> Iterator[None]:
+    """Ends the command with one message if the block fails. Libraries' prints go to stderr."""
+    # A local run's engines and their child processes write straight to the descriptor.
+    engines_output = redirected(STDOUT, to=STDERR) if is_run else nullcontext()
+    try:
+        with engines_output, redirect_stdout(sys.stderr):
+            yield
+        return
+    except RayEvalError as error:
+        print(f"error: {explain(error)}", file=sys.stderr)
+        ending, code, notes = "failed", error.exit_code, getattr(error, "__notes__", [])
+    except (KeyboardInterrupt, SystemExit) as error:
+        # Ray turns SIGTERM into SystemExit.
+        ending, code, notes = "interrupted", Exit.INCOMPLETE, getattr(error, "__notes__", [])
+    except Exception as error:
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        ending, code, notes = "failed", Exit.FAILED, getattr(error, "__notes__", [])
+    if is_run:
+        run = next((note for note in reversed(notes) if "/runs/" in note), None)
+        print(_last_line(run, ending if run else "not started", code, advice), file=sys.stderr)
+    sys.exit(code)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def end_with(
+    results: "Results",
+    *,
+    as_json: bool,
+    advice: str = _RUN_AGAIN,
+    obeys_gate: bool = True,
+    with_timings: bool = False,
+) -> NoReturn:
+    from ray_eval.report.differences import print_gate
+    from ray_eval.report.tables import print_results
+    from ray_eval.report.terminal import print_timings
+
+    if as_json:
+        print_json(results.to_dict())
+    else:
+        print_results(results)
+        if with_timings:
+            print_timings(results.timings)
+        if results.gate:
+            print()
+            print_gate(results.gate)
+    ending, code = ("complete", Exit.DONE) if results.complete else ("incomplete", Exit.INCOMPLETE)
+    if results.gate:
+        ending += f", gate: {results.gate.verdict}"
+        code = GATE_EXITS[results.gate.verdict] if obeys_gate else code
+    if results.run:
+        stream = sys.stderr if as_json else sys.stdout
+        print(
+            _last_line(results.run, ending, code, "" if results.complete else advice), file=stream
+        )
+    sys.exit(code)
+
+
+def end_with_preview(preview: "Preview", *, as_json: bool) -> NoReturn:
+    from ray_eval.report.terminal import print_preview
+
+    if as_json:
+        print_json(asdict(preview))
+    else:
+        print_preview(preview)
+    sys.exit(Exit.DONE)
+
+
+def end_with_status(status: "RunStatus", *, as_json: bool) -> NoReturn:
+    from ray_eval.report.terminal import print_status
+
+    if as_json:
+        print_json(asdict(status))
+    else:
+        print_status(status)
+    sys.exit(Exit.DONE if status.state == "complete" else Exit.INCOMPLETE)
+
+
+def end_with_cache(
+    entries: Sequence["CacheEntry"], fate: str, hint: str = "", *, as_json: bool
+) -> NoReturn:
+    from ray_eval.report.terminal import print_cache
+
+    if as_json:
+        print_json([asdict(entry) for entry in entries])
+    else:
+        print_cache(entries, fate, hint)
+    sys.exit(Exit.DONE)
+
+
+def _last_line(run: str | None, ending: str, code: Exit, advice: str) -> str:
+    """For logs and schedulers, since `ray job submit` passes on only 0 or 1."""
+    advice = f"; {advice}" if run and advice and code == Exit.INCOMPLETE else ""
+    return f"ray-eval: run {f'{run} ' if run else ''}{ending} (exit {code.value}){advice}"

@@ -1,0 +1,175 @@
+"""Every key and fingerprint.
+
+A key hashes all that can change a reply and nothing else. It is made of declared values, so that
+renaming or moving code cannot change it. A setting is left out while it is not set, so that a
+release can add one without emptying every cache.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from ray_eval.core.benchmark import Benchmark
+from ray_eval.core.cell import CellName
+from ray_eval.core.generation import Message, Prompt, Sampling
+from ray_eval.core.method import AT_SCORING, Method
+from ray_eval.core.sample import Example, Passage, Problem, Sample
+
+# Of how engines turn a prompt into tokens and tokens into a reply.
+RENDERING_VERSION = 1
+_SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
+_SCORING_SOURCES = (
+    *(f"{package}/**/*" for package in ("benchmarks", "methods", "scoring")),
+    *("core/benchmark", "core/processes", "core/generation", "core/method"),
+    "core/sample",
+)
+
+
+def digest(*values: object) -> str:
+    """Return 128 bits of SHA-256 over JSON values and the records that `_hashed` knows."""
+    return hashlib.sha256(_ENCODER.encode(values).encode()).hexdigest()[:32]
+
+
+def model_key(engine: str, weights: object, settings: Mapping[str, object]) -> str:
+    """`weights` identifies the checkpoint's content, tokenizer and chat template included."""
+    return digest(RENDERING_VERSION, engine, weights, settings)
+
+
+def cell_key(benchmark: Benchmark, method: Method, sampling: Sampling) -> str:
+    return digest(benchmark.name, *_method_identity(method), sampling.in_effect)
+
+
+def method_key(method: Method) -> str:
+    return digest(*_method_identity(method))
+
+
+def request_key(problem: Problem, first_prompt: Prompt) -> str:
+    return digest(problem, first_prompt)
+
+
+def generation_key(model: str, cell: str, request: str) -> str:
+    return digest(model, cell, request)
+
+
+def score_key(generation: str, benchmark: Benchmark, sample: Sample) -> str:
+    place = (sample.id, sample.gold, sample.subset, sample.cluster)
+    return digest(generation, benchmark.version, *place, *sample.tolerance)
+
+
+def judged_score_key(score: str, verdict: str) -> str:
+    """`verdict` is the generation key of the judge's call."""
+    return digest(score, verdict)
+
+
+def data_fingerprint(samples: Iterable[Sample]) -> str:
+    """Of the data alone: rewording a benchmark's instruction leaves it as it is."""
+    bare: dict[str, Any] = {"instruction": "", "answer_format": "", "examples": ()}
+    bare |= {"asked_in": "", "heading": ""}
+
+    def data(sample: Sample) -> object:
+        sample = replace(sample, problem=replace(sample.problem, **bare), solution="")
+        # Passages are many, and are not all spelled out at once.
+        return digest(sample) if sample.retrieved else sample
+
+    return digest([*map(data, samples)])
+
+
+@cache
+def code_key() -> str:
+    """A hash of the source and libraries that score a reply. It needs no version to be raised."""
+    sources = [file.read_text(encoding="utf-8") for file in scoring_sources()]
+    return digest(sources, [*map(version, _SCORING_LIBRARIES)])
+
+
+def scoring_sources() -> list[Path]:
+    package = Path(__file__).parents[1]
+    return sorted(file for pattern in _SCORING_SOURCES for file in package.glob(f"{pattern}.py"))
+
+
+def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
+    """A seed of the call's own, so that no reply depends on batching or order."""
+    return int(digest(seed, prompt, repeat), 16) % 2**31
+
+
+def _method_identity(method: Method) -> list[object]:
+    inert = {name for name, it in type(method).model_fields.items() if AT_SCORING in it.metadata}
+    options = method.model_dump(mode="json", exclude_defaults=True, exclude=inert)
+    options |= {name: _method_identity(inner) for name, inner in method.inner.items()}
+    wording = _released_wordings().get(digest(method.name, method.templates), method.templates)
+    return [method.name, method.version, options, method.source_key or wording]
+
+
+@cache
+def _released_wordings() -> dict[str, list[str]]:
+    """Return what release 0.1.0 hashed in place of each method's templates.
+
+    A method keeps that key, and so its cached replies, until one of its templates changes.
+    """
+    return dict(json.loads(Path(__file__).with_name("wordings-0.1.0.json").read_bytes()))
+
+
+def _hashed(it: object) -> dict[str, object]:
+    """Spell out a record for hashing. These names are the stored format, and never change."""
+    match it:
+        case Message():
+            return {"role": it.role, "content": it.content}
+        case Problem():
+            asked = {"question": it.question, "instruction": it.instruction}
+            listing = {} if it.lists_options else {"lists_options": False}
+            return {**asked, "answer_format": it.answer_format, **listing} | _if_set(
+                examples=it.examples,
+                options=it.options,
+                language=it.language,
+                segments=it.segments,
+                documents=it.documents,
+                evidence=it.evidence,
+                highlighted=it.highlighted,
+                asked_in=it.asked_in,
+                heading=it.heading,
+                plain=it.plain,
+                labels=it.labels,
+            )
+        case Example():
+            shown = _if_set(options=it.options, segments=it.segments, documents=it.documents)
+            return {"question": it.question, "reasoning": it.reasoning, "answer": it.answer} | shown
+        case Sample():
+            return {"id": it.id, "problem": it.problem, "gold": it.gold} | _if_set(
+                subset=it.subset,
+                cluster=it.cluster,
+                tolerance=it.tolerance,
+                excluded=it.excluded,
+                retrieved=it.retrieved,
+                solution=it.solution,
+                bad_gold=it.bad_gold,
+            )
+        case Passage():
+            return {"text": it.text, "relevant": it.relevant}
+        case Sampling():
+            factors = {"top_p": it.top_p, "repetition_penalty": it.repetition_penalty}
+            factors = {name: factor for name, factor in factors.items() if factor != 1}
+            return {"max_tokens": it.max_tokens, **factors} | _if_set(
+                temperature=it.temperature,
+                stop=it.stop,
+                seed=it.seed,
+                top_k=it.top_k,
+                min_p=it.min_p,
+                presence_penalty=it.presence_penalty,
+                frequency_penalty=it.frequency_penalty,
+                reasoning_effort=it.reasoning_effort,
+            )
+        case CellName():
+            named = {"model": it.model, "benchmark": it.benchmark, "method": it.method}
+            return named | _if_set(context=it.context)
+    raise TypeError(f"a {type(it).__name__} cannot be part of a key")
+
+
+def _if_set(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value}
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_hashed)

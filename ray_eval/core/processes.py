@@ -1,0 +1,183 @@
+"""Threads, child processes and the settings of this process."""
+
+import asyncio
+import gc
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import psutil
+
+T = TypeVar("T")
+InCaller = Callable[[Callable[[], object]], Awaitable[object]]
+
+_STOP_SECONDS = 30
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """In a daemon thread, which unlike an executor's lets an interrupted driver exit."""
+    outcome: Future[T] = Future()
+    threading.Thread(target=_settle, args=(outcome, work, BaseException), daemon=True).start()
+    return outcome
+
+
+class _DaemonThreads(ThreadPoolExecutor):
+    """A thread for each call, so that one that is stuck holds up neither the rest nor the exit."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **keywords: Any) -> Future[T]:
+        return in_background(partial(function, *args, **keywords))
+
+
+def run_async(main: Callable[[InCaller], Coroutine[Any, Any, T]], say: Callable[[str], None]) -> T:
+    """On an event loop in another thread. Its argument lets `main` call functions in this one.
+
+    If this thread is interrupted, `main` is cancelled and has some time to clean up.
+    """
+    calls: SimpleQueue[tuple[Future[object], Callable[[], object]] | None] = SimpleQueue()
+    interrupted: Future[None] = Future()
+
+    def in_caller(work: Callable[[], object]) -> Awaitable[object]:
+        calls.put((outcome := Future[object](), work))
+        return asyncio.wrap_future(outcome)
+
+    async def until_interrupted() -> T:
+        asyncio.get_running_loop().set_default_executor(_DaemonThreads())
+        task = asyncio.create_task(main(in_caller))
+        asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
+        return await task
+
+    ended = in_background(lambda: asyncio.run(until_interrupted()))
+    ended.add_done_callback(lambda _: calls.put(None))
+    try:
+        while call := calls.get():
+            _settle(*call, Exception)
+    except BaseException:
+        interrupted.set_result(None)
+        if not wait([ended], 1).done:
+            say(f"stopping, for up to {_STOP_SECONDS} s. Press Ctrl-C again to leave at once.")
+            wait([ended], _STOP_SECONDS)
+        raise
+    if error := ended.exception():
+        raise _first_cause(error)
+    return ended.result()
+
+
+def _settle(outcome: Future[T], work: Callable[[], T], caught: type[BaseException]) -> None:
+    if outcome.set_running_or_notify_cancel():
+        try:
+            outcome.set_result(work())
+        except caught as error:
+            outcome.set_exception(error)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """A task group wraps what its tasks raise."""
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+_ALLOCATIONS = 100_000
+
+
+@contextmanager
+def rarely_collected() -> Iterator[None]:
+    """For work that makes millions of objects, and next to no cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and _ALLOCATIONS, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+STDOUT, STDERR = 1, 2
+
+
+@contextmanager
+def redirected(*descriptors: int, to: int) -> Iterator[None]:
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in descriptors}
+    for descriptor in saved:
+        os.dup2(to, descriptor)
+    try:
+        yield
+    finally:
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+
+
+class Child:
+    """The module must end when its input does, so that it cannot outlive this process for long."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._idle: subprocess.Popen[bytes] | None = None
+
+    def send(self, request: bytes) -> subprocess.Popen[bytes]:
+        """Gives the process to read the answer from. Unless it is kept, the next is a new one."""
+        process, self._idle = self._idle, None
+        if process is None or process.poll() is not None:
+            process = start_module(self._module)
+        assert process.stdin
+        with suppress(BrokenPipeError):
+            process.stdin.write(request)
+            process.stdin.flush()
+        return process
+
+    def keep(self, process: subprocess.Popen[bytes]) -> None:
+        """Only once all of its answer is read, or the next request would get the rest."""
+        self._idle = process
+
+
+def start_module(module: str, *arguments: str) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # Ray may have put the package on this process's path alone.
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        # Ctrl-C is the parent's to handle.
+        process_group=0,
+    )
+
+
+_POLL_SECONDS = 0.5
+
+
+@contextmanager
+def reaping() -> Iterator[None]:
+    """For the processes that are started within the block, and for as long as it lasts."""
+    spared = [child.pid for child in psutil.Process().children(recursive=True)]
+    with start_module(__name__, *map(str, [os.getpid(), *spared])) as reaper:
+        try:
+            yield
+        finally:
+            reaper.kill()
+
+
+def _watch(parent: int, *spared: int) -> None:
+    # Once their parent is gone they cannot be found, so they are listed beforehand.
+    known: list[psutil.Process] = []
+    with suppress(psutil.NoSuchProcess):
+        while True:
+            found = psutil.Process(parent).children(recursive=True)
+            if os.getppid() != parent:
+                break
+            known = [it for it in found if it.pid not in (*spared, os.getpid())]
+            time.sleep(_POLL_SECONDS)
+    for process in known:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+if __name__ == "__main__":
+    _watch(*map(int, sys.argv[1:]))

@@ -1,0 +1,310 @@
+"""A row of a data file, whose cells read alike whichever format held them."""
+
+import ast
+import json
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from ray_eval.core import limits
+from ray_eval.core.errors import InputError
+
+T = TypeVar("T")
+
+_LISTED = 50
+
+
+class RowError(InputError):
+    """Each of its arguments names a row and what is wrong with it."""
+
+    def __str__(self) -> str:
+        if len(self.args) == 1:
+            return str(self.args[0])
+        more = [f"and {len(self.args) - _LISTED:,} more"] if self.args[_LISTED:] else []
+        return "\n  ".join([f"{len(self.args):,} rows are bad:", *self.args[:_LISTED], *more])
+
+
+class BadRows:
+    """Collects the errors of rows. Leaving its `with` block raises them together."""
+
+    def __init__(self) -> None:
+        self._problems: list[str] = []
+
+    def add(self, error: RowError) -> None:
+        self._problems += error.args
+
+    def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
+        """Like the built-in `map`, but it goes on past a bad row."""
+        try:
+            for arguments in zip(*columns, strict=False):
+                try:
+                    yield function(*arguments)
+                except RowError as error:
+                    self.add(error)
+        except RowError as error:
+            self.add(error)
+
+    def __enter__(self) -> "BadRows":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RowError):
+            self.add(error)
+        # Any other complaint about the file may only follow from the rows that were left out.
+        if self._problems and (error is None or isinstance(error, InputError)):
+            raise RowError(*sorted(dict.fromkeys(self._problems), key=_place)) from None
+
+
+def _place(problem: str) -> list[int]:
+    return [int(number) for number in re.findall(r", (?:line|row|item) (\d+)", problem)[:1]]
+
+
+def map_rows(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
+    """Like the built-in `map`, but it tries every row before it raises."""
+    with BadRows() as bad:
+        return list(bad.map(function, *columns))
+
+
+# How far down a header is looked for, below titles and blank lines.
+HEADER_LINES = 20
+
+
+def column_name(name: str) -> str:
+    """As a row holds it."""
+    return name.strip().lower()
+
+
+def slug(name: str) -> str:
+    """As a job names it: `Gold answer (EN)` is `gold_answer_en`, which suits a template."""
+    words = re.split(r"[\s()\[\]/:?-]+", unicodedata.normalize("NFC", name).lower())
+    return "_".join(filter(None, words))
+
+
+def is_header(names: Iterable[str], any_of: Iterable[str]) -> bool:
+    return not {*map(slug, any_of)}.isdisjoint(map(slug, names))
+
+
+def refuse_twins(names: list[str], where: str) -> None:
+    if twins := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{where}: two columns are named {twins[0]!r}. Rename one.")
+
+
+# A single space is padding, and no indentation.
+INDENTATION = re.compile(r"[ \t]{2,}|\t")
+_FLAGS = {"true": True, "1": True, "false": False, "0": False, "": None}
+# How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
+_SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0]+[!?]")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# As Python prints a list, and as NumPy does, without commas.
+_PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
+_PRINTED_ARRAY = re.compile(r"\[\s*(?:(?:True|False|\d+)(?:\s+|(?=\])))+\]")
+
+_NUMPY_ARRAY = re.compile(rf"\barray\((\[(?:{_QUOTED}|[^\]'\"])*\])(?:,\s*dtype=[^()]+)?\)")
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str
+    # By column name in lower case. A nested object's fields are named `outer.inner`.
+    cells: Mapping[str, Any]
+    # The same, named and nested as in the file.
+    record: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    # Whether its format has types, as JSON and Parquet do. A string is then just a string.
+    typed: bool = False
+
+    def text(self, column: str) -> str:
+        """The cell as text. A null is empty."""
+        if column not in self.cells:
+            raise self.error(f"there is no {column!r}. It has: {', '.join(self.cells)}.")
+        value = self.cells[column]
+        if isinstance(value, list | bytes):
+            raise self.error(f"{column!r} holds a {type(value).__name__}, where text is expected.")
+        if isinstance(value, float):
+            return "" if value != value else format(Decimal(repr(value)), "f").removesuffix(".0")
+        # JSON can spell half of a surrogate pair, which no encoder accepts.
+        return "" if value is None else str(value).encode(errors="replace").decode()
+
+    def optional(self, *names: str) -> str:
+        """The cell as trimmed text in NFC. Empty if the row has no column of those names."""
+        column = self.column(*names)
+        return (
+            unicodedata.normalize("NFC", self.text(column).strip()) if column in self.cells else ""
+        )
+
+    def flag(self, *names: str) -> bool | None:
+        """None if the row does not say."""
+        if (written := self.optional(*names).lower()) not in _FLAGS:
+            raise self.error(
+                f"{self.column(*names)!r} is {written[:60]!r}. Write true or false, or nothing."
+            )
+        return _FLAGS[written]
+
+    def filled(self, column: str, otherwise: str | None = None) -> str:
+        """The cell as trimmed text in NFC, which must not be empty if there is such a column."""
+        if otherwise is not None and column not in self.cells:
+            return otherwise
+        if text := self.text(column).strip():
+            return unicodedata.normalize("NFC", text)
+        raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
+
+    def texts(self, column: str) -> list[str]:
+        """A list's items, or else the one value. Only an untyped file holds a list as text."""
+        items = self.cells.get(column)
+        if not isinstance(items, list):
+            items = [self.filled(column)] if self.typed else _listed(self.filled(column))
+        if not items:
+            raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
+        return [Row(self.where, {column: item}).filled(column) for item in items]
+
+    def items(self, column: str) -> list[Any]:
+        """For a cell that must be a list. Text may hold one as JSON, or as Python prints it."""
+        if isinstance(items := self.cells.get(column), list):
+            return items
+        text = self.text(column).strip()
+        if _PRINTED_LIST.fullmatch(text) and "\\u" not in text:
+            return _listed(text)
+        if _PRINTED_ARRAY.fullmatch(text):
+            text = f"[{', '.join(text[1:-1].split())}]"
+        if text.startswith("[") and isinstance(items := _literal(text), list):
+            return items
+        if text.startswith("[{"):
+            raise self.error(f"{column!r} is a list that cannot be read. Save the file as JSON.")
+        return [self.cells[column]] if text else []
+
+    def values(self, column: str) -> list[Any]:
+        """For a cell that may be one text, or a list."""
+        cell = self.cells.get(column)
+        return [cell] if self.typed and isinstance(cell, str) else self.items(column)
+
+    def indented(self, column: str) -> str:
+        """Like `optional`, but it keeps the indentation of text that is no padded cell."""
+        text = self.text(column)
+        kept = without_margins(text) if self.typed or "\n" in text.strip() else text.strip()
+        return unicodedata.normalize("NFC", kept)
+
+    def lines(self, column: str) -> list[str]:
+        """Each item as trimmed text in NFC. Blank ones stay, so that positions line up."""
+        texts = (Row(self.where, {column: item}).text(column) for item in self.items(column))
+        return [unicodedata.normalize("NFC", text.strip()) for text in texts]
+
+    def fields(self, column: str) -> dict[str, Any] | None:
+        """Of an object that a delimited file holds as JSON or Python. None if it holds none."""
+        text = self.cells.get(column)
+        if not (isinstance(text, str) and text.lstrip().startswith("{")):
+            return None
+        if not isinstance(record := _literal(_NUMPY_ARRAY.sub(r"\1", text.strip())), dict):
+            raise self.error(f"{column!r} is an object that cannot be read. Save the file as JSON.")
+        return record
+
+    def unpacked(self, column: str) -> "Row":
+        """With a cell for each of the column's `fields`."""
+        if (fields := self.fields(column)) is None:
+            return self
+        return replace(self, cells=to_row(self.where, {**self.cells, column: fields}).cells)
+
+    def column(self, *names: str) -> str:
+        """The first of a column's names that the row has."""
+        return next((name for name in names if name in self.cells), names[0])
+
+    def check_number(self, column: str) -> None:
+        """For a cell that may hold a number alone."""
+        self.check_separator(column)
+        if _SPREADSHEET_SPELLING.fullmatch(text := self.text(column).strip()):
+            raise self.error(
+                f"{column!r} is {text!r}, which is ambiguous. Write numbers as -1234.5."
+            )
+
+    def check_separator(self, column: str) -> None:
+        """For a cell that holds a number or a formula."""
+        if isinstance(cell := self.cells.get(column), Regional):
+            raise self.error(
+                f"{column!r} is {cell.strip()[-60:]!r}, which is ambiguous between semicolons. "
+                "Write thousands as 1200, and three decimals with a fourth, as 1.2000."
+            )
+
+    def error(self, problem: str) -> RowError:
+        return RowError(f"{self.where}: {problem}")
+
+
+def without_margins(text: str) -> str:
+    """Trimmed, but with the indentation of its first line."""
+    margin = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
+    is_indented = text.strip() and INDENTATION.fullmatch(margin)
+    return margin + text.strip() if is_indented else text.strip()
+
+
+def _literal(text: str) -> Any:
+    """None if it is neither JSON nor Python."""
+    for parse in (json.loads, ast.literal_eval):
+        with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError, TypeError):
+            return parse(text)
+    return None
+
+
+def _listed(text: str) -> list[Any]:
+    if not _PRINTED_LIST.fullmatch(text):
+        return [text]
+    with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
+        items = re.findall(_QUOTED, text)
+        return [ast.literal_eval(item) if "\\" in item else item[1:-1] for item in items]
+    return [text]
+
+
+def to_row(where: str, record: Any, *, typed: bool = False) -> Row:
+    if not isinstance(record, dict):
+        raise RowError(f"{where}: expected an object with named fields.")
+    if (size := _characters(record)) > limits.ROW_CHARACTERS:
+        raise RowError(
+            f"{where}: the row has {size:,} characters, and the limit is "
+            f"{limits.ROW_CHARACTERS:,}. Look for a quote that is never closed, or shorten it."
+        )
+    pairs = list(_flatten(record))
+    refuse_twins([name for name, _ in pairs], where)
+    return Row(where, dict(pairs), record, typed)
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, dict | list):
+        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
+    return 1
+
+
+def _flatten(record: dict[str, Any], outer: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{outer}{column_name(str(name))}.")
+        else:
+            yield outer + column_name(str(name)), value
+
+
+class Regional(str):
+    """A cell whose value, if it is a number, depends on where the file was saved."""
+
+
+class Rejoined(str):
+    """A cell whose CRLFs are now line feeds, so that offsets into it may have moved."""
+
+
+def with_line_feeds(cell: str) -> str:
+    text = cell.replace("\r\n", "\n").replace("\r", "\n")
+    return text if len(text) == len(cell) else Rejoined(text)
+
+
+_ESCAPES = {"\a": r"\a", "\b": r"\b", "\f": r"\f", "\r": r"\r", "\t": r"\t", "\v": r"\v"}
+_MANGLED = re.compile(
+    "(?:\a(?:lpha|ngle|pprox)|\b(?:egin|eta|inom|oxed)|\f(?:orall|rac)|\right(?:arrow)?"
+    "|\t(?:heta|imes)|\text(?=[{])|\vec)(?![a-z])"
+)
+
+
+def mangled_command(text: str) -> str:
+    """The LaTeX command, if any, whose backslash JSON or YAML has taken for an escape."""
+    found = _MANGLED.search(text)
+    return _ESCAPES[found[0][0]] + found[0][1:] if found else ""

@@ -1,0 +1,1 @@
+"""From a job to the work that is still to be done."""

@@ -1,0 +1,209 @@
+"""What is left of a model's plan once the stored replies and scores are subtracted."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache as memoised
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, WorkItem
+from ray_eval.core.errors import DamagedError, NewerFormatError
+from ray_eval.core.generation import Runtime
+from ray_eval.core.keys import code_key
+from ray_eval.core.secrets import redact
+from ray_eval.plan.models import PlacedModel, check_endpoint
+from ray_eval.plan.tasks import ModelPlan
+from ray_eval.scoring.isolation import LOST
+from ray_eval.store import Store, cache, in_parallel, samples
+from ray_eval.store.runs import Record, Run, model_entries, newest_first, read_record
+from ray_eval.store.tables import get_table
+
+
+@dataclass(frozen=True)
+class Backlog:
+    model: PlacedModel
+    cells: Mapping[CellName, Cell]
+    total: int
+    to_generate: Sequence[WorkItem]
+    # Items that have a stored reply and no score, by the part that holds the reply.
+    to_score: Mapping[str, Sequence[WorkItem]]
+    # By cell and id, those on which a scorer has hung or died.
+    lost_by_scorer: frozenset[tuple[CellName, str]] = frozenset()
+    # The addresses of the parts of the cache that could not be read.
+    damaged: Sequence[str] = ()
+
+    @property
+    def answered(self) -> int:
+        return self.total - len(self.to_generate)
+
+
+def backlogs_of(plans: Sequence[ModelPlan], run: Run, *, use_cache: bool) -> list[Backlog]:
+    return [subtract_stored(it, run, other_runs=use_cache and it.model.is_pinned) for it in plans]
+
+
+def check_endpoints(backlogs: Sequence[Backlog]) -> None:
+    """Of the models that will be asked something."""
+    for backlog in backlogs:
+        asked = {item.cell for item in backlog.to_generate}
+        check_endpoint(backlog.model, (backlog.cells[name].sampling for name in asked))
+
+
+def discard_outdated_scores(run: Run, plans: Sequence[ModelPlan], *, same_code: bool) -> None:
+    """So that a resumed run has one scorer for all its rows. A plug-in's may read anything."""
+    for cell in (cell for plan in plans for cell, _ in plan.cells):
+        if cell.benchmark.scored_by_plugin or not same_code:
+            samples.discard(run, cell.name, samples.tried(run, cell.name)[0])
+
+
+def subtract_stored(
+    plan: ModelPlan,
+    run: Run,
+    *,
+    other_runs: bool,
+    usable: cache.Usable | None = None,
+    outdated: Collection[str] = (),
+) -> Backlog:
+    """`usable` narrows which stored replies count, and the score keys `outdated` count as to do."""
+    to_generate, to_score = [], defaultdict(list)
+    lost: set[tuple[CellName, str]] = set()
+    # The cells of a sweep differ only in their prompts, and so share their parts.
+    stored: dict[str, cache.Index] = {}
+    index = partial(
+        cache.index,
+        run.store,
+        run.id,
+        other_runs=other_runs,
+        unseen_template=bool(plan.model.config.endpoint or plan.model.config.plugin),
+        usable=usable or _of_this_endpoint(plan.model, run.store),
+    )
+    for cell, items in plan.cells:
+        scored, errors = samples.tried(run, cell.name)
+        lost |= {(cell.name, id_) for id_, error in errors if error.startswith(LOST)}
+        scored.difference_update(outdated)
+        for item in (item for item in items if item.score_key not in scored):
+            if cell.key not in stored:
+                stored[cell.key] = index(cell)
+            if part := stored[cell.key].parts.get(item.key):
+                to_score[part].append(item)
+            else:
+                to_generate.append(item)
+    cells = {cell.name: cell for cell, _ in plan.cells}
+    total = sum(len(items) for _, items in plan.cells)
+    damaged = [part for found in stored.values() for part in found.damaged]
+    return Backlog(plan.model, cells, total, to_generate, dict(to_score), frozenset(lost), damaged)
+
+
+def damage_warnings(backlogs: Sequence[Backlog]) -> list[str]:
+    return [
+        f"{part} is damaged, so its replies are generated again. It can be deleted."
+        for part in dict.fromkeys(part for backlog in backlogs for part in backlog.damaged)
+    ]
+
+
+def _of_this_endpoint(model: PlacedModel, store: Store) -> cache.Usable | None:
+    """A `revision` takes the address out of the key, and two servers may both serve a "v1"."""
+    if not (model.config.endpoint and model.spec.revision):
+        return None
+    own = model.config.endpoint.runtime
+
+    @memoised
+    def was_in_job(run_id: str) -> bool:
+        """0.1.0 stored no runtime with a reply, so the run that wrote it must tell."""
+        with suppress(DamagedError, NewerFormatError):
+            record = read_record(Run(store, run_id))
+            entries = _entries_with_key(record, model.key) if record else []
+            address = redact(model.spec.base_url or "")
+            return any(
+                it.get("base_url", "") == address or it.get("name") == own.name != ""
+                for it in entries
+            )
+        return False
+
+    def usable(runtime: Runtime, run_id: str) -> bool:
+        if not runtime.server:
+            return was_in_job(run_id)
+        return runtime.server == own.server or runtime.name == own.name != ""
+
+    return usable
+
+
+def _entries_with_key(record: Record, key: str) -> list[Record]:
+    """The entries of a stored job, for models or for the judge, that had this key."""
+    entries = [
+        it for name, it in model_entries(record).items() if record["models"][name]["key"] == key
+    ]
+    is_judges = (record.get("judge") or {}).get("key") == key
+    return [*entries, record["job"]["judge"]] if is_judges else entries
+
+
+_CELLS_AT_ONCE = 4
+
+
+def without_known_scores(run: Run, backlogs: Sequence[Backlog]) -> list[Backlog]:
+    """Stores those rows as scored, and gives what is left."""
+    if not any(backlog.to_score for backlog in backlogs):
+        return list(backlogs)
+    earlier = [
+        (other, record)
+        for other, record in newest_first(run.store, readable_only=True)
+        if record["finished_at"] and record.get("code") == code_key()
+    ]
+    return [_reduced(run, backlog, earlier) for backlog in backlogs]
+
+
+def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Record]]) -> Backlog:
+    by_cell: dict[CellName, dict[str, list[WorkItem]]] = defaultdict(lambda: defaultdict(list))
+    for part, items in backlog.to_score.items():
+        for item in items:
+            by_cell[item.cell][part].append(item)
+
+    def take_over(name: CellName) -> list[tuple[str, WorkItem]]:
+        cell, stored, taken = backlog.cells[name], by_cell[name], set()
+        # A plug-in may read files or services, whose changes no key shows.
+        if not cell.benchmark.scored_by_plugin and (file := next(_files(cell, earlier), None)):
+            # Whatever cannot be read here is scored afresh.
+            with suppress(DamagedError):
+                taken = _copy(run, cell, stored, get_table(run.store, file))
+        return [(part, it) for part in stored for it in stored[part] if it.score_key not in taken]
+
+    left = defaultdict(list)
+    for rest in in_parallel(take_over, by_cell, _CELLS_AT_ONCE):
+        for part, item in rest:
+            left[part].append(item)
+    return replace(backlog, to_score=dict(left))
+
+
+def _files(cell: Cell, earlier: Sequence[tuple[Run, Record]]) -> Iterator[str]:
+    """Of the same weights on the same column. A judge's verdicts are mixed into the scores."""
+    for run, record in earlier:
+        for model, known in record["models"].items():
+            name = replace(cell.name, model=model)
+            described = record["cells"].get(str(name), {})
+            same = (known["key"], described.get("method")) == (cell.model_key, cell.key)
+            if same and not described.get("judge"):
+                yield samples.samples_key(run, name)
+
+
+def _copy(
+    run: Run, cell: Cell, stored: Mapping[str, Sequence[WorkItem]], table: pa.Table
+) -> set[str]:
+    """Gives the score keys of the rows that it has copied."""
+    times = cache.generated_at(run.store, stored)
+    wanted = {item.score_key: times[item.key] for items in stored.values() for item in items}
+    columns = (table["score_key"], table["status"], table["generated_at"].cast(pa.int64()))
+    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    table = table.filter(
+        [status not in UNSCORED and wanted.get(key) == {at} for key, status, at in rows]
+    )
+    # A check that ran out of time may not do so again.
+    table = table.filter(pc.map_lookup(table["scores"], Flag.UNDECIDED.value, "first").is_null())
+    if not len(table):
+        return set()
+    changed = {"model": cell.name.model, "marks": cell.marks, "cached": True}
+    table = samples.with_columns(table, {name: [it] * len(table) for name, it in changed.items()})
+    samples.write_part(run, cell.name, table)
+    return set(table["score_key"].to_pylist())

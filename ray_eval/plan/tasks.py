@@ -1,0 +1,235 @@
+"""The job's matrix, spelled out as tasks, cells and keyed work items."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ray_eval.config.job import NO_JUDGE, Job, ModelSpec
+from ray_eval.core import limits
+from ray_eval.core.benchmark import Benchmark, Dataset
+from ray_eval.core.cell import Cell, CellName, WorkItem
+from ray_eval.core.errors import InputError
+from ray_eval.core.generation import Sampling
+from ray_eval.core.keys import cell_key, digest, generation_key, request_key, score_key
+from ray_eval.core.method import Method
+from ray_eval.core.sample import Sample, texts
+from ray_eval.methods import METHODS
+from ray_eval.methods.running import first_prompts
+from ray_eval.plan.datasets import View, load_views
+from ray_eval.plan.models import PlacedModel
+from ray_eval.scoring.passing import with_pass_metrics
+from ray_eval.scoring.self_check import bad_golds_warning
+
+
+@dataclass(frozen=True)
+class Task:
+    """A view under a method: a column of the matrix, the same for every model."""
+
+    view: View
+    method: Method
+    # What the job sets for it, and then the task. A model's own settings come over both.
+    given: Mapping[str, Any] = field(default_factory=dict)
+
+    def sampling(self, model: ModelSpec) -> Sampling:
+        given = {**self.given, **model.sampling.given}
+        return self.method.sampling(replace(Sampling(self.benchmark.max_tokens), **given))
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.view.dataset
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        """With the metrics that the method adds."""
+        return with_pass_metrics(self.dataset.benchmark, self.method.passes_at)
+
+    @property
+    def column(self) -> str:
+        return self.cell_name("").column
+
+    def cell_name(self, model: str) -> CellName:
+        view = self.view
+        return CellName(model, view.label, self.method.label, view.setting(view.context))
+
+    @property
+    def warnings(self) -> list[str]:
+        source = self.view.shots and self.view.shots.source
+        reasons = any(part.reasons for part in self.method.parts)
+        bare = reasons and source and not any(sample.solution for sample in source.samples)
+        unreasoned = (
+            f"the examples of {self.view.label} have no reasoning, so the model may skip its own "
+            f"under {self.method.label}."
+        )
+        bad_golds = bad_golds_warning(self.view.label, self.view.samples)
+        return [*filter(None, [self.view.warning, bad_golds]), *([unreasoned] if bare else [])]
+
+    @cached_property
+    def request_keys(self) -> list[str]:
+        return request_keys(self.method, self.view.samples)
+
+
+@dataclass(frozen=True)
+class ModelPlan:
+    model: PlacedModel
+    cells: Sequence[tuple[Cell, Sequence[WorkItem]]]
+
+
+def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
+    tasks: dict[tuple[str, str], Task] = {}
+    for entry, views in zip(job.tasks, load_views(job, data, limit), strict=True):
+        given = job.sampling.given | entry.sampling.given
+        for view in views:
+            for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
+                _check_documents(view, method)
+                _check_shots(view, method)
+                _check_scoring(job, view, method)
+                _check_ranking(job, view, method)
+                own = Task(_with_labels(view, method) if method.ranks else view, method, given)
+                task = tasks.setdefault((view.name, method.label), own)
+                if (task.given, len(task.view.samples)) != (given, len(view.samples)):
+                    raise InputError(
+                        f"{task.column} is in the job twice, with another `sampling` or `limit`. "
+                        "Keep one, or list the model twice with a `sampling` of its own."
+                    )
+                if view.shots and task.view.samples != own.view.samples:
+                    raise InputError(
+                        f"{view.name} is in the job twice, with different examples. "
+                        "Run each as a job of its own."
+                    )
+    samples = len(job.models) * sum(len(task.view.samples) for task in tasks.values())
+    if samples > limits.SAMPLES:
+        raise InputError(
+            f"the job has {samples:,} samples, and the limit is {limits.SAMPLES:,}. "
+            "Split it, or add --limit."
+        )
+    return list(tasks.values())
+
+
+def plan_model(job: Job, model: PlacedModel, tasks: Sequence[Task]) -> ModelPlan:
+    cells = [(plan_cell(job, model, task, task.sampling(model.spec)), task) for task in tasks]
+    return ModelPlan(
+        model,
+        [(cell, keyed_items(cell, task.view.samples, task.request_keys)) for cell, task in cells],
+    )
+
+
+def plan_cell(job: Job, model: PlacedModel, task: Task, sampling: Sampling) -> Cell:
+    view, benchmark, marks = task.view, task.benchmark, task.view.marks
+    # Log-likelihoods are always of plain text, with no template and no system prompt.
+    if model.lacks_template and not sampling.only_scores:
+        marks = ("plain_text", *marks)
+    if model.config.engine == "simulated":
+        marks = ("simulated", *marks)
+    if benchmark.judged_metric and job.judge == NO_JUDGE:
+        marks = (*marks, "no_judge")
+    if benchmark.greedy and not sampling.greedy:
+        marks = (*marks, "off_protocol")
+    return Cell(
+        task.cell_name(model.name),
+        benchmark,
+        task.method,
+        sampling,
+        model.key,
+        cell_key(benchmark, task.method, sampling),
+        marks=tuple(dict.fromkeys(marks)),
+        excluded=view.excluded,
+        documents=view.dataset.documents,
+        unmarked=view.setting(view.context.unmarked) if view.context.highlight else None,
+        system="" if sampling.only_scores else model.spec.system,
+    )
+
+
+def idle_sampling(job: Job, tasks: Sequence[Task]) -> Iterator[str]:
+    """A warning for each model whose settings suggest that it was meant to be sampled."""
+    for model in job.models:
+        samplings = [task.sampling(model) for task in tasks]
+        if all(it.greedy for it in samplings) and any(it.top_k or it.min_p for it in samplings):
+            yield f"{model.label} is greedy, so `top_k` and `min_p` do nothing. Set `temperature`."
+
+
+def request_keys(method: Method, samples: Sequence[Sample]) -> list[str]:
+    problems = [sample.problem for sample in samples]
+    return list(map(request_key, problems, first_prompts(method, problems)))
+
+
+def keyed_items(cell: Cell, samples: Sequence[Sample], requests: Sequence[str]) -> list[WorkItem]:
+    items = []
+    for sample, request in zip(samples, requests, strict=True):
+        key = generation_key(cell.model_key, cell.key, request)
+        items.append(WorkItem(cell.name, sample, key, score_key(key, cell.benchmark, sample)))
+    return items
+
+
+def describe(plans: Sequence[ModelPlan], judge: Cell | None) -> dict[str, Any]:
+    """For each cell, what it computes. Two runs that agree on this are the same job."""
+    judged_by = {"judge": judge and digest(judge.model_key, judge.key)}
+    return {
+        str(cell.name): {
+            "model": cell.model_key,
+            "sampling": cell.sampling.to_dict(),
+            "method": cell.key,
+            "samples": digest([(item.sample.id, item.key) for item in items]),
+            "golds": digest([item.sample.gold for item in items]),
+            **(judged_by if cell.benchmark.judged_metric else {}),
+        }
+        for plan in plans
+        for cell, items in plan.cells
+    }
+
+
+def _check_documents(view: View, method: Method) -> None:
+    problems = (sample.problem.with_evidence() for sample in view.whole)
+    if method.shows_evidence and not any(problem.documents for problem in problems):
+        retrieves = view.dataset.benchmark.open_book_split
+        remedy = (
+            "Add a context such as {k: 5} to its task" if retrieves else "Choose another method"
+        )
+        raise InputError(f"{method.label} needs documents, and {view.label} has none. {remedy}.")
+
+
+def _check_shots(view: View, method: Method) -> None:
+    if view.shots and not all(part.takes_shots for part in method.parts):
+        raise InputError(
+            f"{method.label} shows solutions in a form of its own, so `shots` cannot apply. "
+            "Give it a task without them."
+        )
+
+
+def _check_scoring(job: Job, view: View, method: Method) -> None:
+    benchmark = view.dataset.benchmark
+    if job.judge == NO_JUDGE and not benchmark.unjudged_metrics:
+        raise InputError(f"only a judge can score {view.label}. Name one in `judge`.")
+    if method.passes_at and not benchmark.test_metric:
+        raise InputError(
+            f"{view.label} has no metric that calls an answer right or wrong without a judge, "
+            "so it has no pass@k. Remove `pass_at`."
+        )
+
+
+def _check_ranking(job: Job, view: View, method: Method) -> None:
+    if not method.ranks:
+        return
+    if plugged := next((model for model in job.models if model.plugin), None):
+        raise InputError(
+            f"{method.label} needs log-probabilities, which the plug-in engine of {plugged.label} "
+            "cannot give. Run that model in a job without it."
+        )
+    if getattr(method, "letters", False) and not view.samples[0].problem.options:
+        raise InputError(f"{view.label} has no lettered options. Remove `letters` for it.")
+
+
+def _with_labels(view: View, method: Method) -> View:
+    """Only for a method that ranks them, so that no other's keys depend on them."""
+    labels = view.dataset.benchmark.labels
+    for sample in view.samples:
+        has_choices = sample.problem.options or sample.problem.labels or labels
+        if not has_choices or texts(sample.gold)[1:]:
+            raise InputError(
+                f"{method.label} needs options or labels of which one is right, and sample "
+                f"{sample.id} of {view.label} has no such. Choose another method."
+            )
+    if not labels:
+        return view
+    samples = [replace(it, problem=replace(it.problem, labels=labels)) for it in view.samples]
+    return replace(view, samples=samples)

@@ -1,0 +1,90 @@
+"""From a run's scored parts to its samples, its metrics and its state."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ray_eval.analysis.derived import ablation_results, highlighting_gains, vlue_scores
+from ray_eval.analysis.summary import Graded, cell_results, failures
+from ray_eval.core.cell import Cell, Flag, WorkItem
+from ray_eval.core.errors import RayEvalError
+from ray_eval.core.generation import Runtime
+from ray_eval.core.results import Result, Results
+from ray_eval.plan.tasks import ModelPlan
+from ray_eval.runner.judge import Judgement
+from ray_eval.runner.lock import RunLock
+from ray_eval.runner.manifest import now
+from ray_eval.scoring.grading import with_verdict
+from ray_eval.store import runs, samples
+from ray_eval.store.runs import Record, Run
+
+# A weak judge may pass everything, and nothing else in its metric would show it.
+_DISPUTES_BORNE = 0.2
+
+
+def evaluate(
+    run: Run,
+    record: Record,
+    plans: Sequence[ModelPlan],
+    stopped: Mapping[str, RayEvalError],
+    judgement: Judgement | None,
+    lock: RunLock,
+) -> Results:
+    """Writes the samples, and gives their metrics. `record` gets each model's runtimes."""
+    rows: list[Result] = []
+    causes: list[str] = []
+    for plan in plans:
+        graded: list[tuple[Cell, Graded]] = []
+        runtimes: set[Runtime] = set()
+        for cell, items in plan.cells:
+            table = samples.collect(run, cell, items, stopped.get(plan.model.name))
+            runtimes |= samples.distinct_runtimes(table)
+            record["models"][cell.name.model]["runtimes"] = sorted({*map(str, runtimes)})
+            scored = final = _graded(items, table)
+            if judgement and (metric := cell.benchmark.judged_metric):
+                verdicts = [judgement.verdicts.get((run, it.cell, it.score_key)) for it in items]
+                final = [
+                    (sample, with_verdict(cell.benchmark, grade, verdict))
+                    for (sample, grade), verdict in zip(scored, verdicts, strict=True)
+                ]
+                grades = [grade for _, grade in final]
+                table = samples.with_verdicts(table, judgement.judge, grades, verdicts)
+                judged = cell_results(cell, [metric], final)
+                rows += _by_judge(judged, judgement)
+            # A judge that fails takes nothing from the metrics that need none.
+            metrics = cell.benchmark.unjudged_metrics
+            rows += cell_results(cell, metrics, scored)
+            lock.confirm()
+            samples.write_samples(run, cell.name, table)
+            causes += failures(cell.name, final)
+            graded.append((cell, final))
+        rows += highlighting_gains(graded)
+        rows += vlue_scores(graded)
+        for metric, ablation in ablation_results(graded, judged=judgement is not None):
+            rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
+    return Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
+
+
+def conclude(run: Run, record: Record, results: Results, lock: RunLock) -> None:
+    """The metrics, and then the state: a run that says it is complete has all its files."""
+    lock.confirm()
+    runs.write_results(run, results)
+    state = "complete" if results.complete else "incomplete"
+    runs.write_record(run, {**record, "state": state, "finished_at": now()})
+    if results.complete:
+        samples.delete_parts(run)
+
+
+def _graded(items: Sequence[WorkItem], table: pa.Table) -> Graded:
+    # Without their replies, since every cell of a model is held until the last is done.
+    grades = samples.grades(table, replies=False)
+    return list(zip((item.sample for item in items), grades, strict=True))
+
+
+def _by_judge(results: Iterator[Result], judgement: Judgement) -> Iterator[Result]:
+    for result in results:
+        marks = tuple(dict.fromkeys(judgement.marks + result.marks))
+        if result.flags.get(Flag.DISPUTED, 0) > _DISPUTES_BORNE * result.n:
+            marks += ("doubtful_judge",)
+        yield replace(result, judge=judgement.judge, marks=marks)

@@ -1,0 +1,98 @@
+"""Everything about a job that can be checked without a cluster."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ray_eval.config.job import Job, read_job
+from ray_eval.core.errors import InputError
+from ray_eval.core.processes import in_background
+from ray_eval.data.load import data_address
+from ray_eval.plan.models import ResolvedModel, resolve_model
+from ray_eval.plan.patterns import expand_patterns
+from ray_eval.plan.tasks import Task, idle_sampling, load_tasks
+from ray_eval.runner.gate import Gating, plan_gate
+from ray_eval.runner.highlight import Highlighter, locate_highlighter
+from ray_eval.runner.judge import locate_judge
+from ray_eval.store import Store, in_parallel, open_store, runs
+
+Address = str | os.PathLike[str]
+
+# Data that loads within this time is checked before anything is asked of the cluster.
+_PATIENCE_SECONDS = 5.0
+# Each reads its weights, to know them by their content.
+_MODELS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class JobInputs:
+    """The data, and all that can be checked only with it."""
+
+    tasks: Sequence[Task]
+    judge: ResolvedModel | None
+    highlighter: Highlighter | None
+    gating: Gating | None
+    warnings: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ResolvedJob:
+    job: Job
+    store: Store
+    data: str | None
+    models: Sequence[ResolvedModel]
+    # For each pattern, its checkpoints' names, the oldest first.
+    series: Sequence[Sequence[str]]
+    # The newest checkpoint of each training run among them.
+    newest: Sequence[str]
+    # Large data goes on loading while the engines start.
+    inputs: Future[JobInputs]
+
+
+def preflight(
+    source: Address | Mapping[str, Any],
+    overrides: Sequence[str],
+    store: Address | None,
+    data: Address | None,
+    run_id: str | None,
+    limit: int | None,
+) -> ResolvedJob:
+    """The checks come in the order of their cost, so that a mistake shows within seconds."""
+    job = read_job(source, overrides, os.fspath(store) if store else None)
+    if run_id is not None:
+        runs.check_run_id(run_id)
+    if limit is not None and limit < 1:
+        raise InputError(f"the limit is {limit}. Give 1 or more, or none for all samples.")
+    target, mirror = _open(job.store), data_address(data)
+    job, series, newest, skipped = expand_patterns(job)
+    inputs = in_background(lambda: _inputs(job, mirror, run_id, limit, skipped))
+    if wait([inputs], _PATIENCE_SECONDS).done:
+        inputs.result()
+    found = in_parallel(resolve_model, job.models, _MODELS_AT_ONCE)
+    models = [replace(model, scores_prompts=job.scores_prompts) for model in found]
+    return ResolvedJob(job, target, mirror, models, series, newest, inputs)
+
+
+def _inputs(
+    job: Job, mirror: str | None, run_id: str | None, limit: int | None, skipped: Sequence[str]
+) -> JobInputs:
+    tasks = load_tasks(job, mirror, limit)
+    gating = plan_gate(job, tasks, run_id, limit)
+    judge = locate_judge(job, tasks)
+    highlighter = locate_highlighter(job.highlighter, mirror) if job.highlights else None
+    warnings = [*skipped, *dict.fromkeys(warning for task in tasks for warning in task.warnings)]
+    warnings += idle_sampling(job, tasks)
+    return JobInputs(tasks, judge, highlighter, gating, warnings)
+
+
+def _open(uri: str) -> Store:
+    store = open_store(uri)
+    if "/runtime_resources/working_dir_files/" in store.uri:
+        raise InputError(
+            f"the store {uri!r} is inside the job's working directory, which Ray deletes "
+            "afterwards. Name s3://bucket/prefix, or an absolute path on the head node."
+        )
+    store.check()
+    return store
