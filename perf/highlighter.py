@@ -20,8 +20,8 @@ import pyarrow.dataset
 import ray_eval
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.contexts.weights import sentences
-from ray_eval.core.metric import Floats
 from ray_eval.core.sample import Sample, texts
+from ray_eval.core.scorer import Floats
 from ray_eval.data.load import data_address, load
 from ray_eval.data.passages import Answers, with_best
 

@@ -1,6 +1,7 @@
 """Made-up outcomes of two models on the same samples, in each shape that the benchmarks have."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,15 +10,14 @@ from numpy.random import Generator
 from ray_eval.analysis.paired import Array, Counts
 from ray_eval.analysis.pairing import Pairs
 from ray_eval.core.cell import CellName
-from ray_eval.core.metric import Floats, Metric, accuracy, mean
-from ray_eval.scoring.labels import macro_f1
+from ray_eval.core.scorer import Floats, Metric, label_f1
 
 # With the share of the golds that each has.
 _LABELS = {"a": 0.5, "b": 0.25, "c": 0.15, "d": 0.07, "e": 0.03}
 _METRICS = {
-    "accuracy": accuracy("score", "fraction"),
-    "overlap": mean("score", "fraction"),
-    "macro_f1": macro_f1(_LABELS),
+    "accuracy": Metric("score", unit="fraction", right_or_wrong=True),
+    "overlap": Metric("score", unit="fraction"),
+    "macro_f1": Metric("macro_f1", partial(label_f1, _LABELS, np.ones_like), "fraction"),
 }
 
 

@@ -13,7 +13,7 @@ from ray_eval.core.sample import Sample
 from ray_eval.executor.router import Server
 from ray_eval.executor.stages import generate
 from ray_eval.methods.running import Generate
-from ray_eval.scoring.judge import Judge
+from ray_eval.scorers.judge import Judge
 
 # Gives None for a sample that fails.
 Answerer = Callable[[Cell, Sample], Reply | None]
@@ -50,7 +50,7 @@ def guesser(skill: Callable[[Cell], float], seed: str = "") -> Answerer:
         own = random.Random(f"{seed}{cell.name}{sample.id}")
         luck = own if own.random() < 0.2 else random.Random(sample.id)
         seen = golds.setdefault(cell.name.benchmark, [])
-        seen.append(cell.benchmark.spell(sample))
+        seen.append(cell.benchmark.scorer.format_gold(sample))
         guess = guesses.setdefault((cell.name, sample.id), seen[int(own.random() * len(seen))])
         said = seen[-1] if luck.random() < skill(cell) else guess
         words = " ".join(own.choices(_WORDS, k=(count := own.randint(50, 250))))

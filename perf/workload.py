@@ -19,7 +19,6 @@ FIRST_MESSAGES = 4
 
 class Chain(Method):
     name = "chain"
-    version = 1
     summary = "Calls that each go on from the reply before"
 
     calls: int

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from ray_eval.api.rescore import rescore
     from ray_eval.api.runs import compare, history, samples, show, status
     from ray_eval.api.score import score
-    from ray_eval.benchmarks.own.plugin import BenchmarkPlugin
-    from ray_eval.benchmarks.own.scorers.plugin import ScorerPlugin
+    from ray_eval.config.registry import BenchmarkPlugin
+    from ray_eval.core.benchmark import Benchmark, Download, Split
     from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
     from ray_eval.core.generation import Message, Reply, Sampling
     from ray_eval.core.results import (
@@ -34,13 +34,15 @@ if TYPE_CHECKING:
         RunStatus,
         Timings,
     )
-    from ray_eval.core.sample import Problem
+    from ray_eval.core.sample import Problem, Sample
+    from ray_eval.core.scorer import Metric, Scorer
     from ray_eval.engines.plugin import EnginePlugin
     from ray_eval.methods import MethodPlugin
     from ray_eval.report.html import write_report
     from ray_eval.runner.dry_run import dry_run
     from ray_eval.runner.gate import accept, gate
     from ray_eval.runner.run import run
+    from ray_eval.scorers import ScorerPlugin
     from ray_eval.store.cache import CacheEntry
 
 _HOMES = {
@@ -50,19 +52,21 @@ _HOMES = {
     "api.rescore": "rescore",
     "api.runs": "compare history samples show status",
     "api.score": "score",
-    "benchmarks.own.plugin": "BenchmarkPlugin",
-    "benchmarks.own.scorers.plugin": "ScorerPlugin",
+    "config.registry": "BenchmarkPlugin",
+    "core.benchmark": "Benchmark Download Split",
     "core.errors": "InfrastructureError InputError RayEvalError",
     "core.generation": "Message Reply Sampling",
     "core.results": "CellPreview Comparison Comparisons Gate History HistoryPoint ModelStatus "
     "ModelTime Preview ReplicaTime Result Results RunStatus Timings",
-    "core.sample": "Problem",
+    "core.sample": "Problem Sample",
+    "core.scorer": "Metric Scorer",
     "engines.plugin": "EnginePlugin",
     "methods": "MethodPlugin",
     "report.html": "write_report",
     "runner.dry_run": "dry_run",
     "runner.gate": "accept gate",
     "runner.run": "run",
+    "scorers": "ScorerPlugin",
     "store.cache": "CacheEntry",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

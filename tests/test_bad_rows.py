@@ -11,7 +11,7 @@ import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.data.load import load
-from ray_eval.scoring.self_check import with_bad_golds_marked
+from ray_eval.scorers.grading import with_bad_golds_marked
 from tests.support.jobs import job, write_json_lines
 from tests.support.own import definition, golds, graded
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.coft.open_domain import NQ
-from ray_eval.benchmarks.coft.race import RACE_HIGH, RACE_MIDDLE
+from ray_eval.benchmarks.open_domain import NQ
+from ray_eval.benchmarks.race import RACE_HIGH, RACE_MIDDLE
 from ray_eval.data.files import json_records
 from ray_eval.data.load import load
 from ray_eval.data.passages import MOST_DOCUMENTS, Answers

@@ -11,11 +11,11 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, SUITES
-from ray_eval.benchmarks.comat.aqua import AQUA
-from ray_eval.benchmarks.comat.gaokao import GAOKAO
-from ray_eval.benchmarks.comat.mgsm import MGSM
-from ray_eval.benchmarks.comat.mmlu_redux import MMLU_REDUX
-from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_ZH
+from ray_eval.benchmarks.aqua import AQUA
+from ray_eval.benchmarks.gaokao import GAOKAO
+from ray_eval.benchmarks.mgsm import MGSM
+from ray_eval.benchmarks.mmlu_redux import MMLU_REDUX
+from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_ZH
 from ray_eval.config.job import read_job
 from ray_eval.core.sample import unlabelled
 from ray_eval.data.load import IRRELEVANT, load, with_swapped_options

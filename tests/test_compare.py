@@ -10,10 +10,11 @@ import ray_eval
 from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.core.generation import Reply
-from ray_eval.core.metric import accuracy
+from ray_eval.core.scorer import Metric
 from ray_eval.methods import METHODS
+from ray_eval.scorers.number import Number
 from tests.support import vlue
 from tests.support.jobs import command, simulated, sums
 from tests.support.scripted import play
@@ -171,8 +172,14 @@ def test_other_data_under_another_method_gets_no_verdict(tmp_path):
 
 def test_a_metric_that_one_run_lacks_is_not_compared(tmp_path, monkeypatch):
     first = play(tmp_path, "first", {"m": {}}, rows=10)
-    metrics = (*GSM8K.metrics, accuracy("new", "percent"))
-    newer = replace(GSM8K, metrics=metrics, score=lambda *it: {**GSM8K.score(*it), "new": 1})
+
+    class Newer(Number):
+        metrics = (*Number.metrics, Metric("new"))
+
+        def score(self, prediction, sample):
+            return {**super().score(prediction, sample), "new": 1}
+
+    newer = replace(GSM8K, scorer=Newer())
     monkeypatch.setitem(BENCHMARKS, "gsm8k", newer)
     second = play(tmp_path, "second", {"m": {}}, rows=10)
     assert only(ray_eval.compare(first, second)).metric == "exact_match"

@@ -8,8 +8,7 @@ import pytest
 import ray_eval
 from ray_eval import InfrastructureError, InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
-from ray_eval.benchmarks.demo import DEMO
+from ray_eval.benchmarks.gsm8k import DEMO, GSM8K
 from ray_eval.contexts.recaller import WIKI27K
 from ray_eval.core.benchmark import Download
 from ray_eval.core.sample import Problem, Sample

@@ -1,10 +1,10 @@
 import pytest
 
-from ray_eval.benchmarks.comat.aqua import AQUA
+from ray_eval.benchmarks.aqua import AQUA
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.scoring.grading import grade
-from ray_eval.scoring.parsing.choice import final_choice
+from ray_eval.scorers.choice import final_choice
+from ray_eval.scorers.grading import grade
 
 OPTIONS = ("2 hours", "$\\frac{2}{3}$", "36 minutes", "A group of order 2", "None of these")
 

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.replies import make_reply
-from ray_eval.scoring.grading import grade
-from ray_eval.scoring.parsing.number import final_number
+from ray_eval.scorers.grading import grade
+from ray_eval.scorers.number import final_number
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 
 from ray_eval.core.generation import Reply
 from ray_eval.engines.replies import make_reply
-from ray_eval.scoring.overlap import overlap
-from ray_eval.scoring.parsing.segments import final_segments
-from ray_eval.scoring.parsing.text import final_text
+from ray_eval.scorers.extract.text import final_text
+from ray_eval.scorers.segments import final_segments
+from ray_eval.scorers.text import ShortAnswer
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_the_segments_that_a_reply_flags(reply, segments):
 
 def test_the_two_recipes_by_hand():
     # As sets, {new, york} is two of three words. As multisets, two of four.
-    assert overlap("The New York, New City", ["Boston", "new york"]) == pytest.approx(
+    assert ShortAnswer().overlap("The New York, New City", ["Boston", "new york"]) == pytest.approx(
         {
             "f1": 0.8,
             "precision": 2 / 3,
@@ -131,7 +131,7 @@ def test_the_two_recipes_by_hand():
 
 
 def test_precision_and_recall_are_those_of_the_first_best_alias():
-    scores = overlap("red fox", ["red", "red fox den cub"])
+    scores = ShortAnswer().overlap("red fox", ["red", "red fox den cub"])
     assert (scores["precision"], scores["recall"]) == (0.5, 1)
 
 
@@ -146,7 +146,7 @@ def test_precision_and_recall_are_those_of_the_first_best_alias():
     ],
 )
 def test_exact_matches(prediction, gold, raw, official):
-    scores = overlap(prediction, ["other", gold])
+    scores = ShortAnswer().overlap(prediction, ["other", gold])
     assert (scores["em"], scores["official_em"]) == (raw, official)
 
 

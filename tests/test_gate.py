@@ -75,7 +75,9 @@ def test_a_policy_bears_drops_and_missing_rows(run):
 def test_a_tolerance_is_in_points_whatever_the_unit(real_data, tmp_path):
     def answer(cell, sample):
         fails = cell.name.model == "new" and sample.id.endswith("0")
-        return Reply(f"Final Answer: {'qq' if fails else cell.benchmark.spell(sample)}", "stop")
+        return Reply(
+            f"Final Answer: {'qq' if fails else cell.benchmark.scorer.format_gold(sample)}", "stop"
+        )
 
     job = job_of(["base", "new"], [{"benchmarks": "webq"}])
     run = scripted_run(job, answer, tmp_path, "r", data=real_data, limit=300)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ray_eval.scoring.interpreter import InvalidProgramError, run_program
+from ray_eval.scorers.programs import InvalidProgramError, run_program
 
 
 @pytest.mark.parametrize(

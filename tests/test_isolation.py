@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.methods import METHODS
-from ray_eval.scoring.isolation import ScorerLimits, ScorerProcess
+from ray_eval.scorers.process import ScorerLimits, ScorerProcess
 
 
 def grades(mishap, on, rows=6, lost_before=()):

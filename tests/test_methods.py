@@ -5,10 +5,9 @@ from itertools import combinations
 import pytest
 
 from ray_eval import InputError
-from ray_eval.benchmarks.comat.aqua import AQUA
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
-from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN
-from ray_eval.benchmarks.demo import DEMO
+from ray_eval.benchmarks.aqua import AQUA
+from ray_eval.benchmarks.gsm8k import DEMO, GSM8K
+from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_EN
 from ray_eval.config.job import read_job
 from ray_eval.contexts.highlight import with_marks
 from ray_eval.core.generation import Reply, Sampling
@@ -16,7 +15,7 @@ from ray_eval.core.keys import cell_key
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.methods import comat
 from ray_eval.methods.running import first_prompts, run_method
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support.jobs import job
 
 OPEN = Problem("How many?", "Solve it.", "a number")

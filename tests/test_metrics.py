@@ -4,11 +4,11 @@ from scipy import stats
 
 from ray_eval.analysis.summary import estimates, summarise
 from ray_eval.core.cell import CellName, Grade, Status
-from ray_eval.core.metric import Metric, accuracy, mean
 from ray_eval.core.sample import Problem, Sample
+from ray_eval.core.scorer import Metric
 from tests.support.jobs import counts
 
-RIGHT = accuracy("right", "percent", primary=True)
+RIGHT = Metric("right", right_or_wrong=True, primary=True)
 
 
 def estimate(metric, scores, clusters):
@@ -36,7 +36,7 @@ def test_clusters_that_are_all_right_leave_doubt():
 
 
 def test_resamples_that_all_agree_leave_doubt():
-    found = estimate(mean("f1", "fraction"), [{"f1": 0}] * 6, [""] * 6)
+    found = estimate(Metric("f1", unit="fraction"), [{"f1": 0}] * 6, [""] * 6)
     assert found == pytest.approx((0, *stats.binomtest(0, 6).proportion_ci(method="wilson")))
 
 

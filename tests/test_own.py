@@ -17,7 +17,6 @@ from ray_eval import InputError
 from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.plan.tasks import load_tasks
-from ray_eval.runner.judge import case_of
 from tests.support.jobs import job, stored_json, write_json_lines
 from tests.support.own import MINE, definition, golds, graded, prompts, task_of, values
 
@@ -255,7 +254,7 @@ def test_spans_are_quotations_or_offsets(own):
 )
 def test_tags_may_hold_punctuation(own, words, tags):
     task = own([{"question": words, "answer": tags.split()}], scorer="tags")
-    right = task.benchmark.spell(task.view.samples[0])
+    right = task.benchmark.scorer.format_gold(task.view.samples[0])
     assert graded(task, f"Final Answer:\n{right}").prediction == tags.split()
     wrong = graded(task, f"Final Answer:\n{right.replace(tags.split()[0], tags.split()[1], 1)}")
     assert (wrong.scores["right"], wrong.scores["words"]) == (
@@ -270,7 +269,7 @@ def test_a_rubric_goes_to_the_judge_and_not_to_the_model(own, tmp_path):
     keys = {"scorer": {"name": "judge", "rubric": "It rhymes {x}."}, "gold": None}
     task = own("question\nWrite a poem.\n", **keys)
     assert prompts(task) == [["Write a poem."]]
-    case = case_of(task.benchmark, "Roses\nare red", task.view.samples[0])
+    case = task.benchmark.scorer.judge_prompt("Roses\nare red", task.view.samples[0])
     assert "It rhymes {x}." in case.instruction
     assert case.question == "Task:\n```\nWrite a poem.\n```\n\nResponse:\n```\nRoses\nare red\n```"
     with pytest.raises(InputError, match="only a judge can score mine"):

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, labelled
-from ray_eval.scoring.parsing.choice import final_choice
-from ray_eval.scoring.parsing.expression import final_expression
-from ray_eval.scoring.parsing.labels import Labels
-from ray_eval.scoring.parsing.markers import REACH
-from ray_eval.scoring.parsing.number import final_number
-from ray_eval.scoring.parsing.segments import final_segments
-from ray_eval.scoring.parsing.text import final_text
-from ray_eval.scoring.parsing.turn import own_turn
+from ray_eval.scorers.choice import final_choice
+from ray_eval.scorers.extract import own_turn
+from ray_eval.scorers.extract.markup import REACH
+from ray_eval.scorers.extract.text import final_text
+from ray_eval.scorers.labels import LabelReader
+from ray_eval.scorers.maths import final_expression
+from ray_eval.scorers.number import final_number
+from ray_eval.scorers.segments import final_segments
 
 OPTIONS = ("1", "10", "A or B", "$e$")
 PROBLEM = Problem("Q", "", "", heading="Question")
@@ -89,7 +89,7 @@ def work(parse, reply):
         return count
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in [it for name, it in sys.modules.items() if "ray_eval.scoring." in name]:
+        for module in [it for name, it in sys.modules.items() if "ray_eval.scorers." in name]:
             for name, value in vars(module).items():
                 if name.isupper():
                     patch.setattr(module, name, metered(value))
@@ -106,6 +106,6 @@ def work(parse, reply):
 def test_work_grows_no_faster_than_the_text(before, pieces, after, finish):
     unit = "".join(pieces)
     short, long = (before + unit * (n * REACH // len(unit)) + after for n in (5, 20))
-    labels = Labels({"yes": ["A"], "no": ["C"]})
+    labels = LabelReader({"yes": ["A"], "no": ["C"]})
     for parse in (*PARSERS, labels.final, lambda reply: own_turn(reply, PROBLEM)):
         assert work(parse, Reply(long, finish)) <= 5 * work(parse, Reply(short, finish))

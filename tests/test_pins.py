@@ -15,7 +15,7 @@ from ray_eval.data.load import load
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import run_method
 from ray_eval.plan.tasks import request_keys
-from ray_eval.scoring.judge import Judge
+from ray_eval.scorers.judge import Judge
 from tests.support import vlue
 
 EXAMPLE = Example("1 + 1?", "Add them.", "(B) 2", ("1", "2"), ("One.",), ("Sums.",))
@@ -112,7 +112,7 @@ def method_pin(name):
 
 def data_pin(name, split, mirror):
     dataset = load(BENCHMARKS[name], split, str(mirror), alone=False)
-    method = METHODS[dataset.benchmark.default_method]()
+    method = METHODS[dataset.benchmark.scorer.default_method]()
     return dataset.fingerprint[:12], digest(request_keys(method, dataset.samples))[:12]
 
 

@@ -13,11 +13,12 @@ from ray_eval import InfrastructureError, InputError, Reply, Sampling
 from ray_eval.config import registry
 from ray_eval.config.job import read_job
 from ray_eval.core import plugins
+from ray_eval.core.keys import scorer_version
 from ray_eval.engines import start_engine
 from ray_eval.methods.running import run_method
 from ray_eval.plan.models import Capacity, place_model, resolve_model
 from ray_eval.plan.tasks import load_tasks, plan_model
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support.plugins import SOURCE, plugged
 from tests.support.vlue import write
 
@@ -64,7 +65,7 @@ def test_an_engine_is_trusted_across_runs_only_with_a_revision(tmp_path):
 def test_an_edit_changes_every_key_and_a_comment_none(tmp_path):
     def keys(source):
         model, cell, _ = planned(plugged(tmp_path, source))
-        return model.key, cell.key, cell.benchmark.version
+        return model.key, cell.key, scorer_version(cell.benchmark)
 
     assert keys(f"# A comment.\n{SOURCE}") == keys(SOURCE)
     assert set(keys(changed("miss <=", "miss <"))).isdisjoint(keys(SOURCE))
@@ -76,12 +77,12 @@ def test_a_file_travels_with_the_files_that_it_imports(tmp_path):
     first = planned(plugged(tmp_path, source))[1]
     (tmp_path / "scale_of_mine.py").write_text("BEST = 0.25")
     _, cell, items = planned(plugged(tmp_path, source))
-    assert cell.benchmark.version != first.benchmark.version
+    assert scorer_version(cell.benchmark) != scorer_version(first.benchmark)
     for file in tmp_path.glob("*.py"):
         file.unlink()
     program = (
         "import pickle, sys; cell, sample = pickle.load(sys.stdin.buffer); "
-        "print(cell.method.label, cell.benchmark.score('0', sample))"
+        "print(cell.method.label, cell.benchmark.scorer.score('0', sample))"
     )
     sent = cloudpickle.dumps((cell, items[0].sample))
     printed = subprocess.check_output([sys.executable, "-c", program], input=sent)

@@ -13,7 +13,7 @@ from ray_eval.analysis.derived import shapley
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.generation import Reply
 from ray_eval.data.load import load
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support.jobs import write_json_lines
 
 # The reply picks an option whose text is the gold's.

@@ -12,7 +12,7 @@ from ray_eval import InputError
 from ray_eval.core.generation import Reply, Sampling, Token
 from ray_eval.core.keys import cell_key
 from ray_eval.methods.running import run_method
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support.jobs import write_json_lines
 from tests.support.own import definition, graded, prompts, task_of
 

@@ -18,10 +18,9 @@ import ray.data
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.executor.replica import Replica
-from ray_eval.scoring import isolation
-from ray_eval.scoring.isolation import ScorerLimits
+from ray_eval.scorers.process import ScorerLimits
 from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
 from tests.support.servers import completion, http_server, is_preflight, process, wait_until
 from tests.support.shared_cluster import ONE_GPU, on_both_executors
@@ -116,7 +115,7 @@ def test_a_scorer_that_raises_hangs_or_dies_loses_no_reply(run, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, score=score))
-        patch.setattr(isolation, "SECONDS", 8)
+        patch.setattr("ray_eval.scorers.process.SECONDS", 8)
         first = run(run_id="broken")
     assert [line.partition("scoring failed: ")[2] for line in first.failures] == [
         "ZeroDivisionError: division by zero",

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from ray_eval.benchmarks.coft.race import RACE_HIGH
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
-from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN
+from ray_eval.benchmarks.gsm8k import GSM8K
+from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_EN
+from ray_eval.benchmarks.race import RACE_HIGH
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support.own import graded
 
 CASES = [*map(json.loads, Path(__file__).with_name("replies.jsonl").read_bytes().splitlines())]

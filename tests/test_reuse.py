@@ -13,7 +13,7 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.store import open_store
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import (

@@ -7,7 +7,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
+from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
@@ -15,7 +15,7 @@ from ray_eval.engines.arguments import check_arguments, parallel_size
 from ray_eval.executor.base import Deadline
 from ray_eval.methods.running import run_method
 from ray_eval.runner.preflight import preflight
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support.jobs import backlog_of, job, simulated, sums
 from tests.support.scripted import play
 

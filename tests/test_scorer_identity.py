@@ -7,12 +7,12 @@ import pytest
 
 import ray_eval
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.own.scorers import SCORERS
 from ray_eval.core.generation import Reply
 from ray_eval.core.keys import digest, scoring_sources
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.methods import METHODS
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers import SCORERS
+from ray_eval.scorers.grading import grade
 from tests.support.own import definition, task_of
 
 # Each is filled with the right answer and with every other, and ends with "stop" and "length".
@@ -88,27 +88,27 @@ PINS = {
     "olympiadbench_zh": (4, "cc19062d4a59"),
     "mgsm": (5, "5f8598e279d7"),
     "felm": (2, "64a8b5c05bd3"),
-    "race_high": (3, "faa42c0b7373"),
-    "race_middle": (3, "faa42c0b7373"),
-    "nq": (2, "d01cf510e530"),
-    "triviaqa": (2, "d01cf510e530"),
-    "webq": (2, "d01cf510e530"),
+    "race_high": (5, "faa42c0b7373"),
+    "race_middle": (5, "faa42c0b7373"),
+    "nq": (3, "d01cf510e530"),
+    "triviaqa": (3, "d01cf510e530"),
+    "webq": (3, "d01cf510e530"),
     "viquad": (3, "4053e890399b"),
-    "vinli": (2, "daf1ef0858d3"),
-    "vsmec": (2, "803c58359639"),
-    "vihos": (2, "e57da04f5bdd"),
-    "niivtb_pos": (2, "cddb177c46a4"),
+    "vinli": (3, "daf1ef0858d3"),
+    "vsmec": (3, "803c58359639"),
+    "vihos": (3, "e57da04f5bdd"),
+    "niivtb_pos": (3, "cddb177c46a4"),
     "xquad_vi": (3, "4053e890399b"),
-    "ud_vtb_pos": (2, "3fc0c8086d7c"),
+    "ud_vtb_pos": (3, "3fc0c8086d7c"),
     "demo": (5, "5f8598e279d7"),
     "exact": (3, "da4125f26ab8"),
-    "number": (3, "5f8598e279d7"),
-    "choice": (3, "ec92390355f4"),
+    "number": (5, "5f8598e279d7"),
+    "choice": (5, "ec92390355f4"),
     "token_f1": (3, "e3634fc6ddd1"),
     "labels": (3, "e8f19762be9d"),
     "spans": (3, "5ff8b72329cb"),
     "tags": (3, "42284c0d4c11"),
-    "maths": (3, "cc19062d4a59"),
+    "maths": (4, "cc19062d4a59"),
     "judge": (3, "c0246807c35b"),
 }
 
@@ -123,7 +123,7 @@ def scorer_and_sample(name, folder):
 
 
 def grades_of(benchmark, sample, method=None):
-    answers = [benchmark.spell(sample), *OTHERS]
+    answers = [benchmark.scorer.format_gold(sample), *OTHERS]
     return [
         grade(benchmark, sample, [Reply(form.format(answer), finish)], method)
         for form in FORMS
@@ -141,9 +141,9 @@ def test_a_scorer_does_what_its_version_did(name, tmp_path):
     outcomes = [
         (it.status, it.prediction, {k: round(v, 9) for k, v in it.scores.items()}) for it in grades
     ]
-    version = SCORERS[name].revision.fget(None) if name in SCORERS else benchmark.version
+    version = benchmark.scorer.version
     assert (version, digest(outcomes)[:12]) == PINS[name], (
-        "its scores have changed: raise its `version` or `revision`, and pin both anew"
+        "its scores have changed: raise its `version`, and pin both anew"
     )
 
 
@@ -154,7 +154,9 @@ def test_all_code_that_scores_is_part_of_a_runs_identity(tmp_path):
     sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
     try:
         for benchmark, sample in cases:
-            replies = [Reply(form.format(benchmark.spell(sample)), "stop") for form in FORMS]
+            replies = [
+                Reply(form.format(benchmark.scorer.format_gold(sample)), "stop") for form in FORMS
+            ]
             for method in methods:
                 grade(benchmark, sample, replies, method)
     finally:

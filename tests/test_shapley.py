@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 from ray_eval.analysis.derived import ablation_results
-from ray_eval.benchmarks.demo import DEMO
+from ray_eval.benchmarks.gsm8k import DEMO
 from ray_eval.core.cell import Cell, CellName, Grade, Status
 from ray_eval.core.generation import Sampling
 from ray_eval.core.sample import Problem, Sample

@@ -11,7 +11,7 @@ from ray_eval.core.generation import Reply
 from ray_eval.data.load import load
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.tasks import load_tasks
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support import vlue
 from tests.support.jobs import sums, write_json_lines
 

@@ -3,13 +3,13 @@ from itertools import permutations
 
 import pytest
 
-from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN
+from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_EN
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.scoring import symbolic
-from ray_eval.scoring.grading import grade
-from ray_eval.scoring.parsing.expression import final_expression
-from ray_eval.scoring.symbolic import equivalent
+from ray_eval.scorers import symbolic
+from ray_eval.scorers.grading import grade
+from ray_eval.scorers.maths import final_expression
+from ray_eval.scorers.symbolic import equivalent
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,9 @@ def values(results, *metrics):
 )
 def test_gold_replies_score_full_marks(real_data, tmp_path, name, rows):
     dataset = loaded(name, real_data)
-    replies = [{"output": f"Đáp án: {dataset.benchmark.spell(it)}"} for it in dataset.samples]
+    replies = [
+        {"output": f"Đáp án: {dataset.benchmark.scorer.format_gold(it)}"} for it in dataset.samples
+    ]
     for metric, result in scored(name, replies, real_data, tmp_path).items():
         flags = {"bad_gold": 1} if name == "vihos" else {}
         assert (counts(result), result.marks, result.flags) == ({"ok": rows}, (), flags)
@@ -220,7 +222,7 @@ def test_a_comment_keeps_the_spaces_that_its_offsets_count(tmp_path):
     padded = write(tmp_path / "b.csv", 'content, index_spans\n"  dở ", "[2, 3]"\n')
     for file in (tight, padded):
         [sample] = loaded("vihos", file).samples
-        assert BENCHMARKS["vihos"].spell(sample) == '["dở"]'
+        assert BENCHMARKS["vihos"].scorer.format_gold(sample) == '["dở"]'
 
 
 CONLLU = "1\tÀ\t_\tINTJ\t_\t_\t0\troot\t_\t_\n"

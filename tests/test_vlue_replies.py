@@ -13,8 +13,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.scoring.grading import grade, graded
-from ray_eval.scoring.spans import character_macro_f1, locate, quoted
+from ray_eval.scorers.grading import grade, graded
+from ray_eval.scorers.spans import character_macro_f1, locate, quoted
 from tests.support.vlue import EMOTIONS, RELATIONS
 
 PASSAGE = 'Làng ở Nghệ An, xa Đà Nẵng, bên "sông Lam", có bàn đá.'

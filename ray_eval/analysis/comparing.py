@@ -22,12 +22,11 @@ from ray_eval.analysis.paired import (
 from ray_eval.analysis.pairing import Matches, Pairs, pair_up, side_of, unscored
 from ray_eval.analysis.setups import differences, setup_of, unknowns
 from ray_eval.analysis.summary import scaled
-from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.vlue import COLUMNS
+from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
 from ray_eval.core.cell import UNANSWERED, CellName, Status
 from ray_eval.core.errors import first_few
-from ray_eval.core.metric import SCALES, Floats, Metric, Unit
 from ray_eval.core.results import OVERALL, Comparison, Comparisons, Finding, Policy
+from ray_eval.core.scorer import SCALES, Floats, Metric, Unit
 from ray_eval.store import in_parallel
 from ray_eval.store.finished import FinishedRun
 
@@ -77,10 +76,10 @@ def vlue_changes(measured: Sequence[Measured]) -> Iterator[Measured]:
     suites = defaultdict(list)
     for it in measured:
         of = it.comparison
-        if it.change and of.subset == "all" and of.metric in COLUMNS.get(of.benchmark, ()):
+        if it.change and of.subset == "all" and of.metric in VLUE_COLUMNS.get(of.benchmark, ()):
             suites[_contrast(of), of.method, of.context].append(it)
     for members in suites.values():
-        if len(members) == sum(map(len, COLUMNS.values())):
+        if len(members) == sum(map(len, VLUE_COLUMNS.values())):
             blank = _shared(members, SUITE, "score", "fraction")
             yield _mean(blank, members, [1] * len(members))
 
@@ -98,6 +97,7 @@ def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Me
         metric=metric.name,
         primary=primary and metric.primary,
         unit=metric.unit,
+        lower_is_better=metric.lower_is_better,
         n=len(pairs.statuses),
         missing=len(pairs.left_out),
         base_unscored=base_unscored,
@@ -125,12 +125,19 @@ def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Me
 
 
 def _tested(blank: Comparison, change: Change) -> Comparison:
-    low, high = interval(change)
+    base, candidate, delta, (low, high) = (
+        change.base,
+        change.candidate,
+        change.delta,
+        interval(change),
+    )
+    if blank.lower_is_better:
+        base, candidate, delta, low, high = 1 - base, 1 - candidate, 0 - delta, -high, -low
     return replace(
         blank,
-        base=scaled(change.base, blank.unit),
-        candidate=scaled(change.candidate, blank.unit),
-        delta=scaled(change.delta, blank.unit),
+        base=scaled(base, blank.unit),
+        candidate=scaled(candidate, blank.unit),
+        delta=scaled(delta, blank.unit),
         ci_low=scaled(low, blank.unit),
         ci_high=scaled(high, blank.unit),
         p=p_value(change.shifts, change.delta) if isfinite(change.delta) else None,
@@ -151,7 +158,7 @@ def _causes(pairs: Pairs, metric: Metric, shifts: Floats) -> dict[str, float]:
     counts = pairs.counts
     replaced = causes[:, None] < np.arange(len(_CAUSES) + 1)
     sums = counts.base.sum(axis=1, keepdims=True) + (counts.candidate - counts.base) @ replaced
-    parts = np.diff(counts.value(metric, sums)) * SCALES[metric.unit]
+    parts = np.diff(counts.value(metric, sums)) * SCALES[metric.unit] * _sign(metric)
     return (
         dict(zip(_CAUSES, parts.round(12).tolist(), strict=True)) if isfinite(parts.sum()) else {}
     )
@@ -196,7 +203,9 @@ def _mean(blank: Comparison, members: Sequence[Measured], weights: Sequence[int]
     parts = [it.comparison for it in members]
     causes = {
         cause: float(
-            np.average([it.causes[cause] / SCALES[it.unit] for it in parts], weights=weights)
+            np.average(
+                [it.causes[cause] / SCALES[it.unit] * _sign(it) for it in parts], weights=weights
+            )
             * SCALES[blank.unit]
         )
         for cause in _CAUSES
@@ -243,8 +252,12 @@ def with_verdicts(
 
 
 def drop_in_points(of: Comparison) -> float:
-    """In hundredths of the scale, whatever the metric's unit."""
-    return -(of.delta or 0) * 100 / SCALES[of.unit]
+    """Return how much worse the candidate is, in hundredths of the scale whatever the unit."""
+    return -_sign(of) * (of.delta or 0) * 100 / SCALES[of.unit]
+
+
+def _sign(of: Metric | Comparison) -> int:
+    return -1 if of.lower_is_better else 1
 
 
 def _is_one_of(names: Sequence[str], found: Measured) -> bool:

@@ -8,12 +8,11 @@ from math import comb
 import numpy as np
 
 from ray_eval.analysis.summary import Graded, cell_results, on_shared_samples, summarise
-from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.vlue import COLUMNS
+from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
 from ray_eval.core.cell import UNSCORED, Cell, CellName, Grade
-from ray_eval.core.metric import Floats, Metric, Sums, mean
 from ray_eval.core.results import Result
 from ray_eval.core.sample import Sample
+from ray_eval.core.scorer import Floats, Metric, Sums
 from ray_eval.methods.comat import STEPS, Comat
 
 GAIN = "_gain"
@@ -50,7 +49,13 @@ def _gain(metric: Metric) -> Metric:
         before = {name: sums.get(_BEFORE + name, total) for name, total in sums.items()}
         return metric.of_sums(sums) - metric.of_sums(before)
 
-    return Metric(metric.name + GAIN, of_sums, metric.unit, signed=True)
+    return Metric(
+        metric.name + GAIN,
+        of_sums,
+        metric.unit,
+        lower_is_better=metric.lower_is_better,
+        signed=True,
+    )
 
 
 SUITE = "vlue"
@@ -63,17 +68,21 @@ def vlue_scores(cells: Sequence[tuple[Cell, Graded]]) -> Iterator[Result]:
     """
     suites: dict[CellName, dict[str, tuple[Cell, Graded]]] = defaultdict(dict)
     for cell, graded in cells:
-        if cell.name.benchmark in COLUMNS and not any(it.status in UNSCORED for _, it in graded):
+        if cell.name.benchmark in VLUE_COLUMNS and not any(
+            it.status in UNSCORED for _, it in graded
+        ):
             suites[replace(cell.name, benchmark=SUITE)][cell.name.benchmark] = cell, graded
     for name, tasks in suites.items():
-        if len(tasks) == len(COLUMNS):
+        if len(tasks) == len(VLUE_COLUMNS):
             yield from _score(name, tasks)
 
 
 def _score(name: CellName, tasks: Mapping[str, tuple[Cell, Graded]]) -> Iterator[Result]:
     pooled = [_apart(task, *pair) for task, (_, graded) in tasks.items() for pair in graded]
     marks = tuple(dict.fromkeys(mark for cell, _ in tasks.values() for mark in cell.marks))
-    return summarise(name, [Metric("score", _mean_of_columns, "fraction", True)], marks, pooled)
+    return summarise(
+        name, [Metric("score", _mean_of_columns, "fraction", primary=True)], marks, pooled
+    )
 
 
 def _apart(task: str, sample: Sample, grade: Grade) -> tuple[Sample, Grade]:
@@ -85,7 +94,7 @@ def _apart(task: str, sample: Sample, grade: Grade) -> tuple[Sample, Grade]:
 
 def _mean_of_columns(sums: Sums) -> Floats:
     columns = []
-    for task, names in COLUMNS.items():
+    for task, names in VLUE_COLUMNS.items():
         own = {it.partition("/")[2]: sums[it] for it in sums if it.startswith(f"{task}/")}
         columns += [it.of_sums(own) for it in BENCHMARKS[task].metrics if it.name in names]
     mean: Floats = np.mean(columns, axis=0)
@@ -127,12 +136,14 @@ def ablation_results(
             continue
         cell, graded = ablation[frozenset(STEPS)]
         metric = (cell.benchmark.metrics if judged else cell.benchmark.unjudged_metrics)[0]
+        if metric.formula != "mean":
+            continue
         cell, rows = on_shared_samples(cell, graded, [it for _, it in ablation.values()])
         shared = [
             (sample, _shares(dict(zip(ablation, grades, strict=True)), metric))
             for sample, grades in rows
         ]
-        metrics = [replace(mean(_name(step), metric.unit), signed=True) for step in STEPS]
+        metrics = [Metric(_name(step), unit=metric.unit, signed=True) for step in STEPS]
         yield metric, cell_results(cell, metrics, shared)
 
 

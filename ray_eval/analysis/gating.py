@@ -7,8 +7,8 @@ from ray_eval.analysis.comparing import Measured, comparisons_of, drop_in_points
 from ray_eval.analysis.pairing import Matches
 from ray_eval.core.cell import UNANSWERED, CellName
 from ray_eval.core.errors import first_few
-from ray_eval.core.metric import SCALES
 from ray_eval.core.results import Comparison, Comparisons, Gate, Outcome, Policy
+from ray_eval.core.scorer import SCALES
 from ray_eval.store.finished import FinishedRun
 
 # A model, and why there is no verdict on it.
@@ -88,9 +88,10 @@ def decide(
 
 def drop_of(found: Comparison) -> str:
     drop = drop_in_points(found)
+    side = "above" if found.lower_is_better else "below"
     base = "the base" if found.base_model == found.model else found.base_model
     return (
-        f"{found.label}: {found.metric} is {drop:.3g} points below {base}'s "
+        f"{found.label}: {found.metric} is {drop:.3g} points {side} {base}'s "
         f"(adjusted p = {found.p_adjusted:.2g})"
     )
 
@@ -112,6 +113,7 @@ def _blindness(found: Comparison, policy: Policy) -> str:
     name = found.cell.benchmark_name
     is_required = policy.required is None or name in policy.required
     points = (found.base or 0) * 100 / SCALES[found.unit]
+    to_lose = 100 - points if found.lower_is_better else points
     if found.verdict != "not_significant" or not is_required:
         return ""
     if found.base_unanswered > _VOIDING_SHARE * found.n:
@@ -119,7 +121,7 @@ def _blindness(found: Comparison, policy: Policy) -> str:
             f"the base has no answer for {found.base_unanswered:,} of {found.n:,} samples, so a "
             f"drop in {found.metric} could not show. Check `max_tokens`, and the replies' form"
         )
-    if found.detectable_drop is None and not 0 < points <= policy.tolerated(name):
+    if found.detectable_drop is None and not 0 < to_lose <= policy.tolerated(name):
         return (
             f"{found.n:,} sample(s) are too few to show any drop in {found.metric} from "
             f"{points:.3g} points. Add samples, or leave {name} out of the policy's `required`"

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import bdtr, expit, logsumexp, ndtri, stdtrit
 
-from ray_eval.core.metric import Floats, Metric
 from ray_eval.core.results import Correction
+from ray_eval.core.scorer import Floats, Metric
 
 # The chance of catching a drop of the size that is called detectable.
 POWER = 0.8
@@ -37,9 +37,10 @@ class Counts:
         return Counts(self.names, self.base[:, kept], self.candidate[:, kept], self.clusters[kept])
 
     def value(self, metric: Metric, sums: Floats) -> Floats:
-        """For each column of sums."""
+        """Evaluate each column of sums. A metric that is better lower is taken from 1."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return metric.of_sums(dict(zip(self.names, sums, strict=True)))
+            values = metric.of_sums(dict(zip(self.names, sums, strict=True)))
+        return 1 - values if metric.lower_is_better else values
 
     @cached_property
     def grouped(self) -> tuple[Array, Array]:
@@ -59,7 +60,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Change:
-    """Values are in [0, 1], or NaN where the metric is undefined."""
+    """A metric on both sides, turned so that higher is better. NaN stands for undefined."""
 
     base: float
     candidate: float
@@ -140,7 +141,8 @@ def interval(change: Change) -> tuple[float, float]:
         return nan, nan
     variance = (count - 1) * change.influences.var() + 2 * np.mean(change.shares**2)
     margin = stdtrit(count - 1, 0.975) * sqrt(variance)
-    low, high = np.clip([change.delta - margin, change.delta + margin], -1, 1)
+    most = 1 if all(0 <= it <= 1 for it in (change.base, change.candidate)) else np.inf
+    low, high = np.clip([change.delta - margin, change.delta + margin], -most, most)
     return float(low), float(high)
 
 

@@ -13,8 +13,7 @@ from ray_eval.analysis.setups import Difference, Setup, differences, setup_of
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.cell import UNSCORED, CellName, Status
 from ray_eval.core.errors import InputError
-from ray_eval.core.metric import Floats, Metric
-from ray_eval.scoring.formulas import formulated
+from ray_eval.core.scorer import Floats, Metric
 from ray_eval.store.finished import FinishedRun, chosen
 
 
@@ -217,7 +216,7 @@ def _metrics(base: Side, candidate: Side) -> Sequence[Metric]:
     name = base.cell.benchmark_name
     reported = base.run.metrics[base.cell] & candidate.run.metrics[candidate.cell]
     recorded = candidate.run.record.get("metrics", {}).get(candidate.cell.column, ())
-    known = [formulated(**metric) for metric in recorded]
+    known = [Metric(**metric) for metric in recorded]
     # A user's own benchmark has its primary metric among those.
     if is_built_in := not any(it.primary for it in known):
         known = [*(BENCHMARKS[name].metrics if name in BENCHMARKS else ()), *known]

@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import shortest_path
 from ray_eval.analysis.comparing import Measured, measure, with_verdicts
 from ray_eval.analysis.pairing import Side, pair_up
 from ray_eval.core.cell import CellName
-from ray_eval.core.metric import SCALES
 from ray_eval.core.results import Comparison, Policy, Result
+from ray_eval.core.scorer import SCALES
 
 # A model is tested against this many of those that follow it, so that the work grows only in step
 # with the number of models.
@@ -113,9 +113,12 @@ def _mean(model: str, results: Sequence[Result]) -> Standing:
     below: dict[str, float] = defaultdict(float)
     above: dict[str, float] = defaultdict(float)
     for it in results:
-        weight, own = 100 / SCALES[it.unit] * it.n / total, it.value or 0
+        scale = SCALES[it.unit]
+        weight, own = 100 / scale * it.n / total, it.value or 0
+        low, high = it.ci_low or 0, scale if it.ci_high is None else it.ci_high
+        if it.lower_is_better:
+            own, low, high = scale - own, scale - high, scale - low
         value += weight * own
-        below[it.cell.benchmark_name] += weight * (own - (it.ci_low or 0))
-        high = SCALES[it.unit] if it.ci_high is None else it.ci_high
+        below[it.cell.benchmark_name] += weight * (own - low)
         above[it.cell.benchmark_name] += weight * (high - own)
     return Standing(model, value, value - hypot(*below.values()), value + hypot(*above.values()))

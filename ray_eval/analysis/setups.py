@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ray_eval.benchmarks.own.scorers import SCORERS
+from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.cell import CellName, benchmark_in
 from ray_eval.core.generation import Runtime, Sampling
 from ray_eval.core.results import HistoryPoint
 from ray_eval.engines.base import LOCAL_ENGINES
+from ray_eval.scorers import SCORERS
 from ray_eval.store.finished import FinishedRun
 from ray_eval.store.runs import Record, age, model_entries
 
@@ -144,21 +145,12 @@ def _judge_snapshot(record: Record) -> str:
     return str(judge.get("snapshot", "" if is_pinned else f"that of {record['started_at']}"))
 
 
-# Only an own benchmark has a scorer in the record.
-_BUILT_IN = {
-    "vinli": "labels",
-    "vihos": "spans",
-    "niivtb_pos": "tags",
-    "ud_vtb_pos": "tags",
-    "vsmec": "label_set",
-}
-
-
 def answer_kind(record: Record, cell: CellName) -> str | None:
-    """The name of its scorer, or of the one that it is like; `label_set` for several labels."""
-    if not (scorer := record["data"].get(cell.benchmark, {}).get("scorer")):
-        return _BUILT_IN.get(cell.benchmark_name)
-    name: str = scorer["name"]
+    """Return the name of the cell's scorer, or `label_set` if that takes several labels."""
+    built_in = BENCHMARKS.get(cell.benchmark_name)
+    recorded = record["data"].get(cell.benchmark, {}).get("scorer")
+    scorer = recorded or (built_in.scorer.to_dict() if built_in else {})
+    name: str | None = scorer.get("name")
     return "label_set" if name == "labels" and scorer.get("several") else name
 
 

@@ -10,9 +10,9 @@ from statistics import NormalDist
 import numpy as np
 
 from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, Grade, Status
-from ray_eval.core.metric import SCALES, Floats, Metric, Scores, Unit
 from ray_eval.core.results import Result
 from ray_eval.core.sample import Sample
+from ray_eval.core.scorer import SCALES, Floats, Metric, Scores, Unit
 
 Graded = Sequence[tuple[Sample, Grade]]
 
@@ -55,6 +55,7 @@ def summarise(
                 counts=dict(counts),
                 marks=marks,
                 flags=_flags(metric, scores),
+                lower_is_better=metric.lower_is_better,
             )
 
 
@@ -150,10 +151,11 @@ def _widened(metric: Metric, value: float, resampled: Floats, clusters: int) -> 
     high += 2 * max(value - defined.mean(), 0)
     # This share of clusters may be unlike any that was seen, and so is in no resample.
     _, unseen = wilson(0, clusters)
-    least = -1 if metric.signed else 0
+    # A ratio such as errors to words can pass 1, and then has no upper bound.
+    least, most = -1 if metric.signed else 0, 1 if defined.max() <= 1 else np.inf
     below = hypot(max(value - low, 0), unseen * (value - least))
-    above = hypot(max(high - value, 0), unseen * (1 - value))
-    return max(value - below, least), min(value + above, 1)
+    above = hypot(max(high - value, 0), unseen * abs(1 - value))
+    return max(value - below, least), min(value + above, most)
 
 
 def _cluster_totals(scores: Sequence[Scores], clusters: Sequence[str]) -> tuple[list[str], Floats]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES, get_benchmark, without_suites
-from ray_eval.benchmarks.own.scorers import SCORERS
 from ray_eval.config.registry import Kind, installed
 from ray_eval.contexts.recaller import WIKI27K
 from ray_eval.core.benchmark import Benchmark, DataState, Download
@@ -15,6 +14,7 @@ from ray_eval.data.load import data_address, load
 from ray_eval.data.sources import cached, download
 from ray_eval.engines.base import ENGINES
 from ray_eval.methods import METHODS
+from ray_eval.scorers import SCORERS
 from ray_eval.store import open_store
 
 

@@ -17,8 +17,8 @@ from ray_eval.analysis.setups import points_of
 from ray_eval.config.sections import read_policy
 from ray_eval.core.cell import CellName, Status
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.core.metric import Metric
 from ray_eval.core.results import Comparisons, History, ModelStatus, Results, RunStatus
+from ray_eval.core.scorer import Metric
 from ray_eval.store import heartbeats, in_parallel, open_store, runs
 from ray_eval.store.finished import (
     FinishedRun,

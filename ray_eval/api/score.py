@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ray_eval.analysis.summary import failures, summarise
 from ray_eval.benchmarks import get_benchmark
-from ray_eval.config.benchmarks import BenchmarkSpec, read_spec
+from ray_eval.config.benchmarks import read_spec
 from ray_eval.config.registry import BUILT_IN, Registry
+from ray_eval.config.sections import BenchmarkSpec
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import CellName, Grade, Status
 from ray_eval.core.errors import InputError
@@ -18,8 +19,7 @@ from ray_eval.core.sample import Sample
 from ray_eval.data.load import data_address, load, with_subsets
 from ray_eval.data.predictions import Accepted, read_outputs
 from ray_eval.report.samples import FORMATS, Row
-from ray_eval.scoring.grading import grade, graded
-from ray_eval.scoring.self_check import bad_golds_warning, with_bad_golds_marked
+from ray_eval.scorers.grading import bad_golds_warning, grade, graded, with_bad_golds_marked
 from ray_eval.store import fetch_file, put_file
 
 
@@ -99,7 +99,7 @@ def _named(name: str, data: str | os.PathLike[str] | None) -> tuple[BenchmarkSpe
         raise InputError(str(error)) from None
     if not spec.benchmark.unjudged_metrics:
         raise InputError(f"only a judge can score {spec.name}, and `score` asks none. Use `run`.")
-    return spec, os.fspath(data) if data else spec.path
+    return spec, data_address(data) if data or not spec.benchmark.is_custom else spec.path
 
 
 def _grade(benchmark: Benchmark, sample: Sample, output: str | Accepted | None) -> Grade:

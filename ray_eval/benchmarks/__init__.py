@@ -3,23 +3,22 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from ray_eval.benchmarks.coft.felm import FELM
-from ray_eval.benchmarks.coft.open_domain import NQ, TRIVIAQA, WEBQ
-from ray_eval.benchmarks.coft.race import RACE_HIGH, RACE_MIDDLE
-from ray_eval.benchmarks.comat.aqua import AQUA
-from ray_eval.benchmarks.comat.gaokao import GAOKAO
-from ray_eval.benchmarks.comat.gsm8k import GSM8K
-from ray_eval.benchmarks.comat.mgsm import MGSM
-from ray_eval.benchmarks.comat.mmlu_redux import MMLU_REDUX
-from ray_eval.benchmarks.comat.multiarith import MULTIARITH
-from ray_eval.benchmarks.comat.olympiadbench import OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH
-from ray_eval.benchmarks.demo import DEMO
-from ray_eval.benchmarks.vlue.niivtb import NIIVTB_POS
-from ray_eval.benchmarks.vlue.reading import VIQUAD, XQUAD_VI
-from ray_eval.benchmarks.vlue.ud_vtb import UD_VTB_POS
-from ray_eval.benchmarks.vlue.vihos import VIHOS
-from ray_eval.benchmarks.vlue.vinli import VINLI
-from ray_eval.benchmarks.vlue.vsmec import VSMEC
+from ray_eval.benchmarks.aqua import AQUA
+from ray_eval.benchmarks.felm import FELM
+from ray_eval.benchmarks.gaokao import GAOKAO
+from ray_eval.benchmarks.gsm8k import DEMO, GSM8K
+from ray_eval.benchmarks.mgsm import MGSM
+from ray_eval.benchmarks.mmlu_redux import MMLU_REDUX
+from ray_eval.benchmarks.multiarith import MULTIARITH
+from ray_eval.benchmarks.niivtb import NIIVTB_POS
+from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH
+from ray_eval.benchmarks.open_domain import NQ, TRIVIAQA, WEBQ
+from ray_eval.benchmarks.race import RACE_HIGH, RACE_MIDDLE
+from ray_eval.benchmarks.ud_vtb import UD_VTB_POS
+from ray_eval.benchmarks.vihos import VIHOS
+from ray_eval.benchmarks.vinli import VINLI
+from ray_eval.benchmarks.viquad import VIQUAD, XQUAD_VI
+from ray_eval.benchmarks.vsmec import VSMEC
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import InputError, unknown
 
@@ -37,6 +36,14 @@ SUITES = {
 BENCHMARKS = {
     benchmark.name: benchmark
     for benchmark in (*_COMAT, MGSM, *_COFT, *_VLUE, XQUAD_VI, UD_VTB_POS, DEMO)
+}
+# The columns of VLUE's leaderboard. The VLUE score is their mean.
+VLUE_COLUMNS = {
+    "viquad": ("official_em", "official_f1"),
+    "vinli": ("accuracy", "macro_f1"),
+    "vsmec": ("macro_f1",),
+    "vihos": ("macro_f1",),
+    "niivtb_pos": ("macro_f1",),
 }
 
 

@@ -1,142 +1,20 @@
 """An entry of a task's `benchmarks`: a built-in one, a definition, its file, or a plug-in."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any
 
-from pydantic import AfterValidator, BeforeValidator, PrivateAttr, ValidationInfo, model_validator
+from pydantic import ValidationInfo
 
-from ray_eval.benchmarks import BENCHMARKS, SUITES
-from ray_eval.benchmarks.own.definition import Definition, benchmark_of
-from ray_eval.benchmarks.own.plugin import BenchmarkPlugin
-from ray_eval.benchmarks.own.scorers.base import Scorer
-from ray_eval.benchmarks.own.scorers.plugin import Plugged
-from ray_eval.benchmarks.own.template import Template
+from ray_eval.benchmarks import SUITES
+from ray_eval.config.custom import CustomSpec
 from ray_eval.config.document import expand, found_beside, read_document
-from ray_eval.config.registry import BUILT_IN, NAME, Registry, configured, registry_in, scorer_of
-from ray_eval.config.sections import OneOrMore, Section, Text, checked, refuse_unknown
+from ray_eval.config.registry import Registry, configured, plugin_benchmark, registry_in
+from ray_eval.config.sections import BenchmarkSpec, checked, refuse_unknown
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.plugins import Plugin, PluginRef
-from ray_eval.core.results import OVERALL
-from ray_eval.core.rows import slug
+from ray_eval.core.plugins import PluginRef
 
 # Any of these makes an entry a definition.
 _DEFINING = ("prompt", "gold", "scorer")
-
-
-class BenchmarkSpec(Section):
-    name: Text
-    split: Text | None = None
-    path: Text | None = None
-    subsets: OneOrMore[Text] = ()
-    swap_seed: int | None = None
-    corpus: Text | None = None
-
-    @property
-    def benchmark(self) -> Benchmark:
-        return BENCHMARKS[self.name]
-
-    @property
-    def variant(self) -> tuple[str, ...]:
-        """The options that it was loaded with, as its label shows them."""
-        return ()
-
-    @property
-    def source(self) -> str:
-        """Equal for entries that read the same file in the same way."""
-        return self.name
-
-    @property
-    def plugins(self) -> list[Plugin]:
-        return []
-
-    def to_dict(self) -> dict[str, Any]:
-        """As it could be written in a job."""
-        return self.model_dump(mode="json", exclude_unset=True)
-
-
-def _free(name: str) -> str:
-    if name in (*BUILT_IN["benchmark"], OVERALL, "default"):
-        raise ValueError(f"{name!r} is taken. Give your benchmark a name of its own.")
-    if not NAME.fullmatch(name):
-        raise ValueError(f"{name!r} will not do. Use letters, digits, _, . and -.")
-    return name
-
-
-def _template(source: str) -> str:
-    Template(source)
-    return source
-
-
-Column = Annotated[Text, AfterValidator(slug)]
-
-
-class CustomSpec(BenchmarkSpec):
-    name: Annotated[str, AfterValidator(_free)]
-    prompt: Annotated[Text, AfterValidator(_template)]
-    scorer: Annotated[Scorer, BeforeValidator(scorer_of)]
-    gold: Column = ""
-    instruction: str = ""
-    id: Column = ""
-    subset: Column = ""
-    cluster: Column = ""
-    options: OneOrMore[Column] = ()
-    documents: OneOrMore[Column] = ()
-    passages: Column = ""
-
-    _plugin: BenchmarkPlugin | None = PrivateAttr(None)
-
-    @property
-    def benchmark(self) -> Benchmark:
-        keys = {name: getattr(self, name) for name in CustomSpec.model_fields}
-        own = {name: keys[name] for name in keys.keys() - BenchmarkSpec.model_fields.keys()}
-        definition = Definition(name=self.name, plugin=self._plugin, **own)
-        return benchmark_of(definition, retrieves=bool(self.passages or self.corpus))
-
-    @property
-    def variant(self) -> tuple[str, ...]:
-        return tuple(f"{name}={value}" for name, value in self._plugin_options.items())
-
-    @property
-    def source(self) -> str:
-        return repr(self.to_dict())
-
-    @property
-    def plugins(self) -> list[Plugin]:
-        scorer = self.scorer.plugin if isinstance(self.scorer, Plugged) else None
-        return [plugin for plugin in (self._plugin, scorer) if plugin is not None]
-
-    def to_dict(self) -> dict[str, Any]:
-        written = super().to_dict()
-        if not self._plugin:
-            return written | {"scorer": self.scorer.to_dict()}
-        common = {key: it for key, it in written.items() if key in BenchmarkSpec.model_fields}
-        return common | self._plugin_options
-
-    @property
-    def _plugin_options(self) -> dict[str, Any]:
-        return self._plugin.model_dump(mode="json", exclude_defaults=True) if self._plugin else {}
-
-    @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
-        template, scorer = Template(self.prompt), self.scorer
-        if scorer.needs_gold and not self.gold:
-            raise ValueError("`gold` is missing. Name the column that holds the right answers.")
-        if self.gold in template.columns or (self.gold and template.shows(self.gold)):
-            raise ValueError(
-                f"the prompt shows {self.gold!r}, the gold. Remove it from the prompt."
-            )
-        if self.gold and self.gold in (*self.documents, *self.options, self.passages):
-            raise ValueError(
-                f"the model would be shown {self.gold!r}, the gold. Name another column."
-            )
-        if scorer.marks_prompt and not template.is_bare:
-            raise ValueError(
-                f'{scorer.name} are parts of one column, so write the prompt as "{{{{ text }}}}", '
-                "and the task in `instruction`."
-            )
-        if self.options and not scorer.has_options:
-            raise ValueError("`options` are for `scorer: choice`. Or put them into the prompt.")
-        return self
 
 
 def is_definition_file(name: str) -> bool:
@@ -164,7 +42,11 @@ def read_spec(value: Any, registry: Registry) -> BenchmarkSpec:
     except ValueError as error:
         hint = " To define your own, add `prompt`, `gold` and `scorer`." * ("path" in keys)
         raise ValueError(f"{error}{hint}") from None
-    return _from_plugin(plugin, keys, registry) if plugin else BenchmarkSpec.model_validate(keys)
+    if plugin and not isinstance(plugin.load(), Benchmark):
+        return _from_plugin(plugin, keys, registry)
+    spec = BenchmarkSpec.model_validate(keys)
+    spec._defined = plugin_benchmark(plugin) if plugin else None
+    return spec
 
 
 def _from_file(name: str, keys: dict[str, Any], registry: Registry) -> CustomSpec:
@@ -187,7 +69,7 @@ def _from_plugin(reference: PluginRef, keys: dict[str, Any], registry: Registry)
     common = {key for key in BenchmarkSpec.model_fields if key not in ("split", "path")}
     refuse_unknown(keys, {**dict.fromkeys(common), **kind.model_fields}, f"{kind.name} option")
     written = {**expand(kind.definition), **{key: keys[key] for key in keys if key in common}}
-    where = f"the `definition` in the plug-in {reference.origin.address}"
+    where = f"the `definition` in the plug-in {reference.source.address}"
     spec = checked(CustomSpec, written, where, registry)
     spec._plugin = configured(kind, {key: keys[key] for key in keys if key not in common})
     return spec

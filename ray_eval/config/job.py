@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from ray_eval.benchmarks import without_suites
-from ray_eval.config.benchmarks import BenchmarkSpec, benchmark_spec
+from ray_eval.config.benchmarks import benchmark_spec
 from ray_eval.config.document import (
     expand,
     found_beside,
@@ -29,6 +29,7 @@ from ray_eval.config.document import (
 )
 from ray_eval.config.registry import method_of, registry_in, registry_of
 from ray_eval.config.sections import (
+    BenchmarkSpec,
     ContextSpec,
     Count,
     Duration,
@@ -45,7 +46,7 @@ from ray_eval.config.sections import (
 from ray_eval.contexts.recaller import DEFAULT_GRAPH, DEFAULT_NLP
 from ray_eval.core import limits
 from ray_eval.core.method import Method
-from ray_eval.core.plugins import Plugin, PluginRef, PluginSource, reference_to
+from ray_eval.core.plugins import PluginRef, PluginSource
 from ray_eval.core.secrets import url_identity
 
 NO_JUDGE: Final = "none"
@@ -271,16 +272,14 @@ class Job(Section):
         return any(method.ranks for task in self.tasks for method in task.methods)
 
     @property
-    def origins(self) -> set[PluginSource]:
-        """Of the plug-ins that it uses."""
-        models = (*self.models, self.judge, self.highlighter.scorer)
-        used: list[object] = [
-            part for task in self.tasks for it in task.methods for part in it.parts
+    def plugin_sources(self) -> set[PluginSource]:
+        models = [
+            it for it in (*self.models, self.judge, self.highlighter.scorer) if it != NO_JUDGE
         ]
-        used += [it for task in self.tasks for spec in task.benchmarks for it in spec.plugins]
-        references = [reference_to(type(it)) for it in used if isinstance(it, Plugin)]
-        references += [it.plugin for it in models if isinstance(it, ModelSpec) and it.plugin]
-        return {reference.origin for reference in references}
+        benchmarks = [spec.benchmark for task in self.tasks for spec in task.benchmarks]
+        methods = [part for task in self.tasks for it in task.methods for part in it.parts]
+        used: list[Any] = [*models, *benchmarks, *(it.scorer for it in benchmarks), *methods]
+        return {it.plugin.source for it in used if it and it.plugin}
 
     def to_dict(self) -> dict[str, Any]:
         """The job as it could be written in a file."""

@@ -4,12 +4,12 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from ray_eval.benchmarks.own.scorers.base import Scorer
-from ray_eval.config.benchmarks import BenchmarkSpec, CustomSpec
+from ray_eval.config.custom import CustomSpec
 from ray_eval.config.job import Job, ModelSpec
 from ray_eval.config.registry import BUILT_IN, Kind
-from ray_eval.config.sections import ContextSpec, GateSpec, ShotsSpec
+from ray_eval.config.sections import BenchmarkSpec, ContextSpec, GateSpec, ShotsSpec
 from ray_eval.core.method import Method
+from ray_eval.core.scorer import Scorer
 
 Schema = dict[str, Any]
 

@@ -2,29 +2,37 @@
 
 import inspect
 import re
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationInfo
 from pydantic.fields import FieldInfo
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES
-from ray_eval.benchmarks.own.plugin import BenchmarkPlugin
-from ray_eval.benchmarks.own.scorers import SCORERS
-from ray_eval.benchmarks.own.scorers.base import Scorer
-from ray_eval.benchmarks.own.scorers.plugin import Plugged, ScorerPlugin
 from ray_eval.config.sections import refuse_unknown
+from ray_eval.core.benchmark import Benchmark, Split
 from ray_eval.core.cell import Flag
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.method import Method
-from ray_eval.core.plugins import PluginRef, PluginSource, file_source, package_source
+from ray_eval.core.plugins import (
+    Configurable,
+    PluginRef,
+    PluginSource,
+    file_source,
+    package_source,
+    plugin_errors,
+)
+from ray_eval.core.sample import Sample
+from ray_eval.core.scorer import Metric, Scorer
 from ray_eval.engines.base import ENGINES
 from ray_eval.engines.plugin import EnginePlugin
 from ray_eval.methods import METHODS, MethodPlugin
+from ray_eval.scorers import SCORERS, PluginScorer, ScorerPlugin
 
 Kind = Literal["benchmark", "method", "scorer", "engine"]
 
@@ -36,11 +44,24 @@ BUILT_IN: Mapping[Kind, Mapping[str, Any]] = {
     "scorer": SCORERS,
     "engine": {"auto": "", **ENGINES},
 }
-_BASES: Mapping[Kind, type] = {
-    "benchmark": BenchmarkPlugin,
-    "method": MethodPlugin,
-    "scorer": ScorerPlugin,
-    "engine": EnginePlugin,
+
+
+class BenchmarkPlugin(Configurable):
+    """Set `name` and `definition`, and define `rows`. Fields are the options that a job may set."""
+
+    # The keys of a benchmark with no code, but for `name` and `path`.
+    definition: ClassVar[Mapping[str, Any]]
+
+    @abstractmethod
+    def rows(self) -> Iterable[Mapping[str, Any]]:
+        """Give the rows that a data file would hold."""
+
+
+_BASES: Mapping[Kind, tuple[type, ...]] = {
+    "benchmark": (BenchmarkPlugin,),
+    "method": (MethodPlugin,),
+    "scorer": (ScorerPlugin, Scorer),
+    "engine": (EnginePlugin,),
 }
 
 
@@ -68,12 +89,12 @@ def registry_of(files: Iterable[str], folder: Path) -> Registry:
         if not (found := list(_defined(file_source(file)))):
             raise InputError(
                 f"the plug-in {file} defines nothing. Give it a subclass of "
-                f"{', '.join(base.__name__ for base in _BASES.values())}, with a `name`."
+                f"{', '.join(it[0].__name__ for it in _BASES.values())}, with a `name`."
             )
         for kind, name, reference in found:
             other = plugins.setdefault((kind, name), reference)
             if name in BUILT_IN[kind] or other.load() is not reference.load():
-                holder = "ray_eval" if other == reference else other.origin.address
+                holder = "ray_eval" if other == reference else other.source.address
                 raise InputError(
                     f"the plug-in {file} has a {kind} named {name!r}, and so has {holder}. "
                     "Rename it."
@@ -98,23 +119,20 @@ def _from_package(kind: Kind, name: str) -> PluginRef:
     found = reference.load() if point.attr else None
     if not (_is_plugin(found, kind) and getattr(found, "name", None) == name):
         raise InputError(
-            f"the plug-in {point.value} must be a subclass of {_BASES[kind].__name__} whose `name` "
-            f"is {name!r}, as its entry point's is. Mend the package."
+            f"the plug-in {point.value} must be a subclass of {_BASES[kind][0].__name__} whose "
+            f"`name` is {name!r}, as its entry point's is. Mend the package."
         )
     return _checked(kind, reference)
 
 
-def _defined(origin: PluginSource) -> Iterator[tuple[Kind, str, PluginRef]]:
-    for attribute, value in list(vars(origin.load()).items()):
-        for kind in get_args(Kind):
-            # One with no name of its own is a base for others.
-            if _is_plugin(value, kind) and origin.holds(value) and _is_named(value):
-                reference = _checked(kind, PluginRef(origin, attribute))
+def _defined(source: PluginSource) -> Iterator[tuple[Kind, str, PluginRef]]:
+    for attribute, value in list(vars(source.load()).items()):
+        for kind in (it for it in get_args(Kind) if _is_plugin(value, it)):
+            # A class with no name of its own is a base for others.
+            is_named = "name" in vars(value) or "name" in _fields(value)
+            if is_named and (isinstance(value, Benchmark) or source.holds(value)):
+                reference = _checked(kind, PluginRef(source, attribute))
                 yield kind, value.name, reference
-
-
-def _is_named(plugin: type) -> bool:
-    return "name" in vars(plugin) or "name" in _fields(plugin)
 
 
 def _fields(plugin: type) -> Mapping[str, FieldInfo]:
@@ -122,20 +140,24 @@ def _fields(plugin: type) -> Mapping[str, FieldInfo]:
 
 
 def _is_plugin(value: object, kind: Kind) -> bool:
+    if isinstance(value, Benchmark):
+        return kind == "benchmark"
     return isinstance(value, type) and issubclass(value, _BASES[kind])
 
 
 def _checked(kind: Kind, reference: PluginRef) -> PluginRef:
     if fault := _fault(kind, reference.load()):
         raise InputError(
-            f"{reference.attribute} of the plug-in {reference.origin.address} {fault}."
+            f"{reference.attribute} of the plug-in {reference.source.address} {fault}."
         )
     return reference
 
 
 def _fault(kind: Kind, plugin: Any) -> str:
+    if isinstance(plugin, Benchmark):
+        return _benchmark_fault(plugin)
     for option, declared in _fields(plugin).items():
-        if option in ("name", "metrics", "definition", "answer_format"):
+        if option in ("name", "metrics", "definition", "answer_format", "columns"):
             return f"must set `{option}` with no type, which would make it an option"
         if _has_set(declared.annotation):
             return f"has a set in `{option}`, whose order would change its key. Use a tuple"
@@ -150,7 +172,7 @@ def _fault(kind: Kind, plugin: Any) -> str:
         return f"must define `{awaited}` with `async def`"
     if kind == "benchmark" and not isinstance(getattr(plugin, "definition", None), Mapping):
         return "needs a `definition` with `prompt`, `gold` and `scorer`"
-    return _metrics_fault(getattr(plugin, "metrics", None)) if kind == "scorer" else ""
+    return _metrics_fault(plugin) if kind == "scorer" else ""
 
 
 def _has_set(annotation: object) -> bool:
@@ -158,12 +180,50 @@ def _has_set(annotation: object) -> bool:
     return is_set or any(map(_has_set, get_args(annotation)))
 
 
-def _metrics_fault(metrics: object) -> str:
-    if not (isinstance(metrics, Mapping) and metrics and {bool, float} >= {*metrics.values()}):
-        return 'needs `metrics` such as {"right": bool, "overlap": float}'
-    taken = ("n", *Flag)
-    odd = [name for name in metrics if name in taken or not NAME.fullmatch(str(name))]
-    return f"cannot have a metric named {odd[0]!r}. Rename it" if odd else ""
+def _benchmark_fault(benchmark: Benchmark) -> str:
+    if not (isinstance(benchmark.name, str) and NAME.fullmatch(benchmark.name)):
+        return "needs a `name` of letters, digits, _, . and -"
+    splits = benchmark.splits.values() if isinstance(benchmark.splits, Mapping) else ()
+    if not (splits and all(isinstance(it, Split) for it in splits)):
+        return 'needs `splits` such as {"test": Split(Path("test.jsonl"))}'
+    return "" if isinstance(benchmark.scorer, Scorer) else "needs a `scorer` such as Number()"
+
+
+def _metrics_fault(scorer: Any) -> str:
+    metrics = getattr(scorer, "metrics", None)
+    if issubclass(scorer, ScorerPlugin):
+        if not (isinstance(metrics, Mapping) and metrics and {bool, float} >= {*metrics.values()}):
+            return 'needs `metrics` such as {"right": bool, "overlap": float}'
+        metrics = [*map(Metric, metrics)]
+    if not (
+        metrics and all(isinstance(it, Metric) and isinstance(it.formula, str) for it in metrics)
+    ):
+        return 'needs `metrics` such as [Metric("right"), Metric("wer", "errors / words")]'
+    if odd := [it for it in metrics if it.name in ("n", *Flag) or not NAME.fullmatch(str(it.name))]:
+        return f"cannot have a metric named {odd[0].name!r}. Rename it"
+    for metric in metrics:
+        if fault := metric.fault:
+            return f"has the metric {metric.name!r}, whose {fault}"
+    judged = [it for it in metrics if it.judged]
+    if judged[1:] or (judged and scorer.judge_prompt is Scorer.judge_prompt):
+        return "may have one judged metric, and must then define `judge_prompt`"
+    return ""
+
+
+def plugin_benchmark(reference: PluginRef) -> Benchmark:
+    """Return a plug-in's `Benchmark` in a form that a process without the plug-in can unpickle."""
+    benchmark: Benchmark = reference.load()
+    if not type(benchmark.scorer).__module__.startswith("ray_eval."):
+        _checked("scorer", replace(reference, attribute=f"{reference.attribute}.scorer.__class__"))
+    return replace(benchmark, load=partial(_load_samples, reference), plugin=reference)
+
+
+def _load_samples(reference: PluginRef, path: Path, subset: str) -> list[Sample]:
+    with plugin_errors(reference):
+        samples = list(reference.load().load(path, subset))
+        if not all(isinstance(it, Sample) and isinstance(it.id, str) for it in samples):
+            raise TypeError("`load` must give a Sample for each row, with text as its id")
+    return samples
 
 
 M = TypeVar("M", bound=BaseModel)
@@ -186,7 +246,7 @@ def method_of(value: Any, info: ValidationInfo) -> Method:
 
 def scorer_of(value: Any, info: ValidationInfo) -> Scorer:
     scorer = configured(*_found("scorer", value, info))
-    return scorer if isinstance(scorer, Scorer) else Plugged(plugin=scorer)
+    return scorer if isinstance(scorer, Scorer) else PluginScorer(inner=scorer)
 
 
 def configured(kind: type[M], options: dict[str, Any]) -> M:

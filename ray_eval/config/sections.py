@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     ValidationError,
     ValidationInfo,
     WithJsonSchema,
@@ -25,7 +26,7 @@ from ray_eval.config.document import expand, read_document
 from ray_eval.contexts.highlight import Bounds, Granularity, Range, Weights
 from ray_eval.contexts.shots import Shots
 from ray_eval.core import limits
-from ray_eval.core.benchmark import Dataset
+from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.results import OVERALL, Correction, Policy
 from ray_eval.data.passages import MOST_DOCUMENTS
@@ -287,3 +288,33 @@ def read_policy(
         raise InputError(f"there is no file {address}. Check the policy's path.")
     document = read_document(path, "a policy. It needs keys such as `tolerance`")
     return checked(PolicySpec, expand(document), address, benchmarks).policy
+
+
+class BenchmarkSpec(Section):
+    name: Text
+    split: Text | None = None
+    path: Text | None = None
+    subsets: OneOrMore[Text] = ()
+    swap_seed: int | None = None
+    corpus: Text | None = None
+
+    # Set if a plug-in defines the benchmark.
+    _defined: Benchmark | None = PrivateAttr(None)
+
+    @property
+    def benchmark(self) -> Benchmark:
+        return self._defined or BENCHMARKS[self.name]
+
+    @property
+    def variant(self) -> tuple[str, ...]:
+        """The options that it was loaded with, as its label shows them."""
+        return ()
+
+    @property
+    def source(self) -> str:
+        """Equal for entries that read the same file in the same way."""
+        return self.name
+
+    def to_dict(self) -> dict[str, Any]:
+        """As it could be written in a job."""
+        return self.model_dump(mode="json", exclude_unset=True)

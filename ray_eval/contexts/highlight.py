@@ -8,10 +8,11 @@ stored and resumed as all replies and scores are. Nothing here sees a gold.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from math import ceil
 from typing import Literal
+
+from pydantic import InstanceOf
 
 from ray_eval.contexts.recaller import Recaller
 from ray_eval.contexts.weights import (
@@ -28,7 +29,8 @@ from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.generation import Message, Reply
 from ray_eval.core.keys import digest
 from ray_eval.core.method import Method, Model
-from ray_eval.core.sample import HIGHLIGHT, Problem
+from ray_eval.core.sample import HIGHLIGHT, Answer, Problem, Sample
+from ray_eval.core.scorer import Metric, Scorer, Scores
 
 Granularity = Literal["word", "sentence", "paragraph", "joint"]
 Weights = Literal["full", "no_tf_isf", "no_self_information", "random"]
@@ -123,15 +125,11 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-# Of the recaller, the scorer and the units that they go by.
-VERSION = 1
-
 _BETWEEN_DOCUMENTS = "\n\n"
 
 
 class Surprisal(Method):
     name = "surprisal"
-    version = 1
     summary = "How likely each token of a text is, after a query"
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
@@ -141,20 +139,26 @@ class Surprisal(Method):
         ]
 
 
+class _Weights(Scorer):
+    """Its prediction is a `Weighed`, as JSON. Raise its version if the weights change."""
+
+    name = "weights"
+    metrics = (Metric("weighed"),)
+
+    recaller: InstanceOf[Recaller]
+
+    def parse(self, reply: Reply, problem: Problem) -> str:
+        [text] = problem.documents
+        mentions = self.recaller.mentions(problem.question, text)
+        return weigh(text, mentions, reply.tokens()).model_dump_json()
+
+    def score(self, prediction: Answer, sample: Sample) -> Scores:
+        return {}
+
+
 def weighing(recaller: Recaller) -> Benchmark:
-    """Its prediction is a `Weighed`, as JSON."""
-    return Benchmark(
-        name="highlights",
-        version=VERSION,
-        summary="Texts to be weighed",
-        splits={},
-        load=lambda path, subset: (),
-        parse=partial(_weighed, recaller),
-        score=lambda weighed, sample: {},
-        metrics=(),
-        max_tokens=0,
-        default_method=Surprisal.name,
-    )
+    scorer = _Weights(recaller=recaller)
+    return Benchmark(name="highlights", splits={}, load=lambda path, subset: (), scorer=scorer)
 
 
 def prefix(query: str) -> str:
@@ -176,8 +180,3 @@ def with_marks(problem: Problem, spans: Sequence[Span]) -> Problem:
         documents.append(marked(text, own))
         offset += len(text) + len(_BETWEEN_DOCUMENTS)
     return replace(problem, documents=tuple(documents), highlighted=bool(spans))
-
-
-def _weighed(recaller: Recaller, reply: Reply, problem: Problem) -> str:
-    [text] = problem.documents
-    return weigh(text, recaller.mentions(problem.question, text), reply.tokens()).model_dump_json()

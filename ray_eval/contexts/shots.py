@@ -59,7 +59,10 @@ def shows_rows_of(samples: Sequence[Sample], dataset: Dataset) -> bool:
 
 def _candidates(source: Dataset, seed: int) -> list[tuple[Sample, str, Example]]:
     ranked = sorted(source.samples, key=lambda sample: digest(seed, sample.id))
-    return [(it, _content(it.problem), _example(it, source.benchmark.spell(it))) for it in ranked]
+    return [
+        (it, _content(it.problem), _example(it, source.benchmark.scorer.format_gold(it)))
+        for it in ranked
+    ]
 
 
 def _example(sample: Sample, answer: str) -> Example:

@@ -1,15 +1,14 @@
 """A benchmark's definition, and its data once loaded."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import JsonValue
-
-from ray_eval.core.generation import Reply
-from ray_eval.core.metric import Metric, Scores
-from ray_eval.core.sample import Answer, Flagged, Problem, Sample
+from ray_eval.core.plugins import PluginRef
+from ray_eval.core.sample import Sample
+from ray_eval.core.scorer import Metric, Scorer
 
 CLOSED_BOOK = "closed-book"
 # "unverified" has the reference's number of rows, where nothing more is known of that.
@@ -18,12 +17,12 @@ DataState = Literal["reference", "unverified", "custom"]
 
 @dataclass(frozen=True)
 class Download:
-    """A file at a fixed address, and its place in a mirror."""
+    """A file at a fixed address. `path` is its place in a mirror."""
 
     path: str
     # Empty if users must bring the file. Its hash may then be unknown too.
-    url: str
-    sha256: str
+    url: str = ""
+    sha256: str = ""
     # Where a split has several files, each is one subset.
     subset: str = ""
     # Other places in a mirror, for a file that people have in another form. A `*` stands for
@@ -33,47 +32,35 @@ class Download:
 
 @dataclass(frozen=True)
 class Split:
-    # A plain path is a file that ships with the package.
-    source: tuple[Download, ...] | Path
-    rows: int
-    # Of the reference copy's samples, not its bytes: the same data saved otherwise still matches.
-    # If it is not known, only the pinned bytes are the reference.
-    fingerprint: str | None
+    """The files of one split, or a local file's path, and what their reference copy holds."""
+
+    source: Sequence[Download] | Path
+    rows: int = 0
+    # A hash of the reference copy's samples, so that the same data saved otherwise still matches.
+    # Without one, only the pinned bytes are the reference.
+    fingerprint: str | None = None
 
     @property
-    def downloads(self) -> tuple[Download, ...]:
+    def downloads(self) -> Sequence[Download]:
         return () if isinstance(self.source, Path) else self.source
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Benchmark:
+    """Data, a prompt and a scorer. Built-in, custom and plug-in benchmarks are all of this kind."""
+
     name: str
-    # Of `parse` and `score`. Prompts need none: their text is part of a generation's key.
-    version: int
-    summary: str
+    summary: str = ""
     # The first is the default.
     splits: Mapping[str, Split]
-    # Is given a file, and its subset if that is known.
+    # Gives the samples, with their prompts, from a file and from its subset if that is known.
     load: Callable[[Path, str], Iterable[Sample]]
-    # Gives None where the reply holds no answer. It never sees the gold.
-    parse: Callable[[Reply, Problem], Answer | Flagged]
-    # Also scores None, as the protocol scores a missing answer.
-    score: Callable[[Answer, Sample], Scores]
-    # The primary one first.
-    metrics: tuple[Metric, ...]
-    max_tokens: int
-    default_method: str
+    scorer: Scorer
+    # Marks that all of its results carry, such as "demo".
     marks: tuple[str, ...] = ()
-    # Whether two unequal predictions are one answer in a vote.
-    agree: Callable[[Answer, Answer, Problem], bool] | None = None
-    # Reads a prediction that was parsed elsewhere, given as a list of its items, and raises
-    # ValueError if it is none. Without this, it is parsed as a reply's marked answer.
-    accept: Callable[[list[JsonValue], Problem], Answer | Flagged] | None = None
-    # Whether empty text is an answer: that there is none.
-    abstains: bool = False
-    # What its own files call `id`, and so may a file of predictions.
+    # Other names for the column of sample ids in a file of predictions.
     id_columns: tuple[str, ...] = ()
-    # Those of a user's data that every prompt has. They show a shuffled file of predictions.
+    # The columns that every prompt shows, by which a shuffled file of predictions is noticed.
     prompt_columns: tuple[str, ...] = ()
     # Whether the protocol allows no other decoding.
     greedy: bool = False
@@ -81,27 +68,31 @@ class Benchmark:
     by_subset: bool = False
     # For an open-domain benchmark, the split that contexts use if the job names no documents.
     open_book_split: str = ""
-    # A sample's gold, as a right reply gives it.
-    spell: Callable[[Sample], str] = lambda sample: str(sample.gold)
     # For data that is never downloaded unasked, how to get it.
     access: str = ""
     # Splits that people have and that cannot be scored, each with the reason.
     unscorable: Mapping[str, str] = field(default_factory=dict)
     # What an answer may be, as a reply spells it, if that is the same for every sample.
     labels: tuple[str, ...] = ()
-    # What a judge is shown of a reply. By default, it is held to the gold as mathematics.
-    case: Callable[[str, Sample], Problem] | None = None
-    # Of a user's own benchmark, as a job gives it.
-    scorer: Mapping[str, JsonValue] = field(default_factory=dict)
-    scored_by_plugin: bool = False
+    # The rest is set by ray_eval. A custom benchmark is made of a job's keys and one table of rows.
+    is_custom: bool = False
+    plugin: PluginRef | None = None
+    # Each k for which the method adds the metric pass@k.
+    pass_at: tuple[int, ...] = ()
 
     @property
-    def is_custom(self) -> bool:
-        return bool(self.scorer)
+    def is_built_in(self) -> bool:
+        return not (self.is_custom or self.plugin)
 
     @property
     def default_split(self) -> str:
         return next(iter(self.splits))
+
+    @cached_property
+    def metrics(self) -> tuple[Metric, ...]:
+        first, *others = self.scorer.metrics
+        passes = (Metric(f"pass@{k}", unit=first.unit) for k in self.pass_at)
+        return replace(first, primary=True), *others, *passes
 
     @property
     def judged_metric(self) -> Metric | None:
@@ -113,8 +104,9 @@ class Benchmark:
 
     @property
     def test_metric(self) -> Metric | None:
-        """What tells a right answer from a wrong one, with no judge."""
-        return next((metric for metric in self.unjudged_metrics if metric.right_or_wrong), None)
+        """The metric that tells a right answer from a wrong one with no judge, if there is one."""
+        tests = (it for it in self.unjudged_metrics if it.right_or_wrong and not it.lower_is_better)
+        return next(tests, None)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """The matrix: its cells, the items in them, and what becomes of an item."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.generation import Generation, Sampling
-from ray_eval.core.method import Method
-from ray_eval.core.metric import Scores
 from ray_eval.core.sample import Answer, Sample, Slotted
+
+if TYPE_CHECKING:
+    from ray_eval.core.benchmark import Benchmark
+    from ray_eval.core.method import Method
 
 
 class Status(StrEnum):
@@ -69,8 +72,8 @@ def benchmark_in(label: str) -> str:
 @dataclass(frozen=True)
 class Cell:
     name: CellName
-    benchmark: Benchmark
-    method: Method
+    benchmark: "Benchmark"
+    method: "Method"
     sampling: Sampling
     model_key: str
     key: str
@@ -109,7 +112,7 @@ class GenerationResult:
 class Grade:
     status: Status
     prediction: Answer = None
-    scores: Scores = field(default_factory=dict)
+    scores: Mapping[str, float] = field(default_factory=dict)
     error: str = ""
     # The final reply that the prediction is from.
     reply: str | None = None

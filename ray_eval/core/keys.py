@@ -12,22 +12,23 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import CellName
 from ray_eval.core.generation import Message, Prompt, Sampling
-from ray_eval.core.method import AT_SCORING, Method
 from ray_eval.core.sample import Example, Passage, Problem, Sample
+
+if TYPE_CHECKING:
+    from ray_eval.core.benchmark import Benchmark
+    from ray_eval.core.method import Method
 
 # Of how engines turn a prompt into tokens and tokens into a reply.
 RENDERING_VERSION = 1
 _SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
-_SCORING_SOURCES = (
-    *(f"{package}/**/*" for package in ("benchmarks", "methods", "scoring")),
-    *("core/benchmark", "core/processes", "core/generation", "core/method"),
-    "core/sample",
-)
+_SCORING_PACKAGES = ("benchmarks", "methods", "scorers")
+_SCORING_MODULES = ("benchmark", "generation", "method", "plugins", "processes", "sample", "scorer")
+# Annotates a method's option that changes no reply, and so is in no generation's key.
+AT_SCORING = object()
 
 
 def digest(*values: object) -> str:
@@ -40,11 +41,11 @@ def model_key(engine: str, weights: object, settings: Mapping[str, object]) -> s
     return digest(RENDERING_VERSION, engine, weights, settings)
 
 
-def cell_key(benchmark: Benchmark, method: Method, sampling: Sampling) -> str:
+def cell_key(benchmark: "Benchmark", method: "Method", sampling: Sampling) -> str:
     return digest(benchmark.name, *_method_identity(method), sampling.in_effect)
 
 
-def method_key(method: Method) -> str:
+def method_key(method: "Method") -> str:
     return digest(*_method_identity(method))
 
 
@@ -56,9 +57,19 @@ def generation_key(model: str, cell: str, request: str) -> str:
     return digest(model, cell, request)
 
 
-def score_key(generation: str, benchmark: Benchmark, sample: Sample) -> str:
+def scorer_version(benchmark: "Benchmark") -> int:
+    """Return a number that changes with the scorer's options, and with a plug-in's code."""
+    scorer = benchmark.scorer
+    if benchmark.is_built_in:
+        return scorer.version
+    code = scorer.plugin.source.key if scorer.plugin else scorer.version
+    return int(digest(scorer.to_dict(), code)[:7], 16)
+
+
+def score_key(generation: str, version: int, sample: Sample) -> str:
     place = (sample.id, sample.gold, sample.subset, sample.cluster)
-    return digest(generation, benchmark.version, *place, *sample.tolerance)
+    extras = [*sample.tolerance, *(sample.columns or {}).items()]
+    return digest(generation, version, *place, *extras)
 
 
 def judged_score_key(score: str, verdict: str) -> str:
@@ -87,8 +98,9 @@ def code_key() -> str:
 
 
 def scoring_sources() -> list[Path]:
-    package = Path(__file__).parents[1]
-    return sorted(file for pattern in _SCORING_SOURCES for file in package.glob(f"{pattern}.py"))
+    core = Path(__file__).parent
+    files = [file for name in _SCORING_PACKAGES for file in (core.parent / name).rglob("*.py")]
+    return sorted([*files, *(core / f"{name}.py" for name in _SCORING_MODULES)])
 
 
 def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
@@ -96,12 +108,13 @@ def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
     return int(digest(seed, prompt, repeat), 16) % 2**31
 
 
-def _method_identity(method: Method) -> list[object]:
+def _method_identity(method: "Method") -> list[object]:
     inert = {name for name, it in type(method).model_fields.items() if AT_SCORING in it.metadata}
     options = method.model_dump(mode="json", exclude_defaults=True, exclude=inert)
     options |= {name: _method_identity(inner) for name, inner in method.inner.items()}
     wording = _released_wordings().get(digest(method.name, method.templates), method.templates)
-    return [method.name, method.version, options, method.source_key or wording]
+    code = method.plugin and method.plugin.source.key
+    return [method.name, method.version, options, code or wording]
 
 
 @cache
@@ -146,6 +159,7 @@ def _hashed(it: object) -> dict[str, object]:
                 retrieved=it.retrieved,
                 solution=it.solution,
                 bad_gold=it.bad_gold,
+                columns=it.columns,
             )
         case Passage():
             return {"text": it.text, "relevant": it.relevant}

@@ -4,13 +4,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
 
-from pydantic import BaseModel, ConfigDict
-
 from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.plugins import Configurable
 from ray_eval.core.sample import Problem
-
-# Annotates an option that changes no reply, and so is in no generation's key.
-AT_SCORING = object()
 
 
 class Model(Protocol):
@@ -18,17 +14,13 @@ class Model(Protocol):
         """Ask once. Calls with the same prompt need another `repeat` to get another seed."""
 
 
-class Method(BaseModel):
-    """A subclass's fields are the options that a job may set."""
+class Method(Configurable):
+    """A way of prompting a model. A subclass's fields are the options that a job may set."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    name: ClassVar[str]
     # Raise it when the method's calls change in a way that its templates do not show.
-    version: ClassVar[int]
+    version: ClassVar[int] = 1
     # All text that the method adds to its prompts. It is part of every reply's key.
     templates: ClassVar[tuple[str, ...]] = ()
-    summary: ClassVar[str]
     # Whether it also shows a problem's evidence, and makes no sense without any documents.
     retrieves: ClassVar[bool] = False
     # Whether its examples show their reasoning before the answer.
@@ -58,11 +50,6 @@ class Method(BaseModel):
     def passes_at(self) -> tuple[int, ...]:
         """Each k for which pass@k is reported."""
         return ()
-
-    @property
-    def source_key(self) -> str:
-        """Of a plug-in's code."""
-        return ""
 
     @property
     def depth(self) -> int:

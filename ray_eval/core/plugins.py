@@ -15,7 +15,7 @@ from importlib import import_module
 from importlib.util import decode_source, find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, SupportsIndex
 
 from pydantic import BaseModel, ConfigDict
 
@@ -47,24 +47,21 @@ class PluginSource:
 
 @dataclass(frozen=True)
 class PluginRef:
-    """A class, as it can be named to a process that has not loaded it."""
+    """A plug-in's class or object, as it can be named to a process that has not loaded it."""
 
-    origin: PluginSource
+    source: PluginSource
     attribute: str
 
     def load(self) -> Any:
-        module = self.origin.load()
-        with _naming(self.origin.address):
+        module = self.source.load()
+        with _naming(self.source.address):
             kind: Any = reduce(getattr, self.attribute.split("."), module)
-        _REFERENCES[kind] = self
+        if isinstance(kind, type):
+            _REFERENCES[kind] = self
         return kind
 
 
 _REFERENCES: dict[type, PluginRef] = {}
-
-
-def reference_to(kind: type) -> PluginRef:
-    return _REFERENCES[kind]
 
 
 def file_source(path: str) -> PluginSource:
@@ -126,18 +123,18 @@ def _code(text: str) -> str:
 
 
 @cache
-def _executed(origin: PluginSource) -> ModuleType:
-    for name, path, text in origin.modules:
+def _executed(source: PluginSource) -> ModuleType:
+    for name, path, text in source.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = path
         exec(compile(text, path, "exec"), vars(module))
     return module
 
 
-def _imported(origin: PluginSource) -> ModuleType:
-    if _package_key(origin.address) != origin.key:
+def _imported(source: PluginSource) -> ModuleType:
+    if _package_key(source.address) != source.key:
         raise InputError("its code differs from the driver's. Install one version on every node.")
-    return import_module(origin.address)
+    return import_module(source.address)
 
 
 @cache
@@ -170,36 +167,46 @@ def fault_in(address: str, error: BaseException) -> str:
     return explain(error).rstrip(".") + "".join(lines[-1:])
 
 
-class Plugin(BaseModel):
-    """A subclass's fields are the options that a job may set."""
+class Configurable(BaseModel):
+    """Something that a job names. A subclass's fields are the options that the job may set."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: ClassVar[str]
+    summary: ClassVar[str] = ""
 
     @property
-    def source_key(self) -> str:
-        return reference_to(type(self)).origin.key
+    def plugin(self) -> PluginRef | None:
+        """Where its class is from, or None if it is built in."""
+        return _REFERENCES.get(type(self))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _blank, (reference_to(type(self)),), self.__getstate__()
+    def to_dict(self) -> dict[str, Any]:
+        """Return it as it could be written in a job."""
+        return {"name": self.name, **self.model_dump(mode="json", exclude_defaults=True)}
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if reference := _REFERENCES.get(type(self)):
+            return _blank, (reference,), self.__getstate__()
+        return super().__reduce_ex__(protocol)
 
 
-def _blank(reference: PluginRef) -> Plugin:
-    kind: type[Plugin] = reference.load()
+def _blank(reference: PluginRef) -> object:
+    kind = reference.load()
     return kind.__new__(kind)
 
 
-def plugin_failure(kind: type, error: BaseException) -> str:
-    reference = reference_to(kind)
-    address = reference.origin.address
-    return f"{reference.attribute} of the plug-in {address} failed: {fault_in(address, error)}."
+def plugin_failure(plugin: PluginRef, error: BaseException) -> str:
+    address = plugin.source.address
+    name = plugin.attribute.removesuffix(".__class__")
+    return f"{name} of the plug-in {address} failed: {fault_in(address, error)}."
 
 
 @contextmanager
-def plugin_errors(kind: type, error_kind: type[Exception] = InputError) -> Iterator[None]:
-    """Names the plug-in in whatever its code raises."""
+def plugin_errors(plugin: PluginRef | None, kind: type[Exception] = InputError) -> Iterator[None]:
+    """Name the plug-in, if there is one, in whatever the block raises."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise error_kind(plugin_failure(kind, error)) from error
+        if plugin is None:
+            raise
+        raise kind(plugin_failure(plugin, error)) from error

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from ray_eval.core import FORMAT
 from ray_eval.core.cell import UNSCORED, CellName
-from ray_eval.core.metric import Unit
+from ray_eval.core.scorer import Unit
 
 # "trial" is a swap that is checked against a fresh engine, "shared" an engine that already had the
 # weights, and "unfinished" a start that failed or was no longer needed.
@@ -102,6 +102,7 @@ class Comparison:
     metric: str
     primary: bool
     unit: Unit
+    lower_is_better: bool = False
     base: float | None = None
     candidate: float | None = None
     delta: float | None = None
@@ -196,6 +197,7 @@ class Result:
     judge: str = ""
     # For an open-domain benchmark, where its passages are from, or "closed-book".
     documents: str = ""
+    lower_is_better: bool = False
 
     @property
     def cell(self) -> CellName:

@@ -207,6 +207,20 @@ class Row:
             return self
         return replace(self, cells=to_row(self.where, {**self.cells, column: fields}).cells)
 
+    def content(self, column: str) -> Any:
+        """Return trimmed text in NFC, or a list or mapping of such. A null is empty text."""
+        inner = (it.removeprefix(f"{column}.") for it in self.cells if it.startswith(f"{column}."))
+        if names := [it.partition(".")[0] for it in inner]:
+            return {name: self.content(f"{column}.{name}") for name in names}
+        return self._plain(column, self.cells[column])
+
+    def _plain(self, column: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._plain(column, item) for item in value]
+        if isinstance(value, dict):
+            return {slug(str(name)): self._plain(column, item) for name, item in value.items()}
+        return Row(self.where, {column: value}).optional(column)
+
     def column(self, *names: str) -> str:
         """The first of a column's names that the row has."""
         return next((name for name in names if name in self.cells), names[0])

@@ -1,5 +1,6 @@
 """A sample: the problem that a model sees, and the gold answer that it does not."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -97,6 +98,8 @@ class Sample(Slotted):
     solution: str = ""
     # Whether its gold, given as the reply, does not score as right.
     bad_gold: bool = False
+    # More of its row, for the scorer alone.
+    columns: Mapping[str, Answer] | None = None
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,9 @@ def first(samples: Sequence[Sample], limit: int | None) -> list[Sample]:
 
 def _is_reference(split: Split, files: Files, samples: Sequence[Sample], fingerprint: str) -> bool:
     if split.fingerprint is None:
-        return [file_sha256(path) for _, path in files] == [it.sha256 for it in split.downloads]
+        paths = [path for _, path in files]
+        pinned = [it.sha256 for it in split.downloads]
+        return paths == [split.source] or [*map(file_sha256, paths)] == pinned
     # Where a split's forms differ in their order, its fingerprint is pinned in that of the ids.
     by_id = sorted(samples, key=lambda sample: sample.id)
     return fingerprint == split.fingerprint or data_fingerprint(by_id) == split.fingerprint

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from ray_eval.core.benchmark import Benchmark, Dataset
+from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.rows import Row, column_name, map_rows, slug
 from ray_eval.core.sample import Answer, Flagged, Sample
+from ray_eval.core.scorer import Scorer
 from ray_eval.data.files import blocks, read_rows
 
 # `answer` is not among them: in many files it is the gold.
@@ -62,7 +64,7 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
 
     def output(sample: Sample) -> tuple[str, str | Accepted]:
         row = by_id[sample.id]
-        accepted = _accepted(row, wanted, dataset.benchmark, sample)
+        accepted = _accepted(row, wanted, dataset.benchmark.scorer, sample)
         return sample.id, accepted or _text(row, wanted, numeric=numeric)
 
     return dict(map_rows(output, (sample for sample in dataset.samples if sample.id in by_id)))
@@ -85,11 +87,10 @@ def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:
     return [Row(f"{path}, key {pair[0]}", dict(zip(named, pair, strict=True))) for pair in pairs]
 
 
-def _accepted(
-    row: Row, columns: Sequence[str], benchmark: Benchmark, sample: Sample
-) -> Accepted | None:
+def _accepted(row: Row, columns: Sequence[str], scorer: Scorer, sample: Sample) -> Accepted | None:
     """None if the row has a reply, or the benchmark reads a prediction as one."""
-    if not (benchmark.accept and "prediction" in columns and "prediction" in row.cells):
+    has_parser = type(scorer).parse_prediction is not Scorer.parse_prediction
+    if not (has_parser and "prediction" in columns and "prediction" in row.cells):
         return None
     cell = row.cells["prediction"]
     blank = not isinstance(cell, list) and not row.text("prediction").strip()
@@ -99,9 +100,8 @@ def _accepted(
     if blank and not isinstance(cell, str):
         return Accepted(None)
     try:
-        return Accepted(
-            benchmark.accept([""] if blank else row.items("prediction"), sample.problem)
-        )
+        items: list[Any] = [""] if blank else row.items("prediction")
+        return Accepted(scorer.parse_prediction(items, sample.problem))
     except ValueError as error:
         raise row.error(f"'prediction' is {str(cell)[:60]!r}: {error}") from None
 

@@ -40,7 +40,7 @@ def locate(benchmark: Benchmark, split: Split, data: str | None, alone: bool) ->
     if benchmark.is_custom and data:
         raise MissingDataError(f"{benchmark.name}: there is no file {data}. Check its `path`.")
     if isinstance(split.source, Path):
-        return [("", split.source)], str(split.source) if benchmark.is_custom else "bundled"
+        return [("", split.source)], "bundled" if benchmark.is_built_in else str(split.source)
     if not (data or benchmark.access):
         files = [(file.subset, download(file)) for file in split.source]
         return files, _common([file.url for file in split.source])

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ray_eval.core.errors import InputError
-from ray_eval.data.files import read_text
+from ray_eval.core.rows import Row, to_row
+from ray_eval.data.files import read_rows, read_text
 
 _SENTENCE_TAG = re.compile(r"</?s(?: [^<>]*)?>")
 # A few trees lack a bracket, so counting brackets does not find where every next one begins.
@@ -70,3 +71,32 @@ def _lines(path: Path) -> list[str]:
     # Files that were joined keep each one's byte-order mark.
     text = read_text(path).replace("\ufeff", "").removesuffix("\x1a")
     return unicodedata.normalize("NFC", text).split("\n")
+
+
+def squad_questions(path: Path) -> Iterator[tuple[str, Row]]:
+    """Give each question with its passage, from SQuAD's articles or from a row for each."""
+    for row in read_rows(path, ["question"], under="data"):
+        if "paragraphs" not in row.cells:
+            yield row.filled("context"), row
+            continue
+        for paragraph in _nested(row, "paragraphs"):
+            passage = paragraph.filled("context")
+            yield from ((passage, question) for question in _nested(paragraph, "qas"))
+
+
+def _nested(row: Row, column: str) -> Iterator[Row]:
+    for number, record in enumerate(row.items(column), 1):
+        yield to_row(f"{row.where}, {column} {number}", record)
+
+
+def squad_answers(row: Row) -> list[str] | None:
+    """Return the answers' text, since some offsets are off by one, or None if none is given."""
+    if impossible := row.flag("is_impossible"):
+        return []
+    row = row.unpacked("answers")
+    column = row.column("answers.text", "answers", "answer")
+    if row.cells.get(column) is None:
+        return None
+    items = [it.get("text") if isinstance(it, dict) else it for it in row.items(column)]
+    answers = [*dict.fromkeys(filter(None, Row(row.where, {column: items}).lines(column)))]
+    return answers or (None if impossible is False or row.cells[column] == "" else [])

@@ -38,7 +38,10 @@ class _Plugged:
     # Only its finished replies show that it is at work.
     progress = 0
 
-    def __init__(self, plugin: EnginePlugin, tags: ReasoningTags | None) -> None:
+    def __init__(
+        self, plugin: EnginePlugin, reference: PluginRef, tags: ReasoningTags | None
+    ) -> None:
+        self._reference = reference
         self._template = UnseenTemplate(tags)
         self._plugin = plugin
         self._starting = asyncio.Lock()
@@ -60,7 +63,7 @@ class _Plugged:
         # If `generate` blocks, the replica can still report and send replies between two calls.
         async with self._starting:
             await asyncio.sleep(_PAUSE_SECONDS)
-        with plugin_errors(type(self._plugin), InfrastructureError):
+        with plugin_errors(self._reference, InfrastructureError):
             raw = await self._plugin.generate(prompt, sampling)
             if not (isinstance(raw, Reply) and raw.finish in get_args(Finish)):
                 raise TypeError('`generate` must return one such as Reply("some text", "stop")')
@@ -79,11 +82,11 @@ class _Plugged:
 
 def start_plugin(reference: PluginRef, config: EngineConfig) -> Engine:
     kind = reference.load()
-    with plugin_errors(kind):
+    with plugin_errors(reference):
         plugin = kind(config.model, **config.args)
         if type(plugin.slots) is not int or plugin.slots < 1:
             raise TypeError("`slots` must be a whole number from 1")
-    return _Plugged(plugin, config.reasoning_tags)
+    return _Plugged(plugin, reference, config.reasoning_tags)
 
 
 def check_plugin_arguments(reference: PluginRef, args: Mapping[str, Any]) -> None:

@@ -25,7 +25,7 @@ def open_executor(job: Job, store: Store, began: float, *, local: bool) -> Itera
     from ray_eval.executor.fleet import Fleet
 
     with cluster.connected():
-        fleet = Fleet(job, began, *cluster.resources(store, job.origins))
+        fleet = Fleet(job, began, *cluster.resources(store, job.plugin_sources))
         try:
             yield fleet
         finally:
@@ -39,5 +39,5 @@ def resources(job: Job, store: Store, *, local: bool) -> tuple[Capacity, Softwar
 
         if cluster.exists():
             with cluster.connected():
-                return cluster.resources(store, job.origins)
+                return cluster.resources(store, job.plugin_sources)
     return this_machine(local=local), software()

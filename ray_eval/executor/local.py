@@ -26,7 +26,7 @@ from ray_eval.executor.stages import Generate, merge_parts, score_attempts
 from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import Capacity
 from ray_eval.plan.ordering import Order
-from ray_eval.scoring.isolation import ScorerLimits
+from ray_eval.scorers.process import ScorerLimits
 from ray_eval.store import Store, cache
 from ray_eval.store.cache import add_swap_result, read_swap_results
 from ray_eval.store.runs import Run

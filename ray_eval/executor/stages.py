@@ -21,8 +21,8 @@ from ray_eval.executor.exchange import Answer, Line, Request
 from ray_eval.executor.router import Router, Server, Tally
 from ray_eval.methods import running
 from ray_eval.plan.backlog import Backlog
-from ray_eval.scoring.grading import grade
-from ray_eval.scoring.isolation import ScorerLimits, ScorerProcess
+from ray_eval.scorers.grading import grade
+from ray_eval.scorers.process import ScorerLimits, ScorerProcess
 from ray_eval.store import cache, in_parallel, samples
 from ray_eval.store.runs import Run
 
@@ -234,7 +234,7 @@ def _graded(
 ) -> list[tuple[GenerationResult, Grade]]:
     rows = [(it.item.sample, it.generation.final_replies) for it in attempts if it.generation]
     # The grader's child process has no terminal, so no debugger could stop a plug-in there.
-    if local and cell.benchmark.scored_by_plugin:
+    if local and cell.benchmark.scorer.plugin:
         grades = iter([grade(cell.benchmark, *row, cell.method) for row in rows])
     else:
         grades = iter(_GRADER.grade_all(cell, rows, terms))

@@ -1,12 +1,9 @@
 """The built-in methods by name, and the base of a plug-in method."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
-
-from ray_eval.core.generation import Prompt, Reply
-from ray_eval.core.method import Method, Model
-from ray_eval.core.plugins import Plugin
+from ray_eval.core.generation import Prompt
+from ray_eval.core.generation import Reply as Reply
+from ray_eval.core.method import Method
+from ray_eval.core.method import Model as Model
 from ray_eval.core.sample import Problem
 from ray_eval.methods.comat import Comat
 from ray_eval.methods.cove import ChainOfVerification
@@ -32,15 +29,8 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-class MethodPlugin(Plugin, Method):
+class MethodPlugin(Method):
     """Set `name`, and define `__call__`. Fields are the options that a job may set."""
-
-    # Its code is part of a generation's key.
-    version: ClassVar[int] = 1
-
-    @abstractmethod
-    async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:
-        """Those of `model`'s replies that hold the answer. Several are put to a vote."""
 
     def chat(self, problem: Problem, approach: str) -> Prompt:
         """The usual prompt. `approach` leads up to the form of the answer's line."""

@@ -58,7 +58,6 @@ APPROACH = (
 
 class Comat(Method):
     name = "comat"
-    version = 1
     templates = (APPROACH, *chain(*STEPS.values(), EXECUTION, DERIVED, MATCHING))
     summary = "CoMAT: the problem in symbols, then reasoning over them"
     takes_shots = False

@@ -32,7 +32,6 @@ _QUESTION = re.compile(
 
 class ChainOfVerification(Method):
     name = "cove"
-    version = 1
     templates = (DRAFT, PLAN, CHECK, RESULT, REVISE)
     summary = "A draft, checking questions answered apart from it, then a revision"
 

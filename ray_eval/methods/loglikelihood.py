@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Annotated
 
 from ray_eval.core.generation import SCORE_WHOLE, Message, Reply, Sampling
-from ray_eval.core.method import AT_SCORING, Method, Model
+from ray_eval.core.keys import AT_SCORING
+from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Example, Problem, labelled, unlabelled
 from ray_eval.methods.prompting import translated, turns
 from ray_eval.methods.running import together
@@ -13,7 +14,6 @@ from ray_eval.methods.running import together
 
 class Loglikelihood(Method):
     name = "loglikelihood"
-    version = 1
     summary = "The likeliest option or label, with nothing generated"
     ranks = True
 

@@ -49,9 +49,9 @@ async def run_method(
     except _NoReplyError:
         return tuple(calls), ()
     except (Exception, SystemExit) as error:
-        if error in failures or not method.source_key:
+        if error in failures or not method.plugin:
             raise
-        raise InfrastructureError(plugin_failure(type(method), error)) from error
+        raise InfrastructureError(plugin_failure(method.plugin, error)) from error
     # A reply that is made without one of its calls must not be stored.
     if failures:
         raise failures[0]
@@ -91,8 +91,8 @@ def first_prompts(method: Method, problems: Sequence[Problem]) -> list[Prompt]:
     # In a thread, since the caller may be a notebook whose own event loop is running.
     with ThreadPoolExecutor(1) as thread:
         found = thread.submit(asyncio.run, probe_all()).result()
-    if method.source_key and found and all(isinstance(it, BaseException) for it in found):
-        raise InputError(plugin_failure(type(method), cast(BaseException, found[0])))
+    if method.plugin and found and all(isinstance(it, BaseException) for it in found):
+        raise InputError(plugin_failure(method.plugin, cast(BaseException, found[0])))
     return [() if isinstance(it, BaseException) else it for it in found]
 
 

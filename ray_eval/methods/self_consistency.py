@@ -3,21 +3,34 @@
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from ray_eval.core.generation import Prompt, Reply, Sampling
+from ray_eval.core.keys import AT_SCORING
 from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Problem
 from ray_eval.methods.running import together
 from ray_eval.methods.single_call import ChainOfThought
-from ray_eval.scoring.passing import PassAt
 
 _TEMPERATURE = 0.7
 
 
+def _within_samples(ks: tuple[int, ...], info: ValidationInfo) -> tuple[int, ...]:
+    if (most := max(ks, default=0)) > (samples := info.data.get("samples", most)):
+        raise ValueError(f"pass@{most} needs {most} samples, and there are {samples}. Raise them.")
+    return tuple(sorted(set(ks)))
+
+
+PassAt = Annotated[
+    tuple[Annotated[int, Field(ge=1)], ...],
+    BeforeValidator(lambda ks: ks if isinstance(ks, list | tuple) else [ks]),
+    AfterValidator(_within_samples),
+    AT_SCORING,
+]
+
+
 class SelfConsistency(Method):
     name = "self_consistency"
-    version = 1
     summary = "The commonest answer of several samples of another method"
 
     method: Method = ChainOfThought()

@@ -6,14 +6,13 @@ from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Example, Problem, with_example
 from ray_eval.methods.prompting import answer_alone, answer_line, chat, reasoned_answer, turns
-from ray_eval.scoring.programs import solve
+from ray_eval.scorers.programs import solve
 
 DIRECT = "Do not explain or show any working. Reply with the single line"
 
 
 class Direct(Method):
     name = "direct"
-    version = 1
     templates = (DIRECT,)
     summary = "The answer alone, with no reasoning"
 
@@ -26,7 +25,6 @@ STEP_BY_STEP = "Reason step by step, then end with the line"
 
 class ChainOfThought(Method):
     name = "cot"
-    version = 1
     templates = (STEP_BY_STEP,)
     summary = "Reasoning step by step, then the answer"
     reasons = True
@@ -37,7 +35,6 @@ class ChainOfThought(Method):
 
 class Verbatim(Method):
     name = "verbatim"
-    version = 1
     summary = "The instruction and the question as they are, with no word on how to answer"
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
@@ -47,7 +44,6 @@ class Verbatim(Method):
 
 class Ralm(Method):
     name = "ralm"
-    version = 1
     summary = "The answer alone, with the retrieved evidence shown"
     retrieves = True
 
@@ -67,7 +63,6 @@ class ChainOfNote(Method):
     """Chain-of-Note, by Yu et al. (arXiv 2311.09210)."""
 
     name = "chain_of_note"
-    version = 1
     templates = (TAKE_NOTES, NO_NOTES)
     summary = "A note on each document's relevance and content, then the answer"
     retrieves = True
@@ -109,7 +104,6 @@ class FaithfulCot(Method):
     """Faithful CoT, by Lyu et al. (arXiv 2301.13379)."""
 
     name = "faithful_cot"
-    version = 1
     templates = (WRITE_PROGRAM, FOR_OPTIONS, PROGRAM)
     summary = "A program that a restricted interpreter runs"
     takes_shots = False

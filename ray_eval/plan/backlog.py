@@ -17,7 +17,7 @@ from ray_eval.core.keys import code_key
 from ray_eval.core.secrets import redact
 from ray_eval.plan.models import PlacedModel, check_endpoint
 from ray_eval.plan.tasks import ModelPlan
-from ray_eval.scoring.isolation import LOST
+from ray_eval.scorers.process import LOST
 from ray_eval.store import Store, cache, in_parallel, samples
 from ray_eval.store.runs import Record, Run, model_entries, newest_first, read_record
 from ray_eval.store.tables import get_table
@@ -55,7 +55,7 @@ def check_endpoints(backlogs: Sequence[Backlog]) -> None:
 def discard_outdated_scores(run: Run, plans: Sequence[ModelPlan], *, same_code: bool) -> None:
     """So that a resumed run has one scorer for all its rows. A plug-in's may read anything."""
     for cell in (cell for plan in plans for cell, _ in plan.cells):
-        if cell.benchmark.scored_by_plugin or not same_code:
+        if cell.benchmark.scorer.plugin or not same_code:
             samples.discard(run, cell.name, samples.tried(run, cell.name)[0])
 
 
@@ -164,7 +164,7 @@ def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Record]]) 
     def take_over(name: CellName) -> list[tuple[str, WorkItem]]:
         cell, stored, taken = backlog.cells[name], by_cell[name], set()
         # A plug-in may read files or services, whose changes no key shows.
-        if not cell.benchmark.scored_by_plugin and (file := next(_files(cell, earlier), None)):
+        if not cell.benchmark.scorer.plugin and (file := next(_files(cell, earlier), None)):
             # Whatever cannot be read here is scored afresh.
             with suppress(DamagedError):
                 taken = _copy(run, cell, stored, get_table(run.store, file))

@@ -8,17 +8,16 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.config.benchmarks import BenchmarkSpec
 from ray_eval.config.job import Job, TaskSpec
-from ray_eval.config.sections import DEFAULT_K, ContextSpec, ShotsSpec
+from ray_eval.config.sections import DEFAULT_K, BenchmarkSpec, ContextSpec, ShotsSpec
 from ray_eval.contexts.shots import Shots, shows_rows_of, with_shots
 from ray_eval.core.benchmark import CLOSED_BOOK, Dataset
 from ray_eval.core.errors import DownloadError, InputError, MissingDataError, RayEvalError
+from ray_eval.core.keys import scorer_version
 from ray_eval.core.sample import Sample
 from ray_eval.data.load import first, load, with_subsets, with_swapped_options
 from ray_eval.data.passages import Corpus, with_best, with_corpus, with_noise
-from ray_eval.scoring.self_check import with_bad_golds_marked
+from ray_eval.scorers.grading import with_bad_golds_marked
 from ray_eval.store import fetch_file
 
 
@@ -36,8 +35,8 @@ _Find = Callable[[BenchmarkSpec], Dataset | None]
 
 def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
     """Those of each task. One message names all the data that is missing."""
-    names = {spec.name for task in job.tasks for spec in task.benchmarks}
-    alone = len(names.intersection(BENCHMARKS)) == 1
+    specs = (spec for task in job.tasks for spec in task.benchmarks)
+    alone = len({spec.name for spec in specs if not spec.benchmark.is_custom}) == 1
     corpus = cache(Corpus)
     # Not `cache`, since a plug-in's options need not be hashable.
     files: dict[object, Dataset] = {}
@@ -146,7 +145,7 @@ def _refuse_namesakes(datasets: Collection[Dataset]) -> None:
 
 def _manner(dataset: Dataset) -> object:
     """What a fingerprint leaves out."""
-    return dataset.benchmark.version, dataset.samples[0].problem.instruction
+    return scorer_version(dataset.benchmark), dataset.samples[0].problem.instruction
 
 
 def _way_on(job: Job, missing: Collection[str]) -> Iterator[str]:

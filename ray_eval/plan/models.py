@@ -270,7 +270,7 @@ def _key(spec: ModelSpec, config: EngineConfig) -> str:
     }
     switched = {name: it for name, it in switches.items() if it}
     if config.plugin:
-        named = (spec.model, spec.revision, config.plugin.origin.key)
+        named = (spec.model, spec.revision, config.plugin.source.key)
         # Apart from its arguments, since one of those may be named `system` too.
         return model_key(config.engine, (*named, switched) if switched else named, config.args)
     settings = reply_settings(config.args) | switched

@@ -15,7 +15,7 @@ import numpy as np
 
 from ray_eval.core.cell import Cell, CellName, WorkItem
 from ray_eval.core.errors import RayEvalError
-from ray_eval.core.metric import Floats
+from ray_eval.core.scorer import Floats
 from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import TYPICAL_REPLY
 from ray_eval.store import Store, in_parallel

@@ -11,15 +11,21 @@ from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.cell import Cell, CellName, WorkItem
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Sampling
-from ray_eval.core.keys import cell_key, digest, generation_key, request_key, score_key
+from ray_eval.core.keys import (
+    cell_key,
+    digest,
+    generation_key,
+    request_key,
+    score_key,
+    scorer_version,
+)
 from ray_eval.core.method import Method
 from ray_eval.core.sample import Sample, texts
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.datasets import View, load_views
 from ray_eval.plan.models import PlacedModel
-from ray_eval.scoring.passing import with_pass_metrics
-from ray_eval.scoring.self_check import bad_golds_warning
+from ray_eval.scorers.grading import bad_golds_warning
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Task:
 
     def sampling(self, model: ModelSpec) -> Sampling:
         given = {**self.given, **model.sampling.given}
-        return self.method.sampling(replace(Sampling(self.benchmark.max_tokens), **given))
+        return self.method.sampling(replace(Sampling(self.benchmark.scorer.max_tokens), **given))
 
     @property
     def dataset(self) -> Dataset:
@@ -42,7 +48,7 @@ class Task:
     @cached_property
     def benchmark(self) -> Benchmark:
         """With the metrics that the method adds."""
-        return with_pass_metrics(self.dataset.benchmark, self.method.passes_at)
+        return replace(self.dataset.benchmark, pass_at=self.method.passes_at)
 
     @property
     def column(self) -> str:
@@ -80,7 +86,9 @@ def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
     for entry, views in zip(job.tasks, load_views(job, data, limit), strict=True):
         given = job.sampling.given | entry.sampling.given
         for view in views:
-            for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
+            for method in entry.methods or [
+                METHODS[view.dataset.benchmark.scorer.default_method]()
+            ]:
                 _check_documents(view, method)
                 _check_shots(view, method)
                 _check_scoring(job, view, method)
@@ -154,10 +162,10 @@ def request_keys(method: Method, samples: Sequence[Sample]) -> list[str]:
 
 
 def keyed_items(cell: Cell, samples: Sequence[Sample], requests: Sequence[str]) -> list[WorkItem]:
-    items = []
+    items, version = [], scorer_version(cell.benchmark)
     for sample, request in zip(samples, requests, strict=True):
         key = generation_key(cell.model_key, cell.key, request)
-        items.append(WorkItem(cell.name, sample, key, score_key(key, cell.benchmark, sample)))
+        items.append(WorkItem(cell.name, sample, key, score_key(key, version, sample)))
     return items
 
 

@@ -10,8 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ray_eval.analysis.derived import GAIN
-from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.vlue import COLUMNS
+from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
 from ray_eval.core.results import Result, Results
 
 
@@ -44,7 +43,7 @@ MARKS = {
 
 _CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _VLUE_COLUMNS = [
-    *(f"{benchmark} {metric}" for benchmark, metrics in COLUMNS.items() for metric in metrics),
+    *(f"{benchmark} {metric}" for benchmark, metrics in VLUE_COLUMNS.items() for metric in metrics),
     "vlue score",
 ]
 

@@ -24,10 +24,10 @@ from ray_eval.plan.models import (
 )
 from ray_eval.plan.tasks import ModelPlan, Task, plan_model
 from ray_eval.runner.highlight import highlight_from_store
-from ray_eval.runner.judge import case_of, check_judge, judge_name
+from ray_eval.runner.judge import check_judge, judge_name
 from ray_eval.runner.manifest import begun, choose_run, new_record, new_run
 from ray_eval.runner.preflight import Address, JobInputs, ResolvedJob, preflight
-from ray_eval.scoring.judge import Judge
+from ray_eval.scorers.judge import Judge
 from ray_eval.store import Store
 from ray_eval.store.runs import is_complete
 
@@ -187,5 +187,6 @@ def _preview(cell: Cell, prompts: Sequence[Prompt], reader: Reader, missing: int
 
 
 def _judge_prompt(judge: PlacedModel, cell: Cell, item: WorkItem) -> str:
-    [prompt] = first_prompts(Judge(), [case_of(cell.benchmark, "<the model's reply>", item.sample)])
+    case = cell.benchmark.scorer.judge_prompt("<the model's reply>", item.sample)
+    [prompt] = first_prompts(Judge(), [case])
     return _reader(judge).render(with_system(prompt, judge.spec.system))

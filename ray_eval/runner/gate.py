@@ -23,8 +23,8 @@ from ray_eval.core.errors import (
     first_few,
     unknown,
 )
-from ray_eval.core.metric import SCALES
 from ray_eval.core.results import Gate, Policy, Result, Results
+from ray_eval.core.scorer import SCALES
 from ray_eval.plan.tasks import Task
 from ray_eval.report.differences import junit_of, markdown_of
 from ray_eval.runner.manifest import now

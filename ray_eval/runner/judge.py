@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from ray_eval.config.job import NO_JUDGE, Job, ModelSpec
-from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import Cell, CellName, Flag, Grade, JudgeVerdict, Status, WorkItem
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.keys import cell_key, digest
+from ray_eval.core.plugins import plugin_errors
 from ray_eval.core.results import ProgressReporter
-from ray_eval.core.sample import Problem, Sample
+from ray_eval.core.sample import Sample
 from ray_eval.executor.base import Executor
 from ray_eval.plan.backlog import subtract_stored
 from ray_eval.plan.models import (
@@ -22,7 +22,7 @@ from ray_eval.plan.models import (
     resolve_model,
 )
 from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, request_keys
-from ray_eval.scoring.judge import VERDICTS, Judge, case
+from ray_eval.scorers.judge import VERDICTS, Judge
 from ray_eval.store import samples
 from ray_eval.store.runs import Record, Run
 
@@ -65,7 +65,7 @@ def judge_name(judge: PlacedModel) -> str:
 
 def judge_cell(judge: PlacedModel) -> Cell:
     # The job's sampling is for the models under test.
-    sampling = replace(Sampling(VERDICTS.max_tokens), **judge.spec.sampling.given)
+    sampling = replace(Sampling(VERDICTS.scorer.max_tokens), **judge.spec.sampling.given)
     key = cell_key(VERDICTS, Judge(), sampling)
     key = digest(key, judge.snapshot) if judge.snapshot else key
     marks = ("simulated",) if judge.config.engine == "simulated" else ()
@@ -113,19 +113,16 @@ def cases(cell: Cell, items: Sequence[WorkItem], grades: Sequence[Grade]) -> Map
 
     It reads every reply that finished, even one in which the parser found no answer.
     """
-    found = {}
+    found, scorer = {}, cell.benchmark.scorer
     for item, grade in zip(items, grades, strict=True):
         finished = grade.status in (Status.OK, Status.UNPARSED)
         if finished and grade.reply and Flag.INVALID_PROGRAM not in grade.scores:
             response = cell.method.conclude(Reply(grade.reply, "stop"), item.sample.problem).text
             if response.strip():
-                problem = case_of(cell.benchmark, response, item.sample)
+                with plugin_errors(scorer.plugin):
+                    problem = scorer.judge_prompt(response, item.sample)
                 found[item.score_key] = Sample(digest(problem), problem, None)
     return found
-
-
-def case_of(benchmark: Benchmark, response: str, sample: Sample) -> Problem:
-    return benchmark.case(response, sample) if benchmark.case else case(response, str(sample.gold))
 
 
 def plan_judge(judge: PlacedModel, samples: Iterable[Sample]) -> ModelPlan:

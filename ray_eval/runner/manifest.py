@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,13 @@ from typing import Any
 from ray_eval.config.job import Job
 from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError
-from ray_eval.core.keys import code_key, digest, method_key
+from ray_eval.core.keys import code_key, digest, method_key, scorer_version
 from ray_eval.core.secrets import redact, redact_settings
 from ray_eval.engines.arguments import reply_settings
 from ray_eval.engines.base import LOCAL_ENGINES, versions
 from ray_eval.plan.models import FRESH_HOURS, PlacedModel
 from ray_eval.plan.tasks import ModelPlan, Task, describe
 from ray_eval.runner.judge import judge_cell, judge_name
-from ray_eval.scoring.formulas import described
 from ray_eval.store import Store, heartbeats
 from ray_eval.store.runs import (
     Record,
@@ -64,9 +64,13 @@ def new_record(
             if view.shots and view.shots.source
         },
         "metrics": {
-            task.column: [described(it) for it in task.benchmark.metrics if it.formula]
+            task.column: [
+                asdict(it)
+                for it in task.benchmark.metrics
+                if not task.benchmark.is_built_in or "@" in it.name
+            ]
             for task in tasks
-            if task.benchmark.metrics[-1].formula
+            if task.benchmark.pass_at or not task.benchmark.is_built_in
         },
         "prompts": {task.column: _prompts(task) for task in tasks},
         "models": {plan.model.name: model_record(plan.model) for plan in plans},
@@ -103,10 +107,10 @@ def _data(dataset: Dataset) -> dict[str, Any]:
         "fingerprint": dataset.fingerprint,
         "is_reference": dataset.is_reference,
         "documents": dataset.documents,
-        "scorer_version": dataset.benchmark.version,
+        "scorer_version": scorer_version(dataset.benchmark),
         **(
-            {"scorer": redact_settings(dataset.benchmark.scorer)}
-            if dataset.benchmark.is_custom
+            {"scorer": redact_settings(dataset.benchmark.scorer.to_dict())}
+            if not dataset.benchmark.is_built_in
             else {}
         ),
     }

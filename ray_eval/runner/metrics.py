@@ -15,7 +15,7 @@ from ray_eval.plan.tasks import ModelPlan
 from ray_eval.runner.judge import Judgement
 from ray_eval.runner.lock import RunLock
 from ray_eval.runner.manifest import now
-from ray_eval.scoring.grading import with_verdict
+from ray_eval.scorers.grading import with_verdict
 from ray_eval.store import runs, samples
 from ray_eval.store.runs import Record, Run
 

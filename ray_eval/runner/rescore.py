@@ -9,7 +9,7 @@ from typing import Any
 from ray_eval.config.job import Job, ModelSpec
 from ray_eval.core.cell import Cell, CellName, GenerationResult, Grade, Status, WorkItem
 from ray_eval.core.errors import InputError
-from ray_eval.core.keys import score_key
+from ray_eval.core.keys import score_key, scorer_version
 from ray_eval.core.rows import INDENTATION
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.base import EngineConfig
@@ -79,6 +79,7 @@ def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
         # What was said of the replies still holds, whatever data is at hand today.
         marks = [mark for mark in rows[0]["marks"] if mark != "no_judge"]
         cell, items = replace(cell, marks=_merged(marks, cell.marks)), []
+        version = scorer_version(cell.benchmark)
         for row in rows:
             sample = today.get(row["id"])
             if not (sample and _asks_the_same(sample, row)):
@@ -87,7 +88,7 @@ def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
                 errors[cell.name, sample.id] = "today's data does not have this question"
             elif not row["generated_at"]:
                 errors[cell.name, sample.id] = row["error"]
-            key = score_key(row["key"], cell.benchmark, sample)
+            key = score_key(row["key"], version, sample)
             items.append(WorkItem(cell.name, sample, row["key"], key))
         cells.append((cell, items))
     return Rescoring(source, ModelPlan(plan.model, cells), errors, mismatch)

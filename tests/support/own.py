@@ -5,7 +5,7 @@ from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.tasks import load_tasks
-from ray_eval.scoring.grading import grade
+from ray_eval.scorers.grading import grade
 from tests.support.jobs import job, write_json_lines
 
 MINE = {"name": "mine", "prompt": "{{ question }}", "gold": "answer", "scorer": "exact"}

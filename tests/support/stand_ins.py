@@ -66,8 +66,8 @@ def simulate_models(patch):
 
         return call
 
-    for module in ("preflight", "judging", "highlighting"):
-        patch.setattr(import_module(f"ray_eval.config.{module}"), "locate", stand_in)
+    for module in ("preflight", "judge", "highlight"):
+        patch.setattr(import_module(f"ray_eval.runner.{module}"), "resolve_model", stand_in)
     # So few guesses could show no drop, and every gate would be inconclusive.
     patch.setattr("ray_eval.analysis.gating._blindness", lambda *_: "")
     for name in ("run", "dry_run"):

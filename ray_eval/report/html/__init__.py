@@ -8,7 +8,7 @@ from ray_eval.analysis.setups import points_of
 from ray_eval.core.errors import InputError, RayEvalError, explain, unknown
 from ray_eval.core.processes import rarely_collected
 from ray_eval.core.results import Gate, HistoryPoint, Policy, ProgressReporter
-from ray_eval.report.html.contents import against, contents_of, under_the_gate, within
+from ray_eval.report.html.contents import against, contents_of, under_the_gate, within_run
 from ray_eval.report.html.document import document_of
 from ray_eval.store import in_parallel, put_file
 from ray_eval.store.finished import FinishedRun, finished_or_why, is_address, open_finished
@@ -44,7 +44,7 @@ def write_report(
     elif base:
         findings = against(found, base, gate.policy if gate else Policy())
     else:
-        findings = within(found)
+        findings = within_run(found)
     notes += filter(None, [found.overtaken])
     contents = contents_of(found, findings, _history(found), notes)
     address = os.fspath(output) if output else f"{found.run.uri}/report.html"

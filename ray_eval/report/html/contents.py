@@ -11,8 +11,7 @@ from ray_eval.analysis.comparing import drop_in_points, measure_runs, with_verdi
 from ray_eval.analysis.gating import gate_runs
 from ray_eval.analysis.pairing import CellFilter, Matches, match
 from ray_eval.analysis.ranking import ranked, standings_of
-from ray_eval.benchmarks import SUITES
-from ray_eval.benchmarks.vlue import COLUMNS
+from ray_eval.benchmarks import SUITES, VLUE_COLUMNS
 from ray_eval.core.cell import CellName, Status, benchmark_in
 from ray_eval.core.results import OVERALL, Comparison, Gate, HistoryPoint, Policy, Result
 from ray_eval.report.html.document import encoded
@@ -54,7 +53,7 @@ def against(run: FinishedRun, base: FinishedRun, policy: Policy) -> Findings:
     return Findings(policy, (*gate.comparisons, *gate.overall), _bases(matches), base, gate)
 
 
-def within(run: FinishedRun) -> Findings:
+def within_run(run: FinishedRun) -> Findings:
     """On each benchmark, a lone model's methods are set against the first, and so its contexts."""
     firsts: dict[tuple[str, ...], CellName] = {}
     pairs = []
@@ -250,7 +249,7 @@ def _figures(
         "provenance": provenance_of(run),
         "marks": MARKS,
         "suites": SUITES,
-        "vlueColumns": COLUMNS,
+        "vlueColumns": VLUE_COLUMNS,
         "limits": {"characters": TEXT_CHARACTERS, "points": _POINTS},
     }
     return figures, found.excerpts

@@ -16,7 +16,7 @@ from ray_eval.analysis.pairing import Side, pair_up, side_of
 from ray_eval.analysis.ranking import Standing, duels
 from ray_eval.analysis.setups import answer_kind, is_weighed
 from ray_eval.core.cell import UNSCORED, CellName
-from ray_eval.core.metric import Floats
+from ray_eval.core.scorer import Floats
 from ray_eval.report.html.excerpts import Excerpts, Member
 from ray_eval.store import in_parallel
 from ray_eval.store.finished import FinishedRun
@@ -97,7 +97,7 @@ def _described(side: Side, flips: Mapping[str, str], run: FinishedRun) -> dict[s
     }
 
 
-NO_ANSWER = "(none)"
+_NO_LABEL = "(none)"
 
 # From a gold and a prediction as they are stored, the pairs of labels in them.
 _Reader = Callable[[str, str | None], Iterable[tuple[str, str | None]]]
@@ -127,7 +127,7 @@ def confusion_of(record: Record, cell: CellName, table: pa.Table) -> Counter[tup
     if not (read := _READERS.get(answer_kind(record, cell))):
         return Counter()
     return Counter(
-        (gold, said or NO_ANSWER)
+        (gold, said or _NO_LABEL)
         for row in table.select(["status", "gold", "prediction"]).to_pylist()
         if row["status"] not in UNSCORED
         for gold, said in read(row["gold"], row["prediction"])

@@ -1,1 +1,0 @@
-"""The maths benchmarks of CoMAT (Leang, Gema and Cohen, arXiv 2410.10336)."""

@@ -1,1 +1,0 @@
-"""From replies to predictions and scores."""
