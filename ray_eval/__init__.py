@@ -1,6 +1,6 @@
 """Distributed batch evaluation of language models.
 
-The names in `__all__` are the public interface; every submodule is internal. They load on first
+The names in `__all__` are the public interface, with those of `ray_eval.scorers`. They load on first
 use, so that `ray-eval --help` is quick.
 """
 

@@ -25,7 +25,7 @@ from ray_eval.analysis.summary import scaled
 from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
 from ray_eval.core.cell import UNANSWERED, CellName, Status
 from ray_eval.core.errors import first_few
-from ray_eval.core.results import OVERALL, Comparison, Comparisons, Finding, Policy
+from ray_eval.core.results import OVERALL, Comparison, Comparisons, ComparisonVerdict, Policy
 from ray_eval.core.scorer import SCALES, Floats, Metric, Unit
 from ray_eval.store import in_parallel
 from ray_eval.store.finished import FinishedRun
@@ -277,7 +277,7 @@ def _family(members: Sequence[Measured], policy: Policy, gating: bool) -> Iterat
             yield it.comparison
             continue
         p = next(corrected)
-        direction: Finding = "regression" if it.change.delta < 0 else "improvement"
+        direction: ComparisonVerdict = "regression" if it.change.delta < 0 else "improvement"
         # A drop on its own meets the strictest threshold, under either correction.
         level = policy.level / len(tested)
         drop = nan if _hides_a_collapse(it.change, level) else detectable_drop(it.change, level)
@@ -365,7 +365,7 @@ def _caveats(base: FinishedRun, candidate: FinishedRun, matches: Matches) -> Ite
     yield from (*base.caveats, *candidate.caveats)
     same_run = base.run.id == candidate.run.id and base.run.store.uri == candidate.run.store.uri
     for before, after in matches.pairs:
-        setups = setup_of(base.record, before), setup_of(candidate.record, after)
+        setups = setup_of(base.manifest, before), setup_of(candidate.manifest, after)
         yield from (it.detail for it in differences(*setups, same_method=False) if not it.confounds)
         yield from unknowns(*setups, same_run=same_run)
 

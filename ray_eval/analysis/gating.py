@@ -7,7 +7,7 @@ from ray_eval.analysis.comparing import Measured, comparisons_of, drop_in_points
 from ray_eval.analysis.pairing import Matches
 from ray_eval.core.cell import UNANSWERED, CellName
 from ray_eval.core.errors import first_few
-from ray_eval.core.results import Comparison, Comparisons, Gate, Outcome, Policy
+from ray_eval.core.results import Comparison, Comparisons, Gate, GateVerdict, Policy
 from ray_eval.core.scorer import SCALES
 from ray_eval.store.finished import FinishedRun
 
@@ -71,7 +71,7 @@ def decide(
     drops = [it for it in (*primary, *found.overall) if it.verdict == "regression"]
     doubts = [*doubts, *((it.model, why) for it in primary if (why := doubt_of(it, policy)))]
 
-    def outcome(model: str | None) -> Outcome:
+    def outcome(model: str | None) -> GateVerdict:
         if any(model in (None, it.model) for it in drops):
             return "regression"
         return "inconclusive" if any(model in (None, of) for of, _ in doubts) else "pass"

@@ -75,7 +75,7 @@ def match(base: FinishedRun, candidate: FinishedRun, choice: CellFilter) -> Matc
         for model, baseline in baselines.items()
         if baseline == cell.model and (cell, model) not in matched and not free
     ]
-    picks_some = len(candidate.models) < len(candidate.record["models"])
+    picks_some = len(candidate.models) < len(candidate.manifest.models)
     unused = [it for it in base.models if it not in baselines.values() and not picks_some]
     return Matches(pairs, absent, extra, unused)
 
@@ -106,7 +106,7 @@ class Side:
 
     @property
     def setup(self) -> Setup:
-        return setup_of(self.run.record, self.cell)
+        return setup_of(self.run.manifest, self.cell)
 
 
 @dataclass(frozen=True)
@@ -215,7 +215,7 @@ def pair_up(base: Side, candidate: Side) -> Pairs:
 def _metrics(base: Side, candidate: Side) -> Sequence[Metric]:
     name = base.cell.benchmark_name
     reported = base.run.metrics[base.cell] & candidate.run.metrics[candidate.cell]
-    recorded = candidate.run.record.get("metrics", {}).get(candidate.cell.column, ())
+    recorded = candidate.run.manifest.metrics.get(candidate.cell.column, ())
     known = [Metric(**metric) for metric in recorded]
     # A user's own benchmark has its primary metric among those.
     if is_built_in := not any(it.primary for it in known):

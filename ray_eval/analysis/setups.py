@@ -12,7 +12,7 @@ from ray_eval.core.results import HistoryPoint
 from ray_eval.engines.base import LOCAL_ENGINES
 from ray_eval.scorers import SCORERS
 from ray_eval.store.finished import FinishedRun
-from ray_eval.store.runs import Record, age, model_entries
+from ray_eval.store.manifest import Manifest, ModelInfo
 
 _UNKNOWN = str(Runtime())
 
@@ -50,30 +50,30 @@ class Difference:
     confounds: bool
 
 
-def setup_of(record: Record, cell: CellName) -> Setup:
-    described, model = record["cells"][str(cell)], record["models"][cell.model]
+def setup_of(manifest: Manifest, cell: CellName) -> Setup:
+    described, model = manifest.cells[str(cell)], manifest.models[cell.model]
     # A context may have chosen the split, and then the cell's label does not show it.
-    data = [it for label, it in record["data"].items() if label == cell.benchmark] or [
-        it for label, it in record["data"].items() if benchmark_in(label) == cell.benchmark_name
+    data = [it for label, it in manifest.data.items() if label == cell.benchmark] or [
+        it for label, it in manifest.data.items() if benchmark_in(label) == cell.benchmark_name
     ]
-    prompts = record["prompts"][cell.column]
-    judge = described.get("judge")
+    prompts = manifest.prompts[cell.column]
+    judge = described.judge
     return Setup(
-        data=frozenset(it["fingerprint"] for it in data),
-        scorer=data[0]["scorer_version"],
-        code=record.get("code"),
-        is_scored_by_plugin=data[0].get("scorer", {}).get("name") not in (None, *SCORERS),
+        data=frozenset(it.fingerprint for it in data),
+        scorer=data[0].scorer_version,
+        code=manifest.code,
+        is_scored_by_plugin=data[0].scorer.get("name") not in (None, *SCORERS),
         judge=judge,
-        judge_snapshot=_judge_snapshot(record) if judge else "",
-        judge_name=record["judge"]["name"] if judge else "none",
-        engine=model["engine"],
+        judge_snapshot=_judge_snapshot(manifest) if judge else "",
+        judge_name=manifest.judge.name if judge and manifest.judge else "none",
+        engine=model.engine,
         runtimes=_runtimes(model),
-        sampling=asdict(Sampling(0)) | described["sampling"],
-        method_key=prompts["method"],
-        prompts=prompts["first"],
-        limit=prompts.get("limit", record["limit"]),
-        system=model.get("system"),
-        templated=model.get("templated"),
+        sampling=asdict(Sampling(0)) | described.sampling,
+        method_key=prompts.method,
+        prompts=prompts.first,
+        limit=prompts.limit or manifest.limit,
+        system=model.system,
+        templated=model.templated,
     )
 
 
@@ -128,36 +128,37 @@ def unknowns(base: Setup, other: Setup, *, same_run: bool) -> Iterator[str]:
         yield "a plug-in scored each run at its own time, and what it reads may have changed since"
 
 
-def _runtimes(model: Record) -> tuple[str, ...]:
-    if model["engine"] not in LOCAL_ENGINES:
+def _runtimes(model: ModelInfo) -> tuple[str, ...]:
+    if model.engine not in LOCAL_ENGINES:
         return ()
-    if "runtimes" in model:
-        return tuple(model["runtimes"])
+    if model.runtimes is not None:
+        return model.runtimes
     # 0.1.0 recorded only the version, and only for a model that it loaded.
-    version = model.get("versions", {}).get(model["engine"])
-    return (f"{model['engine']} {version} with the rest {_UNKNOWN}" if version else _UNKNOWN,)
+    version = (model.versions or {}).get(model.engine)
+    return (f"{model.engine} {version} with the rest {_UNKNOWN}" if version else _UNKNOWN,)
 
 
-def _judge_snapshot(record: Record) -> str:
-    judge, entry = record["judge"], record["job"].get("judge", {})
-    is_pinned = judge["engine"] in LOCAL_ENGINES or "revision" in entry
+def _judge_snapshot(manifest: Manifest) -> str:
+    judge, entry = manifest.judge, manifest.job.get("judge", {})
+    if not judge or judge.snapshot is not None:
+        return judge.snapshot or "" if judge else ""
+    is_pinned = judge.engine in LOCAL_ENGINES or "revision" in entry
     # 0.1.0 recorded no snapshot.
-    return str(judge.get("snapshot", "" if is_pinned else f"that of {record['started_at']}"))
+    return "" if is_pinned else f"that of {manifest.started_at}"
 
 
-def answer_kind(record: Record, cell: CellName) -> str | None:
+def answer_kind(manifest: Manifest, cell: CellName) -> str | None:
     """Return the name of the cell's scorer, or `label_set` if that takes several labels."""
     built_in = BENCHMARKS.get(cell.benchmark_name)
-    recorded = record["data"].get(cell.benchmark, {}).get("scorer")
+    recorded = manifest.data[cell.benchmark].scorer if cell.benchmark in manifest.data else {}
     scorer = recorded or (built_in.scorer.to_dict() if built_in else {})
     name: str | None = scorer.get("name")
     return "label_set" if name == "labels" and scorer.get("several") else name
 
 
-def is_weighed(record: Record, cell: CellName) -> bool:
+def is_weighed(manifest: Manifest, cell: CellName) -> bool:
     """Whether its calls give the log-probabilities of a choice's tokens, and no text."""
-    sampling = record["cells"].get(str(cell), {}).get("sampling") or {}
-    return sampling.get("max_tokens") == 0
+    return bool(manifest.cells[str(cell)].sampling["max_tokens"] == 0)
 
 
 def points_of(runs: Sequence[FinishedRun]) -> Iterator[HistoryPoint]:
@@ -165,7 +166,7 @@ def points_of(runs: Sequence[FinishedRun]) -> Iterator[HistoryPoint]:
     # By column and model, as of the last run that had the column.
     before: dict[str, dict[str, Setup]] = {}
     for it in runs:
-        setups = {cell: setup_of(it.record, cell) for cell in it.cells}
+        setups = {cell: setup_of(it.manifest, cell) for cell in it.cells}
         changes = {
             cell: _least_changes(before.get(cell.column, {}), cell.model, setup)
             for cell, setup in setups.items()
@@ -173,14 +174,14 @@ def points_of(runs: Sequence[FinishedRun]) -> Iterator[HistoryPoint]:
         before |= {cell.column: {} for cell in setups}
         for cell, setup in setups.items():
             before[cell.column][cell.model] = setup
-        specs = model_entries(it.record)
+        specs = it.manifest.entries
         for result in it.results.results:
             yield HistoryPoint(
                 **vars(result),
                 run=it.run.id,
-                started_at=age(it.record),
+                started_at=it.manifest.age,
                 checkpoint=specs[result.model]["model"],
-                model_key=it.record["models"][result.model]["key"],
+                model_key=it.manifest.models[result.model].key,
                 changed=changes.get(result.cell, ()),
             )
 

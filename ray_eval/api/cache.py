@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.store import FileInfo, Store, cache, in_parallel, open_store, runs
+from ray_eval.store import Address, FileInfo, Store, cache, in_parallel, open_store, runs
 from ray_eval.store.cache import CacheEntry
-from ray_eval.store.runs import Record
+from ray_eval.store.manifest import Manifest
 
 _DAY = 86_400
 
 
-def list_cache(store: str | os.PathLike[str]) -> list[CacheEntry]:
+def list_cache(store: Address) -> list[CacheEntry]:
     """The most recently used come first."""
     return [entry for entry, _ in _survey(_open(store))]
 
 
 def prune_cache(
-    store: str | os.PathLike[str],
+    store: Address,
     *,
     older_than_days: float = 30,
     models: Sequence[str] = (),
@@ -48,7 +48,7 @@ def prune_cache(
     return pruned
 
 
-def _open(address: str | os.PathLike[str]) -> Store:
+def _open(address: Address) -> Store:
     store = open_store(os.fspath(address))
     store.check()
     if not {"runs", "cache"}.intersection(store.folders("")):
@@ -60,17 +60,15 @@ def _survey(store: Store) -> list[tuple[CacheEntry, list[FileInfo]]]:
     # The parts first, so that every run that may have written one is seen.
     contents = cache.contents(store)
     users, resumable = defaultdict(list), set()
-    for run, record in runs.newest_first(store):
-        if not runs.is_done(run, record) and "rescored_from" not in record:
+    for run, manifest in runs.newest_first(store):
+        if not runs.is_done(run, manifest) and not manifest.rescored_from:
             resumable.add(run.id)
-        for key, name in _keys(record):
-            users[key].append((name, run.id, record))
+        for key, name in _keys(manifest):
+            users[key].append((name, run.id, manifest))
     found = []
     for key, parts in contents.items():
         times = [datetime.fromtimestamp(part.modified, UTC) for part in parts]
-        times += [
-            datetime.fromisoformat(it["finished_at"] or it["started_at"]) for *_, it in users[key]
-        ]
+        times += [datetime.fromisoformat(it.finished_at or it.started_at) for *_, it in users[key]]
         needy = (id_ for _, id_, _ in users[key] if id_ in resumable)
         entry = CacheEntry(
             key=key,
@@ -84,16 +82,16 @@ def _survey(store: Store) -> list[tuple[CacheEntry, list[FileInfo]]]:
     return sorted(found, key=lambda pair: (pair[0].last_used, pair[0].key), reverse=True)
 
 
-def _keys(record: Record) -> Iterator[tuple[str, str]]:
+def _keys(manifest: Manifest) -> Iterator[tuple[str, str]]:
     """Each entry that the run reads, with its name."""
-    if judge := record.get("judge"):
-        yield judge["key"], judge["name"]
-    if "rescored_from" in record:
+    if judge := manifest.judge:
+        yield judge.key, judge.name
+    if manifest.rescored_from:
         return
-    for name, model in record["models"].items():
-        yield model["key"], name
-    for name, key in record.get("baseline_keys", {}).items():
+    for name, model in manifest.models.items():
+        yield model.key, name
+    for name, key in manifest.baseline_keys.items():
         yield key, name
-    if highlighter := record.get("highlighter"):
-        yield highlighter["scorer"]["key"], "highlighter"
-        yield f"highlights/{highlighter['recaller']}", "highlighter"
+    if highlighter := manifest.highlighter:
+        yield highlighter.scorer.key, "highlighter"
+        yield f"highlights/{highlighter.recaller}", "highlighter"

@@ -15,7 +15,7 @@ from ray_eval.data.sources import cached, download
 from ray_eval.engines.base import ENGINES
 from ray_eval.methods import METHODS
 from ray_eval.scorers import SCORERS
-from ray_eval.store import open_store
+from ray_eval.store import Address, open_store
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,7 @@ class DataStatus:
     detail: str
 
 
-def pull_data(
-    benchmarks: Sequence[str] = (), *, to: str | os.PathLike[str] | None = None
-) -> list[str]:
+def pull_data(benchmarks: Sequence[str] = (), *, to: Address | None = None) -> list[str]:
     """Download every split of the benchmarks (by default, of all), and give the files' addresses.
 
     They go to the local cache and, with `to`, also into a mirror: a folder or `s3://`.
@@ -93,9 +91,7 @@ def _fill(uri: str, files: Sequence[Download]) -> list[str]:
     return [f"{mirror.uri}/{file.path}" for file in files]
 
 
-def check_data(
-    benchmarks: Sequence[str] = (), *, data: str | os.PathLike[str] | None = None
-) -> list[DataStatus]:
+def check_data(benchmarks: Sequence[str] = (), *, data: Address | None = None) -> list[DataStatus]:
     """Load each benchmark's default split from `data` or the local cache. Downloads nothing.
 
     If none is named and some are there, the others are `absent`: a mirror need not hold them all.

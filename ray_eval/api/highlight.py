@@ -1,7 +1,6 @@
 """`highlight`: COFT's marks for one query and one text, with no Ray and no store."""
 
 import asyncio
-import os
 import threading
 import unicodedata
 from collections.abc import Mapping
@@ -20,6 +19,7 @@ from ray_eval.data.load import data_address
 from ray_eval.engines import start_engine
 from ray_eval.plan.models import Capacity, place_model
 from ray_eval.runner.highlight import locate_highlighter
+from ray_eval.store import Address
 
 # What the dynamic threshold gives a text that is its own least and most.
 _ALONE = 0.5
@@ -45,7 +45,7 @@ def highlight(
     threshold: float | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
     highlighter: Mapping[str, Any] | None = None,
-    data: str | os.PathLike[str] | None = None,
+    data: Address | None = None,
 ) -> Highlighted:
     """Mark the words, sentences or paragraphs of `text` that matter for `query`.
 

@@ -16,12 +16,13 @@ from ray_eval.report.html import report_run
 from ray_eval.report.progress import reporting
 from ray_eval.runner.judge import locate_judge, pin_judge
 from ray_eval.runner.lock import locked
-from ray_eval.runner.manifest import new_record, new_run, rescored_record
-from ray_eval.runner.preflight import Address
+from ray_eval.runner.manifest import new_manifest, new_run, rescored_manifest
 from ray_eval.runner.rescore import plan_rescoring, stage
-from ray_eval.runner.run import conduct
+from ray_eval.runner.run import RunPlan, execute
+from ray_eval.store import Address
 from ray_eval.store.finished import find_run
-from ray_eval.store.runs import Record, Run, write_record
+from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Run, write_manifest
 
 _MAY_CHANGE = re.compile(r"(?:judge|plugins|tasks\.[^=]*\.(?:path|corpus|gold|scorer))[.=]")
 
@@ -43,13 +44,13 @@ def rescore(
     source, earlier, model = find_run(run, latest_is_complete=False)
     if model is not None:
         raise InputError(f"a run is rescored whole. Remove @{model}.")
-    if earlier["state"] == "running":
-        origin = earlier.get("rescored_from")
-        remedy = f"Rescore {origin['id']}" if origin else "Run its job again, and then rescore it"
+    if earlier.state == "running":
+        origin = earlier.rescored_from
+        remedy = f"Rescore {origin.id}" if origin else "Run its job again, and then rescore it"
         raise InputError(f"{source.uri} is not finished. {remedy}.")
     job = _job(source, earlier, overrides)
     mirror = data_address(data or _recorded_data(source, earlier))
-    tasks = load_tasks(job, mirror, earlier["limit"])
+    tasks = load_tasks(job, mirror, earlier.limit)
     work = plan_rescoring(source, earlier, job, tasks)
     found_judge = locate_judge(job, tasks)
 
@@ -59,22 +60,22 @@ def rescore(
     ):
         judge = executor.place(found_judge) if found_judge else None
         plans = [it.plan for it in work]
-        today = new_record(job, tasks, plans, judge, mirror, earlier["limit"], earlier["use_cache"])
-        record = rescored_record(source.id, earlier, today)
-        judge = pin_judge(judge, record)
+        today = new_manifest(job, tasks, plans, judge, mirror, earlier.limit, earlier.use_cache)
+        manifest = rescored_manifest(source.id, earlier, today)
+        judge, manifest = pin_judge(judge, manifest)
         this = new_run(source.store, job.name)
         with locked(this, reporter) as lock:
             # Rows without a record would look like a damaged run.
-            write_record(this, record)
+            write_manifest(this, manifest)
             backlogs = [stage(this, rescoring) for rescoring in work]
             replies = sum(backlog.total for backlog in backlogs)
             lock.say(f"starting {this.uri}: {replies:,} replies of {source.id}")
-            results = conduct(this, record, plans, backlogs, judge, executor, lock)
+            results = execute(RunPlan(this, manifest, plans, judge), backlogs, executor, lock)
         report_run(this, reporter)
     return results
 
 
-def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
+def _job(source: Run, manifest: Manifest, overrides: Sequence[str]) -> Job:
     for assignment in overrides:
         if not _MAY_CHANGE.match(assignment):
             raise InputError(
@@ -82,7 +83,7 @@ def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
                 "nothing. Only `judge`, `plugins`, and paths, `gold` and `scorer` under `tasks`, "
                 "can. Use `run` for the rest."
             )
-    job = read_job(record["job"], overrides, source.store.uri)
+    job = read_job(manifest.job, overrides, source.store.uri)
     if isinstance(job.judge, ModelSpec) and MASK in job.judge.model_dump_json():
         raise InputError(
             "the judge's settings hold a secret, which is not stored. Give it again, "
@@ -91,8 +92,8 @@ def _job(source: Run, record: Record, overrides: Sequence[str]) -> Job:
     return job
 
 
-def _recorded_data(source: Run, record: Record) -> str | None:
-    address: str | None = record.get("data_address")
+def _recorded_data(source: Run, manifest: Manifest) -> str | None:
+    address: str | None = manifest.data_address
     # The default data in its place could have other golds.
     if address and "://" not in address and not Path(address).exists():
         raise InputError(f"{source.uri} read its data from {address}, which is gone. Add --data.")

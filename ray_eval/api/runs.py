@@ -19,7 +19,7 @@ from ray_eval.core.cell import CellName, Status
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.results import Comparisons, History, ModelStatus, Results, RunStatus
 from ray_eval.core.scorer import Metric
-from ray_eval.store import heartbeats, in_parallel, open_store, runs
+from ray_eval.store import Address, heartbeats, in_parallel, open_store, runs
 from ray_eval.store.finished import (
     FinishedRun,
     chosen,
@@ -30,11 +30,12 @@ from ray_eval.store.finished import (
     overtaken_by,
 )
 from ray_eval.store.heartbeats import Heartbeat
-from ray_eval.store.runs import Record, Run, age, read_gate, read_results
+from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Run, read_gate, read_results
 from ray_eval.store.tables import SAMPLES
 
 
-def show(run: str | os.PathLike[str]) -> Results:
+def show(run: Address) -> Results:
     """The results of `<store>/runs/<run-id>` or `<store>/latest`; `@name` picks one model."""
     found, _, model = find_run(run)
     results = read_results(found)
@@ -48,26 +49,26 @@ def show(run: str | os.PathLike[str]) -> Results:
     return replace(results, results=shown, gate=read_gate(found), timings=timings)
 
 
-def status(run: str | os.PathLike[str]) -> RunStatus:
+def status(run: Address) -> RunStatus:
     """Of `<store>/runs/<run-id>`, or of `<store>/latest`, here the newest run in any state."""
-    found, record, model = find_run(run, latest_is_complete=False)
+    found, manifest, model = find_run(run, latest_is_complete=False)
     beats = heartbeats.read_all(found)
     # Read again, since a driver that has just finished takes its heartbeat away.
-    record = runs.read_record(found) or record
-    origin = record.get("rescored_from", {}).get("id")
+    manifest = runs.read_manifest(found) or manifest
+    origin = manifest.rescored_from.id if manifest.rescored_from else None
     silent = RunStatus(
-        run=found.uri, state="dead", rescored_from=origin, started_at=record["started_at"]
+        run=found.uri, state="dead", rescored_from=origin, started_at=manifest.started_at
     )
-    if beats and not runs.is_complete(record):
+    if beats and not runs.is_complete(manifest):
         return _with_heartbeat(silent, beats[-1], model)
-    if record["state"] == "running":
+    if manifest.state == "running":
         return silent
     results = runs.read_results(found)
     return replace(
         silent,
-        state=record["state"],
-        finished_at=record["finished_at"],
-        models=tuple(it for it in _totals(record, results) if model in (None, it.model)),
+        state=manifest.state,
+        finished_at=manifest.finished_at,
+        models=tuple(it for it in _totals(manifest, results) if model in (None, it.model)),
         failures=results.failures,
     )
 
@@ -95,9 +96,9 @@ def _with_heartbeat(silent: RunStatus, beat: Heartbeat, model: str | None) -> Ru
     )
 
 
-def _totals(record: Record, results: Results) -> Iterator[ModelStatus]:
-    cells = [it for cell, it in results.headlines.items() if str(cell) in record["cells"]]
-    for model in record["models"]:
+def _totals(manifest: Manifest, results: Results) -> Iterator[ModelStatus]:
+    cells = [it for cell, it in results.headlines.items() if str(cell) in manifest.cells]
+    for model in manifest.models:
         own = [it for it in cells if it.model == model]
         total = sum(it.counts[status] for it in own for status in Status)
         failed = sum(it.unscored for it in own)
@@ -108,7 +109,7 @@ def _totals(record: Record, results: Results) -> Iterator[ModelStatus]:
 
 
 def history(
-    store: str | os.PathLike[str],
+    store: Address,
     *,
     model: str | None = None,
     benchmark: str | None = None,
@@ -124,7 +125,7 @@ def history(
         raise InputError(f"{opened.uri} holds no run. Check the store's address.")
     read = in_parallel(finished_or_why, [Run(opened, run_id) for run_id in ids])
     runs = [it for it in read if isinstance(it, FinishedRun)]
-    runs.sort(key=lambda it: (age(it.record), it.record["started_at"]))
+    runs.sort(key=lambda it: (it.manifest.age, it.manifest.started_at))
     points = list(points_of(runs))
     if points:
         cells = {it.cell for it in points}
@@ -140,8 +141,8 @@ def history(
 
 
 def compare(
-    base: str | os.PathLike[str],
-    candidate: str | os.PathLike[str] | None = None,
+    base: Address,
+    candidate: Address | None = None,
     *,
     method: str | None = None,
     context: str | None = None,
@@ -173,7 +174,7 @@ _ROWS_AT_ONCE = 256
 
 
 def samples(
-    run: str | os.PathLike[str],
+    run: Address,
     *,
     benchmark: str | None = None,
     method: str | None = None,
@@ -181,7 +182,7 @@ def samples(
     subset: str | None = None,
     status: Sequence[str] = (),
     ids: Sequence[str] = (),
-    against: str | os.PathLike[str] | None = None,
+    against: Address | None = None,
     base_method: str | None = None,
     base_context: str | None = None,
     flip: str | None = None,

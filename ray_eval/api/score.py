@@ -20,18 +20,18 @@ from ray_eval.data.load import data_address, load, with_subsets
 from ray_eval.data.predictions import Accepted, read_outputs
 from ray_eval.report.samples import FORMATS, Row
 from ray_eval.scorers.grading import bad_golds_warning, grade, graded, with_bad_golds_marked
-from ray_eval.store import fetch_file, put_file
+from ray_eval.store import Address, fetch_file, put_file
 
 
 def score(
     benchmark: str,
-    predictions: str | os.PathLike[str],
+    predictions: Address,
     *,
-    data: str | os.PathLike[str] | None = None,
+    data: Address | None = None,
     split: str | None = None,
     column: str | None = None,
     subsets: Sequence[str] = (),
-    samples: str | os.PathLike[str] | None = None,
+    samples: Address | None = None,
 ) -> Results:
     """Score a JSON Lines, CSV, Parquet or Excel file, local or on S3.
 
@@ -89,7 +89,7 @@ def _row(sample: Sample, grade: Grade) -> Row:
     }
 
 
-def _named(name: str, data: str | os.PathLike[str] | None) -> tuple[BenchmarkSpec, str | None]:
+def _named(name: str, data: Address | None) -> tuple[BenchmarkSpec, str | None]:
     """The benchmark, and where its data is."""
     if name in BUILT_IN["benchmark"]:
         return BenchmarkSpec(name=get_benchmark(name).name), data_address(data)

@@ -278,13 +278,11 @@ def _job(
 
 
 def _text(file: str) -> str:
-    """With its line endings as they are."""
-    from ray_eval.data.files import blocks, decoded
+    from ray_eval.data.files import read_text
 
     if file == "-" and sys.stdin.isatty():
         raise InputError("there is no text. Name a file after the query, or pipe the text in.")
-    content = iter([sys.stdin.buffer.read()]) if file == "-" else blocks(Path(file))
-    return "".join(decoded(content, Path(file), any_ending=False))
+    return read_text(Path("/dev/stdin" if file == "-" else file), newline="")
 
 
 def _print_records(records: list[dict[str, Any]], *, as_json: bool) -> None:

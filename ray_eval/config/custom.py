@@ -48,8 +48,7 @@ Column = Annotated[Text, AfterValidator(slug)]
 
 
 class CustomSpec(BenchmarkSpec):
-    """Columns are named by their slugs. An empty name stands for no column."""
-
+    # Columns are named by their slugs, and an empty name stands for no column.
     name: Annotated[str, AfterValidator(_free)]
     prompt: Annotated[Text, AfterValidator(_template)]
     scorer: Annotated[Scorer, BeforeValidator(scorer_of)]

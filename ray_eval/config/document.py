@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ray_eval.core import limits
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.rows import mangled_command
 from ray_eval.core.secrets import hide_variables
-from ray_eval.data.files import blocks, decoded
+from ray_eval.data.files import read_text
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -72,13 +72,11 @@ _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 def read_document(
     path: Path, kind: str = "a job. It needs the keys `models` and `tasks`"
 ) -> dict[str, Any]:
-    text = ""
-    for piece in decoded(blocks(path), path):
-        if len(text := text + piece) > limits.JOB_CHARACTERS:
-            raise InputError(
-                f"{path} has over {limits.JOB_CHARACTERS:,} characters, too many for a job file. "
-                "If it is data, name it in --data."
-            )
+    if len(text := read_text(path, limits.JOB_CHARACTERS + 1)) > limits.JOB_CHARACTERS:
+        raise InputError(
+            f"{path} has over {limits.JOB_CHARACTERS:,} characters, too many for a job file. "
+            "If it is data, name it in --data."
+        )
     document = _parse(text, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} is not {kind}.")
@@ -145,8 +143,10 @@ def template_variables(value: Any) -> Any:
 
 def _parse(text: str, source: str) -> Any:
     try:
-        check_expansion(yaml.parse(text, _Loader), source)
+        _check_size(yaml.compose(text, _Loader), source)
         return yaml.load(text, _Loader)
+    except RecursionError:
+        raise InputError(f"{source} has over {limits.JOB_DEPTH} levels. Flatten it.") from None
     except _MangledError as error:
         raise InputError(f"{source}, {error}") from None
     except yaml.MarkedYAMLError as error:
@@ -193,60 +193,24 @@ def _variable(match: re.Match[str]) -> str:
     return value
 
 
-@dataclass(frozen=True)
-class _Size:
-    """Of a node, with its aliases spelled out."""
-
-    values: int = 1
-    characters: int = 0
-    levels: int = 0
-
-    def holding(self, inner: "_Size") -> "_Size":
-        levels = max(self.levels, inner.levels + 1)
-        return _Size(self.values + inner.values, self.characters + inner.characters, levels)
-
-    @property
-    def excess(self) -> str:
-        """The limit that it is over, if any."""
-        if self.values > limits.JOB_VALUES:
-            return f"{limits.JOB_VALUES:,} values"
-        if self.characters > limits.JOB_CHARACTERS:
-            return f"{limits.JOB_CHARACTERS:,} characters"
-        return f"{limits.JOB_DEPTH} levels" if self.levels > limits.JOB_DEPTH else ""
-
-
-_ENDLESS = _Size(levels=limits.JOB_DEPTH + 1)
-
-
-def check_expansion(events: Iterable[yaml.Event], source: str) -> None:
-    anchored: dict[str | None, _Size] = {}
-    opened: list[tuple[str | None, _Size]] = []
-    for event in events:
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, _Size()))
-            # Until it closes: an alias inside its own anchor would never end.
-            anchored[event.anchor] = _ENDLESS
-            _check(_Size(levels=len(opened)), event, source)
-            continue
-        if isinstance(event, yaml.CollectionEndEvent):
-            anchor, size = opened.pop()
-            anchored[anchor] = size
-        elif isinstance(event, yaml.ScalarEvent):
-            size = anchored[event.anchor] = _Size(characters=len(event.value))
-        elif isinstance(event, yaml.AliasEvent):
-            size = anchored.get(event.anchor, _Size())
+def _check_size(root: yaml.Node | None, source: str) -> None:
+    """Walk the YAML before it is built: ten lines of aliases can stand for a billion values."""
+    nodes, values, characters = [(root, 1)] if root else [], 0, 0
+    while nodes:
+        node, level = nodes.pop()
+        if isinstance(node, yaml.ScalarNode):
+            characters += len(node.value)
         else:
-            continue
-        if opened:
-            anchor, outer = opened[-1]
-            opened[-1] = anchor, outer.holding(size)
-            _check(opened[-1][1], event, source)
-
-
-def _check(size: _Size, event: yaml.Event, source: str) -> None:
-    if size.excess:
-        line = event.start_mark.line + 1 if event.start_mark else 1
-        raise InputError(
-            f"{source}, line {line}: with its aliases spelled out, the job has over {size.excess}. "
-            "Look for an alias that holds itself, or split the job."
-        )
+            inner = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            nodes += [(it, level + 1) for it in inner]
+        for count, limit, what in (
+            (values := values + 1, limits.JOB_VALUES, "values"),
+            (characters, limits.JOB_CHARACTERS, "characters"),
+            (level - 1, limits.JOB_DEPTH, "levels"),
+        ):
+            if count > limit:
+                raise InputError(
+                    f"{source}, line {node.start_mark.line + 1}: with its aliases spelled out, the "
+                    f"job has over {limit:,} {what}. Look for an alias that holds itself, or split "
+                    "the job."
+                )

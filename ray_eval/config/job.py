@@ -1,6 +1,5 @@
 """The job file's keys."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -48,6 +47,7 @@ from ray_eval.core import limits
 from ray_eval.core.method import Method
 from ray_eval.core.plugins import PluginRef, PluginSource
 from ray_eval.core.secrets import url_identity
+from ray_eval.store import Address
 
 NO_JUDGE: Final = "none"
 WILDCARD = "*"
@@ -291,7 +291,7 @@ class Job(Section):
 
 
 def read_job(
-    source: str | os.PathLike[str] | Mapping[str, Any],
+    source: Address | Mapping[str, Any],
     overrides: Sequence[str] = (),
     store: str | None = None,
 ) -> Job:

@@ -30,7 +30,7 @@ from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.results import OVERALL, Correction, Policy
 from ray_eval.data.passages import MOST_DOCUMENTS
-from ray_eval.store import fetch_file
+from ray_eval.store import Address, fetch_file
 
 T = TypeVar("T")
 
@@ -280,7 +280,7 @@ def check_metrics(policy: Policy, measured: Collection[str]) -> None:
 
 
 def read_policy(
-    source: str | os.PathLike[str] | Mapping[str, Any] | None, benchmarks: Collection[str] = ()
+    source: Address | Mapping[str, Any] | None, benchmarks: Collection[str] = ()
 ) -> Policy:
     if source is None or isinstance(source, Mapping):
         return checked(PolicySpec, expand(source or {}), "the policy", benchmarks).policy

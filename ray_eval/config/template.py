@@ -241,7 +241,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """Prefer a field named `items` or `values` to a mapping's method of that name."""
         if isinstance(obj, _Cell):
             is_method = hasattr(str, attribute) and not isinstance(_sized(obj), _Fields)
-            obj = str(obj) if is_method else obj.container()
+            obj = obj if is_method else obj.container()
         is_method = attribute in ("get", "items", "keys", "values")
         if isinstance(obj, _Fields) and is_method and attribute not in obj.by_slug:
             return super().getattr(obj, attribute)
@@ -249,7 +249,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return find(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        obj = obj.container() if isinstance(obj, _Cell) else obj
+        if isinstance(obj, _Cell):
+            # A list's item may be indexed as text, as in `step[0]` for its first letter.
+            obj = _sized(obj) if obj.path.endswith("[]") else obj.container()
         if isinstance(obj, _Fields):
             return obj.get(argument, _Empty(argument))
         # An empty object's fields are empty.
@@ -257,6 +259,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _printed(value: Any) -> Any:
+    # In `{{ book.title }}`, a field is meant, and not the method of text.
+    if isinstance(owner := getattr(value, "__self__", None), _Cell):
+        value = owner.container().get(value.__name__, _Empty(value.__name__))
     return value if isinstance(value, Undefined | str | int | float) else _unprintable(value)
 
 

@@ -16,7 +16,7 @@ from ray_eval.core.benchmark import Download
 from ray_eval.core.errors import InputError, MissingDataError
 from ray_eval.core.keys import digest
 from ray_eval.data.files import read_text
-from ray_eval.data.sources import download, github
+from ray_eval.data.sources import download
 from ray_eval.store import fetch_file, file_sha256, open_store
 
 DEFAULT_GRAPH = "wiki27k"
@@ -29,7 +29,8 @@ _SHA256 = {
     "test.txt": "3b05a72e99c7e7abe1cd3343d2271235f610e5c1a6574c3373bf80085992fa72",
     "entity2label.txt": "8dfdd6c93bc2f696410a6ddc771278e859b4134ccb9a8d92ebf18086f65d2d28",
 }
-_ORIGIN = github("THU-KEG/PKGC", "717d09bc1dd00ca0f38419bc82887fa67bc85ea6", "dataset/Wiki27K")
+_COMMIT = "717d09bc1dd00ca0f38419bc82887fa67bc85ea6"
+_ORIGIN = f"https://raw.githubusercontent.com/THU-KEG/PKGC/{_COMMIT}/dataset/Wiki27K"
 # Wikidata's content (CC0), as chosen by Lv et al., Findings of ACL 2022. The labels come last.
 WIKI27K = tuple(Download(f"kg/{name}", f"{_ORIGIN}/{name}", it) for name, it in _SHA256.items())
 

@@ -58,8 +58,10 @@ def duration(seconds: float) -> str:
 
 
 Correction = Literal["holm", "bh"]
-Finding = Literal["regression", "tolerated", "improvement", "not_significant", "not_comparable"]
-Outcome = Literal["pass", "regression", "inconclusive"]
+ComparisonVerdict = Literal[
+    "regression", "tolerated", "improvement", "not_significant", "not_comparable"
+]
+GateVerdict = Literal["pass", "regression", "inconclusive"]
 
 # What the mean over a model's cells has in place of a benchmark.
 OVERALL = "overall"
@@ -111,7 +113,7 @@ class Comparison:
     test: Literal["mcnemar", "permutation"] | None = None
     p: float | None = None
     p_adjusted: float | None = None
-    verdict: Finding = "not_comparable"
+    verdict: ComparisonVerdict = "not_comparable"
     detectable_drop: float | None = None
     n: int = 0
     # Samples of either side that are not in `n`.
@@ -162,9 +164,9 @@ class Comparisons:
 
 @dataclass(frozen=True, kw_only=True)
 class Gate(Comparisons):
-    verdict: Outcome
+    verdict: GateVerdict
     # Of each candidate model.
-    verdicts: dict[str, Outcome]
+    verdicts: dict[str, GateVerdict]
     # The significant drops, and what kept the gate from a verdict on anything.
     regressions: tuple[str, ...]
     doubts: tuple[str, ...]

@@ -11,10 +11,10 @@ from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.keys import data_fingerprint, digest
 from ray_eval.core.sample import Sample, labelled, unlabelled
 from ray_eval.data.sources import Files, locate
-from ray_eval.store import file_sha256
+from ray_eval.store import Address, file_sha256
 
 
-def data_address(given: str | os.PathLike[str] | None) -> str | None:
+def data_address(given: Address | None) -> str | None:
     return os.fspath(given) if given else os.environ.get("RAY_EVAL_DATA") or None
 
 

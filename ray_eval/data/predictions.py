@@ -13,7 +13,7 @@ from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.rows import Row, column_name, map_rows, slug
 from ray_eval.core.sample import Answer, Flagged, Sample
 from ray_eval.core.scorer import Scorer
-from ray_eval.data.files import blocks, read_rows
+from ray_eval.data.files import read_bytes, read_rows
 
 # `answer` is not among them: in many files it is the gold.
 _COLUMNS = ("output", "prediction")
@@ -77,7 +77,7 @@ def _among(present: set[str], slugs: Sequence[str]) -> list[str]:
 def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:
     """Also from the files that SQuAD's and SemEval's scorers take, which name no column."""
     named = ("id", "prediction")
-    bare = _ROW_AND_OFFSETS.match(next(blocks(path), b""))
+    bare = _ROW_AND_OFFSETS.match(read_bytes(path, 100))
     rows = list(read_rows(path, wanted, headless=named if bare else ()))
     keys = rows[0].cells.keys()
     is_row = keys & wanted or (len(keys) < _ENOUGH_TO_TELL and keys.isdisjoint(dataset.ids))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache as memoised
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,8 @@ from ray_eval.plan.models import PlacedModel, check_endpoint
 from ray_eval.plan.tasks import ModelPlan
 from ray_eval.scorers.process import LOST
 from ray_eval.store import Store, cache, in_parallel, samples
-from ray_eval.store.runs import Record, Run, model_entries, newest_first, read_record
+from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Run, newest_first, read_manifest
 from ray_eval.store.tables import get_table
 
 
@@ -114,8 +116,8 @@ def _of_this_endpoint(model: PlacedModel, store: Store) -> cache.Usable | None:
     def was_in_job(run_id: str) -> bool:
         """0.1.0 stored no runtime with a reply, so the run that wrote it must tell."""
         with suppress(DamagedError, NewerFormatError):
-            record = read_record(Run(store, run_id))
-            entries = _entries_with_key(record, model.key) if record else []
+            manifest = read_manifest(Run(store, run_id))
+            entries = _entries_with_key(manifest, model.key) if manifest else []
             address = redact(model.spec.base_url or "")
             return any(
                 it.get("base_url", "") == address or it.get("name") == own.name != ""
@@ -131,13 +133,11 @@ def _of_this_endpoint(model: PlacedModel, store: Store) -> cache.Usable | None:
     return usable
 
 
-def _entries_with_key(record: Record, key: str) -> list[Record]:
+def _entries_with_key(manifest: Manifest, key: str) -> list[dict[str, Any]]:
     """The entries of a stored job, for models or for the judge, that had this key."""
-    entries = [
-        it for name, it in model_entries(record).items() if record["models"][name]["key"] == key
-    ]
-    is_judges = (record.get("judge") or {}).get("key") == key
-    return [*entries, record["job"]["judge"]] if is_judges else entries
+    entries = [it for name, it in manifest.entries.items() if manifest.models[name].key == key]
+    is_judges = manifest.judge and manifest.judge.key == key
+    return [*entries, manifest.job["judge"]] if is_judges else entries
 
 
 _CELLS_AT_ONCE = 4
@@ -148,14 +148,14 @@ def without_known_scores(run: Run, backlogs: Sequence[Backlog]) -> list[Backlog]
     if not any(backlog.to_score for backlog in backlogs):
         return list(backlogs)
     earlier = [
-        (other, record)
-        for other, record in newest_first(run.store, readable_only=True)
-        if record["finished_at"] and record.get("code") == code_key()
+        (other, manifest)
+        for other, manifest in newest_first(run.store, readable_only=True)
+        if manifest.finished_at and manifest.code == code_key()
     ]
     return [_reduced(run, backlog, earlier) for backlog in backlogs]
 
 
-def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Record]]) -> Backlog:
+def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Manifest]]) -> Backlog:
     by_cell: dict[CellName, dict[str, list[WorkItem]]] = defaultdict(lambda: defaultdict(list))
     for part, items in backlog.to_score.items():
         for item in items:
@@ -177,14 +177,13 @@ def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Record]]) 
     return replace(backlog, to_score=dict(left))
 
 
-def _files(cell: Cell, earlier: Sequence[tuple[Run, Record]]) -> Iterator[str]:
+def _files(cell: Cell, earlier: Sequence[tuple[Run, Manifest]]) -> Iterator[str]:
     """Of the same weights on the same column. A judge's verdicts are mixed into the scores."""
-    for run, record in earlier:
-        for model, known in record["models"].items():
+    for run, manifest in earlier:
+        for model, known in manifest.models.items():
             name = replace(cell.name, model=model)
-            described = record["cells"].get(str(name), {})
-            same = (known["key"], described.get("method")) == (cell.model_key, cell.key)
-            if same and not described.get("judge"):
+            info = manifest.cells.get(str(name))
+            if info and (known.key, info.method, info.judge) == (cell.model_key, cell.key, None):
                 yield samples.samples_key(run, name)
 
 

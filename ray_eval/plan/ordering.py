@@ -19,7 +19,8 @@ from ray_eval.core.scorer import Floats
 from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import TYPICAL_REPLY
 from ray_eval.store import Store, in_parallel
-from ray_eval.store.runs import Record, Run, newest_first
+from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Run, newest_first
 from ray_eval.store.samples import samples_key
 from ray_eval.store.tables import get_table
 
@@ -106,7 +107,7 @@ def known_lengths(store: Store, backlogs: Sequence[Backlog]) -> dict[CellName, L
         for name in {item.cell for item in backlog.to_generate}
     }
     runs = newest_first(store, readable_only=True) if asked else []
-    ended = [(run, record) for run, record in runs if record["finished_at"]][:_RUNS]
+    ended = [(run, manifest) for run, manifest in runs if manifest.finished_at][:_RUNS]
     sources = {name: _sources(cell, ended) for name, cell in asked.items()}
     files = list({source for found in sources.values() for source in found})
     read = dict(zip(files, in_parallel(_read, files, _FILES_AT_ONCE), strict=True))
@@ -114,15 +115,15 @@ def known_lengths(store: Store, backlogs: Sequence[Backlog]) -> dict[CellName, L
     return {name: means[found] for name, found in sources.items()}
 
 
-def _sources(cell: Cell, runs: Sequence[tuple[Run, Record]]) -> tuple[Source, ...]:
+def _sources(cell: Cell, runs: Sequence[tuple[Run, Manifest]]) -> tuple[Source, ...]:
     """A model of the same name comes first, and then the newest."""
     found = [
         (run, name)
-        for run, record in runs
-        for model, known in reversed(record["models"].items())
-        if (known["engine"] == "simulated") == ("simulated" in cell.marks)
-        and record["cells"].get(str(name := replace(cell.name, model=model)), {}).get("method")
-        == cell.key
+        for run, manifest in runs
+        for model, known in reversed(manifest.models.items())
+        if (known.engine == "simulated") == ("simulated" in cell.marks)
+        and (info := manifest.cells.get(str(name := replace(cell.name, model=model))))
+        and info.method == cell.key
     ]
     return tuple(sorted(found, key=lambda source: source[1] != cell.name)[:_SOURCES])
 

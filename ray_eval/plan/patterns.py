@@ -64,10 +64,10 @@ def nothing_new(
 ) -> str:
     """A sentence, if an earlier run of the job `name` had each training run's newest checkpoint."""
     keys = {model.key for model in newest}
-    for run, record in newest_first(store, readable_only=True) if keys else ():
-        is_same_job = (record["name"], record["limit"]) == (name, limit) and run.id != run_id
-        has_all = keys <= {it["key"] for it in record["models"].values()}
-        if is_same_job and has_all and is_done(run, record):
+    for run, manifest in newest_first(store, readable_only=True) if keys else ():
+        is_same_job = (manifest.name, manifest.limit) == (name, limit) and run.id != run_id
+        has_all = keys <= {it.key for it in manifest.models.values()}
+        if is_same_job and has_all and is_done(run, manifest):
             names = first_few([model.name for model in newest])
             return f"no new checkpoint: the run {run.id} already had {names}"
     return ""

@@ -11,14 +11,7 @@ from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.cell import Cell, CellName, WorkItem
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Sampling
-from ray_eval.core.keys import (
-    cell_key,
-    digest,
-    generation_key,
-    request_key,
-    score_key,
-    scorer_version,
-)
+from ray_eval.core.keys import cell_key, generation_key, request_key, score_key, scorer_version
 from ray_eval.core.method import Method
 from ray_eval.core.sample import Sample, texts
 from ray_eval.methods import METHODS
@@ -167,23 +160,6 @@ def keyed_items(cell: Cell, samples: Sequence[Sample], requests: Sequence[str]) 
         key = generation_key(cell.model_key, cell.key, request)
         items.append(WorkItem(cell.name, sample, key, score_key(key, version, sample)))
     return items
-
-
-def describe(plans: Sequence[ModelPlan], judge: Cell | None) -> dict[str, Any]:
-    """For each cell, what it computes. Two runs that agree on this are the same job."""
-    judged_by = {"judge": judge and digest(judge.model_key, judge.key)}
-    return {
-        str(cell.name): {
-            "model": cell.model_key,
-            "sampling": cell.sampling.to_dict(),
-            "method": cell.key,
-            "samples": digest([(item.sample.id, item.key) for item in items]),
-            "golds": digest([item.sample.gold for item in items]),
-            **(judged_by if cell.benchmark.judged_metric else {}),
-        }
-        for plan in plans
-        for cell, items in plan.cells
-    }
 
 
 def _check_documents(view: View, method: Method) -> None:

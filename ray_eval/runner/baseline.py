@@ -20,11 +20,12 @@ from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, plan_cell
 from ray_eval.runner.gate import Gating, candidates_of
 from ray_eval.runner.judge import Judgement
 from ray_eval.runner.lock import RunLock
-from ray_eval.runner.metrics import conclude, evaluate
+from ray_eval.runner.metrics import compute_metrics, mark_finished
 from ray_eval.runner.rescore import Rescoring, over_stored, stage, unloaded_model
 from ray_eval.store import cache, samples
 from ray_eval.store.finished import FinishedRun
-from ray_eval.store.runs import Record, Run, age, model_entries
+from ray_eval.store.manifest import Manifest, Origin
+from ray_eval.store.runs import Run
 
 # Its progress goes under another name, since a candidate is often its namesake.
 _PREFIX = "baseline "
@@ -48,53 +49,57 @@ class StoredBaseline:
     def plans(self) -> list[ModelPlan]:
         return [it.rescoring.plan for it in self.models]
 
+    @property
+    def keys(self) -> dict[str, str]:
+        return {it.name: it.repeatable.model.key for it in self.models}
 
-def plan_baseline(source: FinishedRun, job: Job, tasks: Sequence[Task]) -> StoredBaseline:
+
+def plan_baseline(gating: Gating | None, job: Job, tasks: Sequence[Task]) -> StoredBaseline | None:
+    if not gating or isinstance(source := gating.baseline, str):
+        return None
     return StoredBaseline(source, [_model(source, name, job, tasks) for name in source.models])
 
 
-def baseline_record(source: FinishedRun, today: Record) -> Record:
-    """What made the replies is as the source says, and what scores them is as today's run says."""
-    model, cells = next(iter(today["models"])), {}
+def baseline_manifest(source: FinishedRun, today: Manifest) -> Manifest:
+    """Take what made the replies from the source, and what scores them from today's run."""
+    then, model, cells = source.manifest, next(iter(today.models)), {}
     for cell in source.cells:
-        if described := today["cells"].get(str(replace(cell, model=model))):
-            cells[str(cell)] = source.record["cells"][str(cell)] | {"judge": described.get("judge")}
+        if info := today.cells.get(str(replace(cell, model=model))):
+            cells[str(cell)] = replace(then.cells[str(cell)], judge=info.judge)
     scoring = ("started_at", "versions", "code", "data", "data_address", "metrics", "judge")
-    origin = {"id": source.run.id, "started_at": age(source.record), "address": source.address}
-    entries = model_entries(source.record)
-    return {
-        **source.record,
-        **{name: today[name] for name in scoring},
-        "job": source.record["job"] | {"models": [entries[name] for name in source.models]},
-        "models": {name: dict(source.record["models"][name]) for name in source.models},
-        "cells": cells,
-        "rescored_from": origin,
-    }
+    return replace(
+        then,
+        **{name: getattr(today, name) for name in scoring},
+        job=then.job | {"models": [then.entries[name] for name in source.models]},
+        models={name: then.models[name] for name in source.models},
+        cells=cells,
+        rescored_from=Origin(source.run.id, then.age, source.address),
+    )
 
 
 def locate_again(source: FinishedRun, model: BaselineModel) -> ResolvedModel:
     """As its own job had it, and for a hub model at the same commit."""
     name = model.name
-    entry, known = model_entries(source.record)[name], source.record["models"][name]
+    entry, known = source.manifest.entries[name], source.manifest.models[name]
     args = {key: it for key, it in entry.get("engine_args", {}).items() if it != MASK}
-    keys = entry | {"name": name, "engine": known["engine"], "engine_args": args, "replicas": None}
+    keys = entry | {"name": name, "engine": known.engine, "engine_args": args, "replicas": None}
     # The fingerprint of a folder is a shorter hash, and is no revision.
-    if len(known["checkpoint"] or "") == _COMMIT_DIGITS:
-        keys["revision"] = known["checkpoint"]
+    if len(known.checkpoint or "") == _COMMIT_DIGITS:
+        keys["revision"] = known.checkpoint
     found = resolve_model(checked(ModelSpec, keys, source.address), _PREFIX)
     return replace(found, scores_prompts=any(it.method.ranks for it, _ in model.repeatable.cells))
 
 
 def _model(source: FinishedRun, name: str, job: Job, tasks: Sequence[Task]) -> BaselineModel:
-    entry = model_entries(source.record)[name]
+    entry = source.manifest.entries[name]
     spec = ModelSpec(model=entry["model"], name=name, system=entry.get("system", ""))
-    model = unloaded_model(spec, source.record["models"][name])
+    model = unloaded_model(spec, source.manifest.models[name])
     cells: list[tuple[Cell, Sequence[WorkItem]]] = []
     for task in tasks:
-        if described := source.record["cells"].get(str(task.cell_name(name))):
+        if described := source.manifest.cells.get(str(task.cell_name(name))):
             # It keeps its own sampling, since a change of that may be what is being gated.
-            given = described["sampling"]
-            sampling = Sampling(**given | {"stop": tuple(given["stop"])})
+            given = described.sampling
+            sampling = replace(Sampling(**given), stop=tuple(given["stop"]))
             cell = plan_cell(job, model, task, sampling)
             cells.append((cell, keyed_items(cell, task.view.samples, task.request_keys)))
     model = replace(model, spec=spec.model_copy(update={"name": _PREFIX + name}))
@@ -138,7 +143,7 @@ def score_baseline(
 
 def regenerate_outdated(
     run: Run,
-    record: Record,
+    manifest: Manifest,
     plans: Sequence[ModelPlan],
     gating: Gating,
     baseline: StoredBaseline | None,
@@ -150,7 +155,7 @@ def regenerate_outdated(
 
     Gives the reason why that could not be done, if it could not.
     """
-    names = [*candidates_of(run, record, gating), gating.baseline]
+    names = [*candidates_of(run, manifest, gating), gating.baseline]
     gated = [
         _Gated(run, plan, plan.model.name == gating.baseline)
         for plan in plans
@@ -165,7 +170,7 @@ def regenerate_outdated(
     for group in _on_one_engine(gated):
         try:
             for _ in range(_ROUNDS):
-                if not _regenerate(group, record["use_cache"], outcomes, executor, reporter):
+                if not _regenerate(group, manifest.use_cache, outcomes, executor, reporter):
                     break
         except _LostBaselineError as error:
             reporter.say(f"warning: {(reason := str(error))}")
@@ -174,22 +179,24 @@ def regenerate_outdated(
 
 def finalise_baseline(
     run: Run,
-    record: Record,
+    manifest: Manifest,
     baseline: StoredBaseline,
     stopped: Mapping[str, RayEvalError],
     judgement: Judgement | None,
     lock: RunLock,
 ) -> tuple[str, ...]:
     """Gives the failures that are this run's own, and that running it again could mend."""
-    results = evaluate(run.baseline, record, baseline.plans, stopped, judgement, lock)
-    conclude(run.baseline, record, results, lock)
+    results, manifest = compute_metrics(
+        run.baseline, manifest, baseline.plans, stopped, judgement, lock
+    )
+    mark_finished(run.baseline, manifest, results, lock)
     # It is never resumed, but scored afresh, so it needs no parts even if it is incomplete.
     samples.delete_parts(run.baseline)
     inherited = Counter(cell for it in baseline.models for cell, _ in it.rescoring.errors)
     has_own = any(
         it.unscored > inherited[it.cell]
         for it in results.results
-        if it.primary and str(it.cell) in record["cells"]
+        if it.primary and str(it.cell) in manifest.cells
     )
     return tuple(f"the baseline's {it}" for it in results.failures) if has_own else ()
 

@@ -25,10 +25,10 @@ from ray_eval.plan.models import (
 from ray_eval.plan.tasks import ModelPlan, Task, plan_model
 from ray_eval.runner.highlight import highlight_from_store
 from ray_eval.runner.judge import check_judge, judge_name
-from ray_eval.runner.manifest import begun, choose_run, new_record, new_run
-from ray_eval.runner.preflight import Address, JobInputs, ResolvedJob, preflight
+from ray_eval.runner.manifest import choose_run, earlier_manifest, new_manifest, new_run
+from ray_eval.runner.preflight import JobInputs, ResolvedJob, preflight
 from ray_eval.scorers.judge import Judge
-from ray_eval.store import Store
+from ray_eval.store import Address, Store
 from ray_eval.store.runs import is_complete
 
 _ANY_GPUS = Capacity((), open_ended=True)
@@ -70,9 +70,9 @@ def dry_run(
     tasks = marked or inputs.tasks
     plans = [plan_model(checked.job, model, tasks) for model in models]
 
-    record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
-    run = choose_run(checked.store, run_id, record) if marked else new_run(checked.store, "")
-    earlier = begun(run, record)
+    manifest = new_manifest(checked.job, tasks, plans, judge, checked.data, limit, cache)
+    run = choose_run(checked.store, run_id, manifest) if marked else new_run(checked.store, "")
+    earlier = earlier_manifest(run, manifest)
     missing: Counter[CellName] = Counter()
     judged: list[tuple[Cell, WorkItem]] = []
     if is_complete(earlier):

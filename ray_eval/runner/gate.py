@@ -28,16 +28,16 @@ from ray_eval.core.scorer import SCALES
 from ray_eval.plan.tasks import Task
 from ray_eval.report.differences import junit_of, markdown_of
 from ray_eval.runner.manifest import now
-from ray_eval.store import put_file
+from ray_eval.store import Address, put_file
 from ray_eval.store.finished import FinishedRun, is_address, open_finished, parse_address
 from ray_eval.store.latest import open_baseline, open_candidate, open_sides
+from ray_eval.store.manifest import Manifest
 from ray_eval.store.runs import (
-    Record,
     Run,
     is_done,
     newest_first,
     read_gate,
-    read_record,
+    read_manifest,
     read_results,
     write_acceptance,
     write_gate,
@@ -76,7 +76,7 @@ def plan_gate(
     except InputError as error:
         raise InputError(f"gate.baseline: {error} For a first run, add gate=null.") from error
     # A pattern's checkpoints have new names every night, so the newest stands for them all.
-    is_one_series = list(baseline.models) in (baseline.record.get("series") or ())
+    is_one_series = list(baseline.models) in (baseline.manifest.series or ())
     if is_one_series and not set(names).issubset(baseline.models):
         baseline = replace(baseline, models=baseline.models[-1:])
     if len(baseline.models) > 1 and (strange := [it for it in names if it not in baseline.models]):
@@ -92,34 +92,34 @@ def plan_gate(
     return Gating(policy, baseline)
 
 
-def candidates_of(run: Run, record: Record, gating: Gating) -> list[str]:
+def candidates_of(run: Run, manifest: Manifest, gating: Gating) -> list[str]:
     """Leaves out a pattern's checkpoints that have had a verdict, once it has a newer one."""
-    models = [it for it in record["models"] if it != gating.baseline]
-    series = record.get("series") or ()
-    decided = _decided(run, record, gating) if any(names[1:] for names in series) else set()
+    models = [it for it in manifest.models if it != gating.baseline]
+    series = manifest.series or ()
+    decided = _decided(run, manifest, gating) if any(names[1:] for names in series) else set()
     settled = set()
     for names in series:
         settled |= decided.intersection(names[:-1] if decided.issuperset(names) else names)
     return [it for it in models if it not in settled] or models
 
 
-def _decided(this: Run, today: Record, gating: Gating) -> set[str]:
+def _decided(this: Run, today: Manifest, gating: Gating) -> set[str]:
     """The checkpoints on which an earlier night has passed a verdict, under the same gate."""
-    checkpoints = {name for names in today["series"] for name in names}
+    checkpoints = {name for names in today.series or () for name in names}
     undecided = set(checkpoints)
 
-    def shares(record: Record, model: str) -> bool:
-        cells = (f"{model}/{column}" for column in today["prompts"])
-        return all(record["cells"].get(it) == today["cells"][it] for it in cells)
+    def shares(manifest: Manifest, model: str) -> bool:
+        cells = (f"{model}/{column}" for column in today.prompts)
+        return all(manifest.cells.get(it) == today.cells[it] for it in cells)
 
-    for run, record in newest_first(this.store, readable_only=True):
+    for run, manifest in newest_first(this.store, readable_only=True):
         # A run that had the same newest checkpoints was this night's, and is being tried again.
-        is_earlier = not all(shares(record, model) for model in today.get("newest") or checkpoints)
-        same_gate = record["job"].get("gate") == today["job"].get("gate")
-        same_base = not isinstance(gating.baseline, str) or shares(record, gating.baseline)
+        is_earlier = not all(shares(manifest, model) for model in today.newest or checkpoints)
+        same_gate = manifest.job.get("gate") == today.job.get("gate")
+        same_base = not isinstance(gating.baseline, str) or shares(manifest, gating.baseline)
         if is_earlier and same_gate and same_base:
             with suppress(DamagedError, NewerFormatError):
-                alike = [model for model in undecided if shares(record, model)]
+                alike = [model for model in undecided if shares(manifest, model)]
                 if alike and (gate := read_gate(run)):
                     undecided -= {
                         it for it in alike if gate.verdicts.get(it) in ("pass", "regression")
@@ -128,12 +128,12 @@ def _decided(this: Run, today: Record, gating: Gating) -> set[str]:
 
 
 def gate(
-    base: str | os.PathLike[str],
-    candidate: str | os.PathLike[str],
+    base: Address,
+    candidate: Address,
     *,
-    policy: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-    markdown: str | os.PathLike[str] | None = None,
-    junit: str | os.PathLike[str] | None = None,
+    policy: Address | Mapping[str, Any] | None = None,
+    markdown: Address | None = None,
+    junit: Address | None = None,
 ) -> Gate:
     """A regression raises nothing: check `verdict`. `markdown` and `junit` name files to write."""
 
@@ -159,13 +159,13 @@ def gate(
     return written(found)
 
 
-def accept(run: str | os.PathLike[str]) -> str:
+def accept(run: Address) -> str:
     """Let a run that did not pass its gate be taken as the `latest` baseline. Gives its address."""
     _, named, model = parse_address(run)
     if model is not None or (named and named.inner):
         raise InputError("a run is accepted whole. Remove what follows its id.")
     found = open_candidate(run)
-    if not is_done(found.run, found.record):
+    if not is_done(found.run, found.manifest):
         raise InputError(f"{found.run.uri} has unscored samples. Run its job again to finish it.")
     write_acceptance(found.run, now())
     return found.run.uri
@@ -176,14 +176,14 @@ def gate_job(run: Run, gating: Gating, warnings: Sequence[str] = (), news: str =
     this = open_finished(run.uri)
     base = gating.baseline
     base = replace(this, models=[base]) if isinstance(base, str) else base
-    candidates = candidates_of(run, this.record, gating)
+    candidates = candidates_of(run, this.manifest, gating)
     others = [it for it in this.models if it not in (*candidates, gating.baseline)]
     rescored = rescored_baseline(run, base)
     found = _gated(base, replace(this, models=candidates), gating.policy, others, rescored)
     notes = [*found.notes, *warnings]
     if others:
         notes.append(f"not gated again, after an earlier night's verdict: {first_few(others)}")
-    is_fit = is_done(run, this.record) and not this.record["limit"]
+    is_fit = is_done(run, this.manifest) and not this.manifest.limit
     if base.caveats and is_fit and found.verdict != "pass":
         notes.append(f"to make this run the baseline: ray-eval accept {shlex.quote(run.uri)}")
     found = replace(found, caveats=(*filter(None, [news]), *found.caveats), notes=tuple(notes))
@@ -191,12 +191,12 @@ def gate_job(run: Run, gating: Gating, warnings: Sequence[str] = (), news: str =
     return found
 
 
-def _benchmarks(address: str | os.PathLike[str]) -> list[str]:
+def _benchmarks(address: Address) -> list[str]:
     """Those of the run, or of any run that `latest` may be. A wrong address is reported later."""
     with suppress(InputError):
         store, run, _ = parse_address(address)
-        records = [read_record(run)] if run else [record for _, record in newest_first(store)]
-        return [benchmark_in(label) for it in records if it for label in it["data"]]
+        records = [read_manifest(run)] if run else [manifest for _, manifest in newest_first(store)]
+        return [benchmark_in(label) for it in records if it for label in it.data]
     return []
 
 
@@ -216,10 +216,12 @@ def _gated(
 
 def rescored_baseline(run: Run, source: FinishedRun) -> FinishedRun | None:
     """None if the run was complete before `source` became its baseline."""
-    record = read_record(run.baseline)
-    if not record or record["rescored_from"]["address"] != source.address:
+    manifest = read_manifest(run.baseline)
+    if not (
+        manifest and manifest.rescored_from and manifest.rescored_from.address == source.address
+    ):
         return None
-    results, doubt = read_results(run.baseline), record["outdated"]
+    results, doubt = read_results(run.baseline), manifest.outdated
     caveats = list(source.caveats)
     for old, new in _moved(source.results, results):
         change = (
@@ -233,7 +235,7 @@ def rescored_baseline(run: Run, source: FinishedRun) -> FinishedRun | None:
                 f"{source.run.id} and gate against that"
             )
     return FinishedRun(
-        run.baseline, record, results, source.models, caveats=(*caveats,), doubt=doubt
+        run.baseline, manifest, results, source.models, caveats=(*caveats,), doubt=doubt
     )
 
 

@@ -20,9 +20,10 @@ from ray_eval.plan.datasets import View
 from ray_eval.plan.models import PlacedModel, ResolvedModel, check_endpoint, resolve_model
 from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, request_keys
 from ray_eval.runner.judge import check_judge
-from ray_eval.runner.manifest import model_record
+from ray_eval.runner.manifest import model_info
 from ray_eval.store import Store, cache, samples
-from ray_eval.store.runs import Record, Run
+from ray_eval.store.manifest import HighlighterInfo
+from ray_eval.store.runs import Run
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,14 @@ def _cases(samples: Sequence[Sample]) -> list[Problem]:
 def highlight_tasks(
     store: Store,
     tasks: Sequence[Task],
-    recaller: Recaller,
-    scorer: PlacedModel,
+    highlighter: Highlighter,
     models: Sequence[PlacedModel],
     judge: PlacedModel | None,
     executor: Executor,
     reporter: ProgressReporter,
-) -> tuple[list[Task], Record]:
+) -> tuple[list[Task], HighlighterInfo]:
     """The tasks with their marks put in, and what `run.json` says of the highlighter."""
+    recaller, scorer = highlighter.recaller, executor.place(highlighter.scorer)
     shared, plan, backlog = _to_weigh(store, tasks, recaller, scorer)
     reporter.say(f"{scorer.name}: {backlog.total:,} contexts, {backlog.answered:,} already scored")
     # A wrong API key should not come to light only after this pass.
@@ -145,25 +146,22 @@ def _to_weigh(
 
 def _marked(
     tasks: Sequence[Task], recaller: Recaller, plan: ModelPlan, weighed: Mapping[Problem, Weighed]
-) -> tuple[list[Task], Record]:
+) -> tuple[list[Task], HighlighterInfo]:
     views = _views(tasks)
     bounds = {name: bounds_of(view, weighed) for name, view in views.items()}
     for name, view in views.items():
         view = with_highlights(view, weighed, bounds[name])
         views[name] = replace(view, marks=plan.cells[0][0].marks + view.marks)
-    record = {
-        "scorer": model_record(plan.model),
-        "recaller": recaller.key,
-        "contexts": {
-            view.name: {
-                "bounds": (found := bounds[name]) and asdict(found),
-                "samples": len(view.samples),
-                "marked": sum(sample.problem.highlighted for sample in view.samples),
-            }
-            for name, view in views.items()
-        },
+    contexts = {
+        view.name: {
+            "bounds": (found := bounds[name]) and asdict(found),
+            "samples": len(view.samples),
+            "marked": sum(sample.problem.highlighted for sample in view.samples),
+        }
+        for name, view in views.items()
     }
-    return [replace(it, view=views.get(_place(it.view), it.view)) for it in tasks], record
+    marked = [replace(it, view=views.get(_place(it.view), it.view)) for it in tasks]
+    return marked, HighlighterInfo(model_info(plan.model), recaller.key, contexts)
 
 
 def _read(shared: Run, plan: ModelPlan, failure: RayEvalError | None) -> dict[Problem, Weighed]:

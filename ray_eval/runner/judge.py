@@ -24,7 +24,8 @@ from ray_eval.plan.models import (
 from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, request_keys
 from ray_eval.scorers.judge import VERDICTS, Judge
 from ray_eval.store import samples
-from ray_eval.store.runs import Record, Run
+from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Run
 
 DEFAULT_JUDGE = ModelSpec(model="gpt-4o-mini", engine="openai")
 _PREFIX = "judge "
@@ -79,15 +80,15 @@ def check_judge(judge: PlacedModel | None) -> str:
 
 
 def pin_judge(
-    judge: PlacedModel | None, record: Record, earlier: Record | None = None
-) -> PlacedModel | None:
-    """Checks the judge, settles which stored verdicts are its own, and says so in `record`.
+    judge: PlacedModel | None, manifest: Manifest, earlier: Manifest | None = None
+) -> tuple[PlacedModel | None, Manifest]:
+    """Check the judge, settle which stored verdicts are its own, and say so in the manifest.
 
     An endpoint can change behind its name. Without a `revision` it is known by the snapshot that
     it names, or else only by the time of this run, whose `earlier` attempt may be recent enough.
     """
-    if not judge:
-        return None
+    if not (judge and manifest.judge):
+        return None, manifest
     snapshot = check_judge(judge)
     if judge.is_pinned:
         snapshot = ""
@@ -95,13 +96,13 @@ def pin_judge(
         config = replace(judge.config, endpoint=replace(endpoint, snapshot=snapshot))
         judge = replace(judge, config=config)
     else:
-        snapshot = _AS_OF + (_recent_time(earlier) or record["started_at"])
-    record["judge"]["snapshot"] = snapshot
-    return replace(judge, snapshot=snapshot)
+        snapshot = _AS_OF + (_recent_time(earlier) or manifest.started_at)
+    info = replace(manifest.judge, snapshot=snapshot)
+    return replace(judge, snapshot=snapshot), replace(manifest, judge=info)
 
 
-def _recent_time(earlier: Record | None) -> str:
-    snapshot: str = earlier["judge"].get("snapshot", "") if earlier else ""
+def _recent_time(earlier: Manifest | None) -> str:
+    snapshot = (earlier.judge.snapshot or "") if earlier and earlier.judge else ""
     if not snapshot.startswith(_AS_OF):
         return ""
     since = datetime.now(UTC) - datetime.fromisoformat(time := snapshot.removeprefix(_AS_OF))
@@ -151,7 +152,6 @@ def judge_replies(
     judge: PlacedModel,
     executor: Executor,
     reporter: ProgressReporter,
-    *,
     use_cache: bool,
 ) -> Judgement:
     """`plans` has the run's own, and those of its gate's baseline, so that both have one judge."""

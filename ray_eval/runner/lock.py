@@ -62,7 +62,7 @@ class RunLock:
         """Before a write that would undo another driver's."""
         holds = self._holds()
         # A beat that was long on its way may land after the other driver has come and gone.
-        if self._lost or runs.is_complete(runs.read_record(self._run)):
+        if self._lost or runs.is_complete(runs.read_manifest(self._run)):
             raise InfrastructureError(
                 f"another driver has taken over {self._run.uri}, since this one was not heard "
                 "from. `ray-eval status` shows how it goes on."
@@ -84,7 +84,7 @@ class RunLock:
             self._lost |= any(not beat.is_claim for beat in heartbeats.read(self._run, later))
         else:
             # If the record is missing too, it is the store that is away.
-            self._lost |= bool(drivers or runs.read_record(self._run))
+            self._lost |= bool(drivers or runs.read_manifest(self._run))
         return own in drivers and not self._lost
 
     def _keep_beating(self) -> None:
@@ -96,7 +96,7 @@ class RunLock:
                 self._heard = time.monotonic()
         with suppress(RayEvalError):
             # A run that never began leaves nothing, and one that ended well speaks for itself.
-            if self._beat.ending and self._holds() and runs.read_record(self._run):
+            if self._beat.ending and self._holds() and runs.read_manifest(self._run):
                 heartbeats.write(self._run, replace(self._beat, at=time.time()))
             else:
                 heartbeats.delete(self._run, self._beat.driver)

@@ -4,40 +4,34 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from ray_eval.config.job import Job
-from ray_eval.core.benchmark import Dataset
+from ray_eval.core.benchmark import Benchmark, Dataset
+from ray_eval.core.cell import Cell, WorkItem
 from ray_eval.core.errors import InputError
 from ray_eval.core.keys import code_key, digest, method_key, scorer_version
 from ray_eval.core.secrets import redact, redact_settings
 from ray_eval.engines.arguments import reply_settings
 from ray_eval.engines.base import LOCAL_ENGINES, versions
+from ray_eval.executor.base import Outcome
 from ray_eval.plan.models import FRESH_HOURS, PlacedModel
-from ray_eval.plan.tasks import ModelPlan, Task, describe
-from ray_eval.runner.judge import judge_cell, judge_name
+from ray_eval.plan.tasks import ModelPlan, Task
+from ray_eval.runner.judge import Judgement, judge_cell, judge_name
 from ray_eval.store import Store, heartbeats
-from ray_eval.store.runs import (
-    Record,
-    Run,
-    age,
-    is_complete,
-    is_done,
-    model_entries,
-    newest_first,
-    read_record,
-)
+from ray_eval.store.manifest import CellInfo, DataInfo, Manifest, ModelInfo, Origin, PromptInfo
+from ray_eval.store.runs import Run, is_complete, is_done, newest_first, read_manifest
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
-def new_record(
+def new_manifest(
     job: Job,
     tasks: Sequence[Task],
     plans: Sequence[ModelPlan],
@@ -45,103 +39,122 @@ def new_record(
     data: str | None,
     limit: int | None,
     use_cache: bool,
-) -> Record:
-    return {
-        "name": job.name,
-        "state": "running",
-        "started_at": now(),
-        "finished_at": None,
-        "job": redact_settings(job.to_dict()),
-        "data_address": data and redact(_absolute(data)),
-        "limit": limit,
-        "use_cache": use_cache,
-        "versions": versions(),
-        "code": code_key(),
-        "data": {task.dataset.label: _data(task.dataset) for task in tasks},
-        "shots": {
-            view.name: _data(view.shots.source)
-            for view in (task.view for task in tasks)
-            if view.shots and view.shots.source
+) -> Manifest:
+    views = [task.view for task in tasks]
+    return Manifest(
+        name=job.name,
+        state="running",
+        started_at=now(),
+        finished_at=None,
+        job=redact_settings(job.to_dict()),
+        data_address=data and redact(_absolute(data)),
+        limit=limit,
+        use_cache=use_cache,
+        versions=versions(),
+        code=code_key(),
+        data={task.dataset.label: _data(task.dataset) for task in tasks},
+        shots={it.name: _data(it.shots.source) for it in views if it.shots and it.shots.source},
+        metrics={task.column: found for task in tasks if (found := _metrics(task.benchmark))},
+        prompts={task.column: _prompts(task) for task in tasks},
+        models={plan.model.name: model_info(plan.model) for plan in plans},
+        judge=replace(model_info(judge), name=judge_name(judge)) if judge else None,
+        cells={
+            str(cell.name): _cell(cell, items, judge) for it in plans for cell, items in it.cells
         },
-        "metrics": {
-            task.column: [
-                asdict(it)
-                for it in task.benchmark.metrics
-                if not task.benchmark.is_built_in or "@" in it.name
-            ]
-            for task in tasks
-            if task.benchmark.pass_at or not task.benchmark.is_built_in
-        },
-        "prompts": {task.column: _prompts(task) for task in tasks},
-        "models": {plan.model.name: model_record(plan.model) for plan in plans},
-        "judge": judge and {"name": judge_name(judge), **model_record(judge)},
-        "cells": describe(plans, judge_cell(judge) if judge else None),
+        highlighter=None,
+        series=(),
+    )
+
+
+def resumed_manifest(earlier: Manifest, today: Manifest) -> Manifest:
+    """Keep what a resumed run could not find out again."""
+    models = {
+        name: replace(it, versions=earlier.models[name].versions)
+        for name, it in today.models.items()
     }
+    return replace(today, started_at=earlier.started_at, models=models)
 
 
-def carry_over(earlier: Record, record: Record) -> None:
-    """What a resumed run could not find out again."""
-    record["started_at"] = earlier["started_at"]
-    for name, model in record["models"].items():
-        model["versions"] = earlier["models"][name].get("versions", {})
-
-
-def rescored_record(source_id: str, source: Record, today: Record) -> Record:
-    """What made the replies is as the source says, and what scores them as of today."""
-    kept = {
-        name: source.get(name) for name in ("models", "highlighter", "shots", "prompts", "series")
+def with_versions(
+    manifest: Manifest, outcomes: Mapping[str, Outcome], judgement: Judgement | None
+) -> Manifest:
+    """Add the versions of the libraries on the nodes where the models ran."""
+    models = {
+        name: replace(it, versions=outcomes[name].versions or it.versions or {})
+        for name, it in manifest.models.items()
     }
+    judge = manifest.judge and replace(
+        manifest.judge, versions=judgement.versions if judgement else None
+    )
+    return replace(manifest, models=models, judge=judge)
+
+
+def rescored_manifest(source_id: str, source: Manifest, today: Manifest) -> Manifest:
+    """Take what made the replies from the source, and what scores them from today."""
     cells = {
-        name: cell | {part: source["cells"][name][part] for part in ("model", "sampling", "method")}
-        for name, cell in today["cells"].items()
+        name: replace(source.cells[name], samples=it.samples, golds=it.golds, judge=it.judge)
+        for name, it in today.cells.items()
     }
-    origin = {"id": source_id, "started_at": age(source)}
-    return today | kept | {"cells": cells, "rescored_from": origin}
+    made = ("models", "highlighter", "shots", "prompts", "series")
+    kept = {name: getattr(source, name) for name in made}
+    return replace(today, **kept, cells=cells, rescored_from=Origin(source_id, source.age))
 
 
-def _data(dataset: Dataset) -> dict[str, Any]:
-    return {
-        "split": dataset.split,
-        "origin": redact_settings(dataset.origin),
-        "rows": len(dataset.samples),
-        "fingerprint": dataset.fingerprint,
-        "is_reference": dataset.is_reference,
-        "documents": dataset.documents,
-        "scorer_version": scorer_version(dataset.benchmark),
-        **(
-            {"scorer": redact_settings(dataset.benchmark.scorer.to_dict())}
-            if not dataset.benchmark.is_built_in
-            else {}
-        ),
-    }
+def _data(dataset: Dataset) -> DataInfo:
+    benchmark = dataset.benchmark
+    return DataInfo(
+        split=dataset.split,
+        origin=redact_settings(dataset.origin),
+        rows=len(dataset.samples),
+        fingerprint=dataset.fingerprint,
+        is_reference=dataset.is_reference,
+        documents=dataset.documents,
+        scorer_version=scorer_version(benchmark),
+        scorer={} if benchmark.is_built_in else redact_settings(benchmark.scorer.to_dict()),
+    )
 
 
-def _prompts(task: Task) -> dict[str, Any]:
-    """Free of the model and its sampling, so that those of two models can be compared."""
+def _metrics(benchmark: Benchmark) -> list[dict[str, Any]]:
+    known = len(benchmark.scorer.metrics) if benchmark.is_built_in else 0
+    return [asdict(metric) for metric in benchmark.metrics[known:]]
+
+
+def _prompts(task: Task) -> PromptInfo:
     ids = [sample.id for sample in task.view.samples]
-    return {
-        "method": method_key(task.method),
-        "first": digest(ids, task.request_keys),
-        **({"limit": len(ids)} if "limited" in task.view.marks else {}),
-    }
+    limit = len(ids) if "limited" in task.view.marks else None
+    return PromptInfo(
+        method=method_key(task.method), first=digest(ids, task.request_keys), limit=limit
+    )
+
+
+def _cell(cell: Cell, items: Sequence[WorkItem], judge: PlacedModel | None) -> CellInfo:
+    is_judged = cell.benchmark.judged_metric
+    return CellInfo(
+        model=cell.model_key,
+        sampling=cell.sampling.to_dict(),
+        method=cell.key,
+        samples=digest([(item.sample.id, item.key) for item in items]),
+        golds=digest([item.sample.gold for item in items]),
+        judge=digest(judge.key, judge_cell(judge).key) if judge and is_judged else None,
+    )
 
 
 def _absolute(address: str) -> str:
     return address if "://" in address else str(Path(address).expanduser().absolute())
 
 
-def model_record(model: PlacedModel) -> dict[str, Any]:
+def model_info(model: PlacedModel) -> ModelInfo:
     config = model.config
-    return {
-        "engine": config.engine,
-        "checkpoint": config.weights and config.weights.fingerprint,
-        **({"adapter": config.adapter.fingerprint} if config.adapter else {}),
-        **({"system": digest(model.spec.system)} if model.spec.system else {}),
-        **({"templated": model.is_templated} if config.weights else {}),
-        **({"server": config.endpoint.runtime.server} if config.endpoint else {}),
-        "gpus": config.gpus,
-        "key": model.key,
-    }
+    return ModelInfo(
+        engine=config.engine,
+        checkpoint=config.weights.fingerprint if config.weights else None,
+        gpus=config.gpus,
+        key=model.key,
+        adapter=config.adapter.fingerprint if config.adapter else None,
+        system=digest(model.spec.system) if model.spec.system else None,
+        server=config.endpoint.runtime.server if config.endpoint else None,
+        templated=model.is_templated if config.weights else None,
+    )
 
 
 _MODEL_KEYS = (
@@ -164,16 +177,16 @@ _UNSEEN = {
 }
 
 
-def choose_run(store: Store, run_id: str | None, record: Record) -> Run:
+def choose_run(store: Store, run_id: str | None, manifest: Manifest) -> Run:
     if run_id:
         return Run(store, run_id)
     for run, earlier in newest_first(store, readable_only=True):
-        if earlier["name"] == record["name"] and not any(_changes(earlier, record)):
+        if earlier.name == manifest.name and not any(_changes(earlier, manifest)):
             if not is_done(run, earlier) and not _has_gone_stale(run, earlier):
                 return run
             # An unfinished run that is older still has been overtaken.
             break
-    return new_run(store, record["name"])
+    return new_run(store, manifest.name)
 
 
 def new_run(store: Store, name: str) -> Run:
@@ -182,16 +195,16 @@ def new_run(store: Store, name: str) -> Run:
     return Run(store, f"{slug}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
 
 
-def begun(run: Run, record: Record) -> Record | None:
+def earlier_manifest(run: Run, manifest: Manifest) -> Manifest | None:
     """The run's record, if it has begun before. Refuses a run of another job."""
-    earlier = read_record(run)
-    if earlier and (change := next(_changes(earlier, record), None)):
+    earlier = read_manifest(run)
+    if earlier and (change := next(_changes(earlier, manifest), None)):
         raise InputError(
             f"run {run.id} is of another job: {change}. Choose a new --run-id, or none; "
             "replies that still apply are reused from the cache."
         )
     # An unfinished run may go on with a scorer that has been mended.
-    if earlier and is_complete(earlier) and _own_scorers(earlier) != _own_scorers(record):
+    if earlier and is_complete(earlier) and _custom_scorers(earlier) != _custom_scorers(manifest):
         raise InputError(
             f"run {run.id} is complete, and a scorer has changed since. Choose a new --run-id, "
             "or use `ray-eval rescore`."
@@ -199,63 +212,61 @@ def begun(run: Run, record: Record) -> Record | None:
     return earlier
 
 
-def _own_scorers(record: Record) -> dict[str, int]:
-    return {label: it["scorer_version"] for label, it in record["data"].items() if "scorer" in it}
+def _custom_scorers(manifest: Manifest) -> dict[str, int]:
+    return {label: it.scorer_version for label, it in manifest.data.items() if it.scorer}
 
 
-def _has_gone_stale(run: Run, record: Record) -> bool:
+def _has_gone_stale(run: Run, manifest: Manifest) -> bool:
     """Otherwise one row that always fails would have a nightly job report one night for ever."""
-    specs = record["job"]["models"]
+    specs = manifest.job["models"]
     unpinned = any(
         it.get("engine", "auto") not in ("auto", *LOCAL_ENGINES) and not it.get("revision")
         for it in specs
     )
-    if record["use_cache"] and not unpinned:
+    if manifest.use_cache and not unpinned:
         return False
-    recorded = datetime.fromisoformat(record["finished_at"] or record["started_at"]).timestamp()
+    recorded = datetime.fromisoformat(manifest.finished_at or manifest.started_at).timestamp()
     last = max([recorded, *(beat.at for beat in heartbeats.read_all(run))])
     return time.time() - last > FRESH_HOURS * 3600
 
 
-def _changes(before: Record, after: Record) -> Iterator[str]:
-    if "rescored_from" in before:
-        yield f"it is a rescoring of {before['rescored_from']['id']}"
-    if before["limit"] != after["limit"]:
-        yield f"--limit was {before['limit'] or 'not given'} and is {after['limit'] or 'not given'}"
-    if before["use_cache"] != after["use_cache"]:
-        yield f"--no-cache was {'added' if before['use_cache'] else 'removed'}"
-    for cell in sorted(before["cells"].keys() ^ after["cells"].keys()):
-        yield f"{cell} was {'added' if cell in after['cells'] else 'removed'}"
-    for name, entry in model_entries(after).items():
-        servers = {it["models"].get(name, {}).get("server") for it in (before, after)} - {None}
+def _changes(before: Manifest, after: Manifest) -> Iterator[str]:
+    if before.rescored_from:
+        yield f"it is a rescoring of {before.rescored_from.id}"
+    if before.limit != after.limit:
+        yield f"--limit was {before.limit or 'not given'} and is {after.limit or 'not given'}"
+    if before.use_cache != after.use_cache:
+        yield f"--no-cache was {'added' if before.use_cache else 'removed'}"
+    for cell in sorted(before.cells.keys() ^ after.cells.keys()):
+        yield f"{cell} was {'added' if cell in after.cells else 'removed'}"
+    for name, entry in after.entries.items():
+        servers = {it.models[name].server for it in (before, after) if name in it.models} - {None}
         if len(servers) > 1 and entry.get("revision") and not entry.get("name"):
             yield f"{name} is at another address, and has no `name` to say that it has moved"
-    for cell, parts in after["cells"].items():
-        for part, value in before["cells"].get(cell, {}).items():
-            if parts.get(part) != value:
-                old, new = (_settings(record, cell, part) for record in (before, after))
+    for cell, info in after.cells.items():
+        for part, value in vars(before.cells.get(cell, info)).items():
+            if getattr(info, part) != value:
+                old, new = (_settings(manifest, cell, part) for manifest in (before, after))
                 yield f"{cell} differs in its {part} ({_difference(old, new) or _UNSEEN[part]})"
 
 
-def _settings(record: Record, cell: str, part: str) -> dict[str, Any]:
-    """What a reader could change to change that part of the cell."""
+def _settings(manifest: Manifest, cell: str, part: str) -> dict[str, Any]:
+    """Return the settings that a reader could change to change that part of the cell."""
     if part == "sampling":
-        return dict(record["cells"][cell][part])
+        return manifest.cells[cell].sampling
     if part == "judge":
-        return {"judge": (record["judge"] or {}).get("name")}
-    if part != "model":
-        return {}
-    key = record["cells"][cell]["model"]
-    for spec, model in zip(record["job"]["models"], record["models"].values(), strict=True):
-        if model["key"] == key:
-            args = reply_settings(spec.get("engine_args", {}))
+        return {"judge": manifest.judge and manifest.judge.name}
+    for name, model in manifest.models.items():
+        if part == "model" and model.key == manifest.cells[cell].model:
+            entry = manifest.entries[name]
+            args = reply_settings(entry.get("engine_args", {}))
             return {
-                "engine": model["engine"],
-                "on a GPU": model["gpus"] > 0,
-                "checkpoint": model["checkpoint"],
-                "adapter": model.get("adapter"),
-                **{name: spec.get(name) for name in _MODEL_KEYS},
-                **{f"engine_args.{name}": value for name, value in args.items()},
+                "engine": model.engine,
+                "on a GPU": model.gpus > 0,
+                "checkpoint": model.checkpoint,
+                "adapter": model.adapter,
+                **{key: entry.get(key) for key in _MODEL_KEYS},
+                **{f"engine_args.{key}": value for key, value in args.items()},
             }
     return {}
 

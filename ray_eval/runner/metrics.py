@@ -17,21 +17,23 @@ from ray_eval.runner.lock import RunLock
 from ray_eval.runner.manifest import now
 from ray_eval.scorers.grading import with_verdict
 from ray_eval.store import runs, samples
-from ray_eval.store.runs import Record, Run
+from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Run
 
 # A weak judge may pass everything, and nothing else in its metric would show it.
 _DISPUTES_BORNE = 0.2
 
 
-def evaluate(
+def compute_metrics(
     run: Run,
-    record: Record,
+    manifest: Manifest,
     plans: Sequence[ModelPlan],
     stopped: Mapping[str, RayEvalError],
     judgement: Judgement | None,
     lock: RunLock,
-) -> Results:
-    """Writes the samples, and gives their metrics. `record` gets each model's runtimes."""
+) -> tuple[Results, Manifest]:
+    """Store the samples, and return their metrics and the manifest with each model's runtimes."""
+    models = dict(manifest.models)
     rows: list[Result] = []
     causes: list[str] = []
     for plan in plans:
@@ -40,7 +42,8 @@ def evaluate(
         for cell, items in plan.cells:
             table = samples.collect(run, cell, items, stopped.get(plan.model.name))
             runtimes |= samples.distinct_runtimes(table)
-            record["models"][cell.name.model]["runtimes"] = sorted({*map(str, runtimes)})
+            in_words = tuple(sorted({*map(str, runtimes)}))
+            models[cell.name.model] = replace(models[cell.name.model], runtimes=in_words)
             scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
                 verdicts = [judgement.verdicts.get((run, it.cell, it.score_key)) for it in items]
@@ -63,15 +66,16 @@ def evaluate(
         rows += vlue_scores(graded)
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
             rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
-    return Results(complete=not causes, results=tuple(rows), failures=tuple(causes), run=run.uri)
+    results = Results(complete=not causes, results=(*rows,), failures=(*causes,), run=run.uri)
+    return results, replace(manifest, models=models)
 
 
-def conclude(run: Run, record: Record, results: Results, lock: RunLock) -> None:
+def mark_finished(run: Run, manifest: Manifest, results: Results, lock: RunLock) -> None:
     """The metrics, and then the state: a run that says it is complete has all its files."""
     lock.confirm()
     runs.write_results(run, results)
-    state = "complete" if results.complete else "incomplete"
-    runs.write_record(run, {**record, "state": state, "finished_at": now()})
+    manifest = replace(manifest, state="complete" if results.complete else "incomplete")
+    runs.write_manifest(run, replace(manifest, finished_at=now()))
     if results.complete:
         samples.delete_parts(run)
 

@@ -16,9 +16,7 @@ from ray_eval.plan.tasks import Task, idle_sampling, load_tasks
 from ray_eval.runner.gate import Gating, plan_gate
 from ray_eval.runner.highlight import Highlighter, locate_highlighter
 from ray_eval.runner.judge import locate_judge
-from ray_eval.store import Store, in_parallel, open_store, runs
-
-Address = str | os.PathLike[str]
+from ray_eval.store import Address, Store, in_parallel, open_store, runs
 
 # Data that loads within this time is checked before anything is asked of the cluster.
 _PATIENCE_SECONDS = 5.0
@@ -42,6 +40,9 @@ class ResolvedJob:
     job: Job
     store: Store
     data: str | None
+    run_id: str | None
+    limit: int | None
+    use_cache: bool
     models: Sequence[ResolvedModel]
     # For each pattern, its checkpoints' names, the oldest first.
     series: Sequence[Sequence[str]]
@@ -58,6 +59,7 @@ def preflight(
     data: Address | None,
     run_id: str | None,
     limit: int | None,
+    use_cache: bool = True,
 ) -> ResolvedJob:
     """The checks come in the order of their cost, so that a mistake shows within seconds."""
     job = read_job(source, overrides, os.fspath(store) if store else None)
@@ -72,7 +74,9 @@ def preflight(
         inputs.result()
     found = in_parallel(resolve_model, job.models, _MODELS_AT_ONCE)
     models = [replace(model, scores_prompts=job.scores_prompts) for model in found]
-    return ResolvedJob(job, target, mirror, models, series, newest, inputs)
+    return ResolvedJob(
+        job, target, mirror, run_id, limit, use_cache, models, series, newest, inputs
+    )
 
 
 def _inputs(

@@ -17,7 +17,8 @@ from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import PlacedModel
 from ray_eval.plan.tasks import ModelPlan, Task, plan_model
 from ray_eval.store import samples
-from ray_eval.store.runs import Record, Run
+from ray_eval.store.manifest import Manifest, ModelInfo
+from ray_eval.store.runs import Run
 from ray_eval.store.tables import REPLIES, get_table, stacked
 
 _COLUMNS = (
@@ -36,18 +37,20 @@ class Rescoring:
     mismatch: str
 
 
-def plan_rescoring(source: Run, record: Record, job: Job, tasks: Sequence[Task]) -> list[Rescoring]:
+def plan_rescoring(
+    source: Run, manifest: Manifest, job: Job, tasks: Sequence[Task]
+) -> list[Rescoring]:
     plans = []
-    for masked, (name, known) in zip(job.models, record["models"].items(), strict=True):
+    for masked, (name, known) in zip(job.models, manifest.models.items(), strict=True):
         model = unloaded_model(masked.model_copy(update={"name": name}), known)
         plans.append(plan_model(job, model, tasks))
     names = {str(cell.name) for plan in plans for cell, _ in plan.cells}
-    if odd := sorted(names ^ record["cells"].keys()):
+    if odd := sorted(names ^ manifest.cells.keys()):
         raise _mismatch(
             source, f"{odd[0]} is in {'only the job' if odd[0] in names else 'only the run'}"
         )
     for dataset in (task.dataset for task in tasks):
-        then = record["data"].get(dataset.label, {}).get("documents", dataset.documents)
+        then = manifest.data.get(dataset.label, dataset).documents
         if then != dataset.documents:
             raise _mismatch(
                 source, f"the passages of {dataset.label} were {then}, not {dataset.documents}"
@@ -58,11 +61,9 @@ def plan_rescoring(source: Run, record: Record, job: Job, tasks: Sequence[Task])
     return work
 
 
-def unloaded_model(spec: ModelSpec, known: Record) -> PlacedModel:
+def unloaded_model(spec: ModelSpec, known: ModelInfo) -> PlacedModel:
     """A model of a stored run. Its checkpoint is not needed, and may be long gone."""
-    return PlacedModel(
-        spec, EngineConfig(known["engine"], spec.model, {}, known["gpus"]), known["key"]
-    )
+    return PlacedModel(spec, EngineConfig(known.engine, spec.model, {}, known.gpus), known.key)
 
 
 def over_stored(source: Run, plan: ModelPlan) -> Rescoring:

@@ -1,9 +1,13 @@
-"""`run`: check, highlight, plan, and carry out what the store lacks."""
+"""The whole flow of a run, from top to bottom.
+
+check the job -> place the models -> highlight -> plan -> choose and lock the run
+  -> subtract what is stored -> generate and score -> judge -> metrics -> gate -> report
+"""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_eval.core.processes import rarely_collected
@@ -24,7 +28,7 @@ from ray_eval.report.html import report_run
 from ray_eval.report.progress import reporting
 from ray_eval.runner.baseline import (
     StoredBaseline,
-    baseline_record,
+    baseline_manifest,
     finalise_baseline,
     plan_baseline,
     regenerate_outdated,
@@ -34,12 +38,32 @@ from ray_eval.runner.gate import Gating, gate_job
 from ray_eval.runner.highlight import highlight_tasks
 from ray_eval.runner.judge import judge_replies, needs_endpoint, pin_judge
 from ray_eval.runner.lock import RunLock, locked
-from ray_eval.runner.manifest import begun, carry_over, choose_run, new_record
-from ray_eval.runner.metrics import conclude, evaluate
-from ray_eval.runner.preflight import Address, preflight
-from ray_eval.store import Store, runs
+from ray_eval.runner.manifest import (
+    choose_run,
+    earlier_manifest,
+    new_manifest,
+    resumed_manifest,
+    with_versions,
+)
+from ray_eval.runner.metrics import compute_metrics, mark_finished
+from ray_eval.runner.preflight import ResolvedJob, preflight
+from ray_eval.store import Address, runs
 from ray_eval.store.cache import has_replies
-from ray_eval.store.runs import Record, Run, delete_gate, is_complete
+from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Run, delete_gate, is_complete
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """All that is settled before a run asks a model anything."""
+
+    run: Run
+    manifest: Manifest
+    models: Sequence[ModelPlan]
+    judge: PlacedModel | None
+    gating: Gating | None = None
+    # This is set if the gate's baseline is another run.
+    baseline: StoredBaseline | None = None
 
 
 @rarely_collected()
@@ -65,87 +89,138 @@ def run(
     With `local`, it runs in this process with no Ray, one model at a time.
     """
     began = time.monotonic()
-    checked = preflight(job, overrides, store, data, run_id, limit)
+    resolved = preflight(job, overrides, store, data, run_id, limit, cache)
     with (
-        open_executor(checked.job, checked.store, began, local=local) as executor,
+        open_executor(resolved.job, resolved.store, began, local=local) as executor,
         reporting(quiet=quiet, bars=not local) as reporter,
     ):
-        models = [executor.place(model) for model in checked.models]
-        # The highlighter needs the GPUs first, and an endpoint may yet refuse the job.
-        if not (checked.job.highlights or needs_endpoint(checked.job)):
-            executor.start_engines([it for it in models if _is_new(it, checked.store, cache)])
-        newest = [model for model in models if model.name in checked.newest]
-        if news := nothing_new(checked.store, checked.job.name, newest, run_id, limit):
+        models = [executor.place(model) for model in resolved.models]
+        _start_early(resolved, models, executor)
+        newest = [model for model in models if model.name in resolved.newest]
+        if news := nothing_new(resolved.store, resolved.job.name, newest, run_id, limit):
             reporter.say(news)
-        inputs = checked.inputs.result()
-        judge = executor.place(inputs.judge) if inputs.judge else None
-        for warning in (*inputs.warnings, *plain_text_warnings([*models, judge])):
-            reporter.say(f"warning: {warning}")
-        tasks, highlighting = inputs.tasks, None
-        if highlighter := inputs.highlighter:
-            # Before the run is chosen: the prompts are part of what makes it the same job.
-            scorer = executor.place(highlighter.scorer)
-            tasks, highlighting = highlight_tasks(
-                checked.store,
-                tasks,
-                highlighter.recaller,
-                scorer,
-                models,
-                judge,
-                executor,
-                reporter,
-            )
-        plans = [plan_model(checked.job, model, tasks) for model in models]
-        record = new_record(checked.job, tasks, plans, judge, checked.data, limit, cache)
-        record |= {"highlighter": highlighting, "series": checked.series, "newest": checked.newest}
-        gating, baseline = inputs.gating, None
-        if gating and not isinstance(source := gating.baseline, str):
-            baseline = plan_baseline(source, checked.job, tasks)
-            record["baseline_keys"] = {it.name: it.repeatable.model.key for it in baseline.models}
-        this = choose_run(checked.store, run_id, record)
-        results = _finish(this, record, plans, judge, gating, baseline, executor, reporter)
-    with noting(this), reporting(quiet=quiet) as reporter:
-        gate = gate_job(this, gating, inputs.warnings, news) if gating else None
-        report_run(this, reporter)
+        plan = _plan(resolved, models, executor, reporter)
+        results = _start_or_resume(plan, executor, reporter)
+    with _noting(plan.run), reporting(quiet=quiet) as reporter:
+        warnings = resolved.inputs.result().warnings
+        gate = gate_job(plan.run, plan.gating, warnings, news) if plan.gating else None
+        report_run(plan.run, reporter)
     return replace(results, gate=gate)
 
 
-def _is_new(model: PlacedModel, store: Store, use_cache: bool) -> bool:
-    """Whether it has a start worth hiding, and will need it whatever the data holds."""
-    return not model.config.endpoint and not (use_cache and has_replies(store, model.key))
+def _start_early(resolved: ResolvedJob, models: Sequence[PlacedModel], executor: Executor) -> None:
+    """While the data loads, start the engines of the models that have no cached replies."""
+    # The highlighter needs the GPUs first, and an endpoint may yet refuse the job.
+    if not (resolved.job.highlights or needs_endpoint(resolved.job)):
+        new = (
+            it for it in models if not (resolved.use_cache and has_replies(resolved.store, it.key))
+        )
+        executor.start_engines(list(new))
 
 
-def _finish(
-    run: Run,
-    record: Record,
-    plans: Sequence[ModelPlan],
-    judge: PlacedModel | None,
-    gating: Gating | None,
-    baseline: StoredBaseline | None,
+def _plan(
+    resolved: ResolvedJob,
+    models: Sequence[PlacedModel],
     executor: Executor,
     reporter: ProgressReporter,
-) -> Results:
-    if not is_complete(begun(run, record)):
+) -> RunPlan:
+    """Spell the job out as keyed samples, and choose the run that they belong to."""
+    job, store, inputs = resolved.job, resolved.store, resolved.inputs.result()
+    judge = executor.place(inputs.judge) if inputs.judge else None
+    for warning in (*inputs.warnings, *plain_text_warnings([*models, judge])):
+        reporter.say(f"warning: {warning}")
+    tasks, highlighter = inputs.tasks, None
+    if inputs.highlighter:
+        # This comes before the run is chosen, since the prompts are part of what the job is.
+        tasks, highlighter = highlight_tasks(
+            store, tasks, inputs.highlighter, models, judge, executor, reporter
+        )
+    plans = [plan_model(job, model, tasks) for model in models]
+    baseline = plan_baseline(inputs.gating, job, tasks)
+    manifest = replace(
+        new_manifest(job, tasks, plans, judge, resolved.data, resolved.limit, resolved.use_cache),
+        highlighter=highlighter,
+        series=resolved.series,
+        newest=resolved.newest,
+        baseline_keys=baseline.keys if baseline else {},
+    )
+    return RunPlan(
+        choose_run(store, resolved.run_id, manifest),
+        manifest,
+        plans,
+        judge,
+        inputs.gating,
+        baseline,
+    )
+
+
+def _start_or_resume(plan: RunPlan, executor: Executor, reporter: ProgressReporter) -> Results:
+    """Lock the run, and carry out whatever the store lacks of it."""
+    run, manifest = plan.run, plan.manifest
+    if not is_complete(earlier_manifest(run, manifest)):
         # The driver that holds the run may be waiting for these very GPUs.
         with locked(run, reporter, executor.release, executor.deadline) as lock:
             # Another driver may have been at work meanwhile.
-            if not is_complete(earlier := begun(run, record)):
-                judge = pin_judge(judge, record, earlier)
+            if not is_complete(earlier := earlier_manifest(run, manifest)):
+                judge, manifest = pin_judge(plan.judge, manifest, earlier)
                 if earlier:
                     discard_outdated_scores(
-                        run, plans, same_code=earlier.get("code") == record["code"]
+                        run, plan.models, same_code=earlier.code == manifest.code
                     )
-                backlogs = backlogs_of(plans, run, use_cache=record["use_cache"])
+                backlogs = backlogs_of(plan.models, run, use_cache=manifest.use_cache)
                 check_endpoints(backlogs)
                 if earlier:
-                    carry_over(earlier, record)
+                    manifest = resumed_manifest(earlier, manifest)
                     delete_gate(run)
                 lock.say(f"{'resuming' if earlier else 'starting'} {run.uri}: {_work(backlogs)}")
-                return conduct(
-                    run, record, plans, backlogs, judge, executor, lock, gating, baseline
+                return execute(
+                    replace(plan, manifest=manifest, judge=judge), backlogs, executor, lock
                 )
     reporter.say(f"{run.uri} is already complete")
     return runs.read_results(run)
+
+
+def execute(
+    plan: RunPlan, backlogs: Sequence[Backlog], executor: Executor, lock: RunLock
+) -> Results:
+    """Generate, score and judge the backlogs, and store the samples and their metrics."""
+    run, manifest, baseline = plan.run, plan.manifest, plan.baseline
+    lock.confirm()
+    runs.write_manifest(run, manifest)
+    with _noting(run):
+        if not manifest.rescored_from:
+            executor.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
+            backlogs = without_known_scores(run, backlogs)
+        outcomes = executor.run(run, backlogs, lock)
+
+        # A gate needs both of its sides scored by today's code, and generated on one engine.
+        if baseline:
+            score_baseline(run, baseline, executor, lock)
+        outdated = ""
+        if plan.gating:
+            outdated = regenerate_outdated(
+                run, manifest, plan.models, plan.gating, baseline, outcomes, executor, lock
+            )
+
+        judgement = None
+        if plan.judge:
+            judged = {run: plan.models, run.baseline: baseline.plans if baseline else ()}
+            judgement = judge_replies(run, judged, plan.judge, executor, lock, manifest.use_cache)
+
+        stopped = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
+        manifest = with_versions(manifest, outcomes, judgement)
+        results, manifest = compute_metrics(run, manifest, plan.models, stopped, judgement, lock)
+        if baseline:
+            own = replace(baseline_manifest(baseline.source, manifest), outdated=outdated)
+            if failures := finalise_baseline(run, own, baseline, stopped, judgement, lock):
+                results = replace(results, complete=False, failures=(*results.failures, *failures))
+        results = replace(results, timings=(*runs.read_timings(run), executor.timings()))
+        mark_finished(run, manifest, results, lock)
+
+        if stopped.keys() >= manifest.models.keys() and not any(it.n for it in results.results):
+            name, failure = next(iter(stopped.items()))
+            raise type(failure)(f"model {name}: {failure}")
+    return results
 
 
 def _work(backlogs: Sequence[Backlog]) -> str:
@@ -155,54 +230,9 @@ def _work(backlogs: Sequence[Backlog]) -> str:
     return f"{total:,} samples in {cells} cell(s), {stored:,} already answered"
 
 
-def conduct(
-    run: Run,
-    record: Record,
-    plans: Sequence[ModelPlan],
-    backlogs: Sequence[Backlog],
-    judge: PlacedModel | None,
-    executor: Executor,
-    lock: RunLock,
-    gating: Gating | None = None,
-    baseline: StoredBaseline | None = None,
-) -> Results:
-    """Whatever it raises has the run's address as its last note."""
-    lock.confirm()
-    runs.write_record(run, record)
-    with noting(run):
-        if "rescored_from" not in record:
-            executor.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
-            backlogs = without_known_scores(run, backlogs)
-        outcomes = executor.run(run, backlogs, lock)
-        if baseline:
-            score_baseline(run, baseline, executor, lock)
-        outdated = gating and regenerate_outdated(
-            run, record, plans, gating, baseline, outcomes, executor, lock
-        )
-        for name, known in record["models"].items():
-            known["versions"] = outcomes[name].versions or known.get("versions", {})
-        stopped = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
-        judgement = None
-        if judge:
-            judged = {run: plans, run.baseline: baseline.plans if baseline else ()}
-            use_cache = record["use_cache"]
-            judgement = judge_replies(run, judged, judge, executor, lock, use_cache=use_cache)
-            record["judge"]["versions"] = judgement.versions
-        results = evaluate(run, record, plans, stopped, judgement, lock)
-        if baseline:
-            own = baseline_record(baseline.source, record) | {"outdated": outdated}
-            if failures := finalise_baseline(run, own, baseline, stopped, judgement, lock):
-                results = replace(results, complete=False, failures=(*results.failures, *failures))
-        results = replace(results, timings=(*runs.read_timings(run), executor.timings()))
-        conclude(run, record, results, lock)
-        if stopped.keys() >= record["models"].keys() and not any(it.n for it in results.results):
-            name, failure = next(iter(stopped.items()))
-            raise type(failure)(f"model {name}: {failure}")
-    return results
-
-
 @contextmanager
-def noting(run: Run) -> Iterator[None]:
+def _noting(run: Run) -> Iterator[None]:
+    """Give whatever the block raises the run's address as its last note."""
     try:
         yield
     except BaseException as error:

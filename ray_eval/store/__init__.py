@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from ray_eval.core.errors import InfrastructureError, InputError
 
+Address = str | os.PathLike[str]
 T = TypeVar("T")
 R = TypeVar("R")
 

@@ -21,14 +21,14 @@ from ray_eval.core.errors import (
     unknown,
 )
 from ray_eval.core.results import Results
-from ray_eval.store import Store, open_store
+from ray_eval.store import Address, Store, open_store
+from ray_eval.store.manifest import Manifest
 from ray_eval.store.runs import (
-    Record,
     Run,
     check_run_id,
     is_done,
     newest_first,
-    read_record,
+    read_manifest,
     read_results,
 )
 from ray_eval.store.samples import samples_key
@@ -45,12 +45,12 @@ def is_address(text: str) -> bool:
     return bool(_ADDRESS.fullmatch(text))
 
 
-def is_latest(address: str | os.PathLike[str]) -> bool:
+def is_latest(address: Address) -> bool:
     match = _ADDRESS.fullmatch(os.fspath(address))
     return bool(match and not match[2])
 
 
-def parse_address(address: str | os.PathLike[str]) -> tuple[Store, Run | None, str | None]:
+def parse_address(address: Address) -> tuple[Store, Run | None, str | None]:
     """The store, the run unless that is `latest`, and the model that the address picks."""
     match = _ADDRESS.fullmatch(address := os.fspath(address))
     if not match:
@@ -64,20 +64,20 @@ def parse_address(address: str | os.PathLike[str]) -> tuple[Store, Run | None, s
 
 
 def find_run(
-    address: str | os.PathLike[str], *, latest_is_complete: bool = True
-) -> tuple[Run, Record, str | None]:
+    address: Address, *, latest_is_complete: bool = True
+) -> tuple[Run, Manifest, str | None]:
     """The run, its record, and the model that the address picks."""
     store, named, model = parse_address(address)
-    run, record = _named(named) if named else _latest(store, latest_is_complete)
-    if model is not None and model not in record["models"]:
-        raise InputError(unknown("model", model, record["models"]))
-    return run, record, model
+    run, manifest = _named(named) if named else _latest(store, latest_is_complete)
+    if model is not None and model not in manifest.models:
+        raise InputError(unknown("model", model, manifest.models))
+    return run, manifest, model
 
 
-def _named(run: Run) -> tuple[Run, Record]:
+def _named(run: Run) -> tuple[Run, Manifest]:
     check_run_id(run.id)
-    if record := read_record(run):
-        return run, record
+    if manifest := read_manifest(run):
+        return run, manifest
     if run.inner:
         raise InputError(
             f"{run.uri} is not there: the run's gate had no other run as its baseline."
@@ -85,14 +85,14 @@ def _named(run: Run) -> tuple[Run, Record]:
     raise InputError(f"{run.store.uri}: {unknown('run', run.id, run.store.folders('runs'))}")
 
 
-def _latest(store: Store, complete: bool) -> tuple[Run, Record]:
+def _latest(store: Store, complete: bool) -> tuple[Run, Manifest]:
     if not (runs := newest_first(store)):
         kind = "complete run" if complete else "run"
         raise InputError(f"{store.uri} holds no {kind}. Check the store's address.")
-    for run, record in runs:
+    for run, manifest in runs:
         # A rescoring that was stopped is never resumed, and says nothing of the job.
-        if is_done(run, record) or not (complete or "rescored_from" in record):
-            return run, record
+        if is_done(run, manifest) or not (complete or manifest.rescored_from):
+            return run, manifest
     raise NoCompleteRunError(
         f"{store.uri} holds no complete run. Its newest run is {runs[0][0].uri}."
     )
@@ -105,7 +105,7 @@ _NO_CONTEXT = "none"
 @dataclass(frozen=True)
 class FinishedRun:
     run: Run
-    record: Record
+    manifest: Manifest
     results: Results
     # Those that its address picks.
     models: Sequence[str]
@@ -118,14 +118,14 @@ class FinishedRun:
 
     @property
     def address(self) -> str:
-        picks_one = len(self.models) == 1 < len(self.record["models"])
+        picks_one = len(self.models) == 1 < len(self.manifest.models)
         return f"{self.run.uri}@{self.models[0]}" if picks_one else self.run.uri
 
     @cached_property
     def cells(self) -> list[CellName]:
         # Some results, such as the VLUE score, are of no one cell.
         named = dict.fromkeys(result.cell for result in self.results.results)
-        return [it for it in named if it.model in self.models and str(it) in self.record["cells"]]
+        return [it for it in named if it.model in self.models and str(it) in self.manifest.cells]
 
     @cached_property
     def metrics(self) -> Mapping[CellName, set[str]]:
@@ -151,28 +151,28 @@ class FinishedRun:
         return pc.binary_join(turns, pa.scalar("\0", contents.type)).take(rows)
 
 
-def open_finished(address: str | os.PathLike[str]) -> FinishedRun:
+def open_finished(address: Address) -> FinishedRun:
     try:
-        run, record, model = find_run(address)
+        run, manifest, model = find_run(address)
     except NoCompleteRunError as error:
         raise UnfinishedError(str(error)) from None
-    if record["state"] == "running":
+    if manifest.state == "running":
         raise UnfinishedError(
             f"{run.uri} is still running, or it was stopped. `ray-eval status` tells which. "
             "Running the same job again finishes it."
         )
-    models = [model] if model else list(record["models"])
+    models = [model] if model else list(manifest.models)
     overtaken = overtaken_by(run) if is_latest(address) else ""
-    return FinishedRun(run, record, read_results(run), models, overtaken)
+    return FinishedRun(run, manifest, read_results(run), models, overtaken)
 
 
 def finished_or_why(run: Run) -> FinishedRun | str:
     """With all of its models, or the reason why it cannot be read."""
     try:
-        record = read_record(run)
-        if record is None or record["state"] == "running":
+        manifest = read_manifest(run)
+        if manifest is None or manifest.state == "running":
             return f"{run.uri} is not finished."
-        return FinishedRun(run, record, read_results(run), list(record["models"]))
+        return FinishedRun(run, manifest, read_results(run), list(manifest.models))
     except (DamagedError, NewerFormatError) as error:
         return str(error)
 
@@ -180,7 +180,7 @@ def finished_or_why(run: Run) -> FinishedRun | str:
 def overtaken_by(run: Run) -> str:
     """A warning, lest the night before be taken for a night that failed."""
     for newer, other in takewhile(lambda pair: pair[0].id != run.id, newest_first(run.store)):
-        if "rescored_from" not in other:
+        if not other.rescored_from:
             return f"`latest` is {run.id}, since the newer run {newer.uri} is not complete"
     return ""
 

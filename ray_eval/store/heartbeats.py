@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import psutil
 
 from ray_eval.core.errors import DamagedError
 from ray_eval.core.results import Progress
-from ray_eval.store.runs import Run, built, get_json, put_json
+from ray_eval.store.runs import Run, get_json, put_json
 
 BEAT_SECONDS = 5.0
 # A driver that has missed this many seconds of beats counts as dead.
@@ -68,9 +68,9 @@ def read(run: Run, drivers: Sequence[str]) -> list[Heartbeat]:
     """A heartbeat that is damaged is no sign of life."""
     beats = []
     for driver in drivers:
-        with suppress(DamagedError, KeyError, TypeError):
-            beats.append(_heartbeat(get_json(run, _name(driver)) or {}))
-    return beats
+        with suppress(DamagedError):
+            beats.append(get_json(run, _name(driver), Heartbeat))
+    return [beat for beat in beats if beat]
 
 
 def read_all(run: Run) -> list[Heartbeat]:
@@ -87,10 +87,6 @@ def delete(run: Run, driver: str) -> None:
 
 def _name(driver: str) -> str:
     return f"drivers/{driver}.json"
-
-
-def _heartbeat(stored: dict[str, Any]) -> Heartbeat:
-    return built(Heartbeat, stored, models=[built(Progress, it) for it in stored["models"]])
 
 
 def _runs(pid: int) -> bool:

@@ -2,33 +2,26 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import MISSING, asdict, dataclass, fields, replace
-from typing import Any, TypeVar
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
+from pydantic import TypeAdapter
 
 from ray_eval.core import FORMAT
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
-from ray_eval.core.results import (
-    Comparison,
-    Gate,
-    ModelTime,
-    Policy,
-    ReplicaTime,
-    Result,
-    Results,
-    Timings,
-)
+from ray_eval.core.results import Gate, Results, Timings
 from ray_eval.store import Store, in_parallel
+from ray_eval.store.manifest import Manifest
 from ray_eval.store.tables import check_format, put_table
 
 T = TypeVar("T")
-Record = dict[str, Any]
 
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-_RECORD_KEYS = ("name", "state", "started_at", "finished_at", "job", "models", "cells")
 
 
 @dataclass(frozen=True)
@@ -61,64 +54,53 @@ def check_run_id(run_id: str) -> None:
         )
 
 
-def read_record(run: Run) -> Record | None:
-    return get_json(run, "run.json", needs=_RECORD_KEYS)
+def read_manifest(run: Run) -> Manifest | None:
+    return get_json(run, "run.json", Manifest)
 
 
-def is_complete(record: Record | None) -> bool:
-    return record is not None and record["state"] == "complete"
+def is_complete(manifest: Manifest | None) -> bool:
+    return manifest is not None and manifest.state == "complete"
 
 
-def is_done(run: Run, record: Record) -> bool:
+def is_done(run: Run, manifest: Manifest) -> bool:
     """Whether it is complete, or lacks only as many samples as its job's gate bears."""
-    borne = record["job"].get("gate", {}).get("missing_rows", 0)
-    if record["state"] != "incomplete" or not borne:
-        return is_complete(record)
+    borne = manifest.job.get("gate", {}).get("missing_rows", 0)
+    if manifest.state != "incomplete" or not borne:
+        return is_complete(manifest)
     with suppress(DamagedError):
         return all(result.unscored <= borne for result in read_results(run).results)
     return False
 
 
-def write_record(run: Run, record: Record) -> None:
-    put_json(run, "run.json", record)
+def write_manifest(run: Run, manifest: Manifest) -> None:
+    put_json(run, "run.json", as_stored(manifest))
 
 
-def newest_first(store: Store, *, readable_only: bool = False) -> list[tuple[Run, Record]]:
+def newest_first(store: Store, *, readable_only: bool = False) -> list[tuple[Run, Manifest]]:
     """A run that cannot be read raises, since it may be the newest, or need what is cached."""
 
-    def read(run: Run) -> Record | None:
+    def read(run: Run) -> Manifest | None:
         with suppress(DamagedError, NewerFormatError) if readable_only else nullcontext():
-            return read_record(run) or _unless_lost(run)
+            return read_manifest(run) or _unless_lost(run)
         return None
 
     runs = [Run(store, name) for name in store.folders("runs")]
     records = in_parallel(read, runs)
-    found = [(run, record) for run, record in zip(runs, records, strict=True) if record]
-    return sorted(found, key=lambda pair: (age(pair[1]), pair[1]["started_at"]), reverse=True)
+    found = [(run, manifest) for run, manifest in zip(runs, records, strict=True) if manifest]
+    return sorted(found, key=lambda pair: (pair[1].age, pair[1].started_at), reverse=True)
 
 
-def _unless_lost(run: Run) -> Record | None:
+def _unless_lost(run: Run) -> Manifest | None:
     """For a folder with no record. A run that is starting writes its record before any row."""
     # By files, since some services go on listing the folders of a run that was deleted.
     if not any(run.store.files(run.key(folder)) for folder in ("parts", "samples")):
         return None
     # It may have begun since the first look.
-    if record := read_record(run):
-        return record
+    if manifest := read_manifest(run):
+        return manifest
     raise DamagedError(
         f"{run.uri}/run.json is missing. Restore it, or move the run out of the store."
     )
-
-
-def model_entries(record: Record) -> dict[str, Record]:
-    """By each model's name, its entry in the job."""
-    return dict(zip(record["models"], record["job"]["models"], strict=True))
-
-
-def age(record: Record) -> str:
-    """When the run began that its replies are from: rescoring an old run does not make it new."""
-    started_at: str = record.get("rescored_from", record)["started_at"]
-    return started_at
 
 
 def write_results(run: Run, results: Results) -> None:
@@ -134,9 +116,9 @@ def write_results(run: Run, results: Results) -> None:
 
 
 def read_results(run: Run) -> Results:
-    stored = get_json(run, "metrics.json", needs=("complete", "results", "failures"))
+    stored = get_json(run, "metrics.json", Results)
     if stored is None:
-        if (read_record(run) or {}).get("finished_at"):
+        if (manifest := read_manifest(run)) and manifest.finished_at:
             raise DamagedError(
                 f"{run.uri}/metrics.json is missing. Restore it, or rescore the run."
             )
@@ -144,62 +126,39 @@ def read_results(run: Run) -> Results:
             f"{run.uri} has no metrics yet: it is still running, or it was stopped. "
             "`ray-eval status` tells which. Running the same job again finishes it."
         )
-    return Results(
-        complete=stored["complete"],
-        results=tuple(built(Result, row) for row in stored["results"]),
-        failures=tuple(stored["failures"]),
-        run=run.uri,
-        timings=tuple(map(_timings, stored.get("timings", ()))),
-    )
+    return replace(stored, run=run.uri)
 
 
 def read_timings(run: Run) -> tuple[Timings, ...]:
-    """Of the attempts so far. Metrics that are about to be replaced may be missing or damaged."""
+    """Return the timings of earlier attempts, whose metrics may be missing or damaged."""
     with suppress(DamagedError):
-        return tuple(map(_timings, (get_json(run, "metrics.json") or {}).get("timings", ())))
+        if stored := get_json(run, "metrics.json", Results):
+            return stored.timings
     return ()
 
 
-def _timings(stored: Record) -> Timings:
-    models = [
-        built(ModelTime, model, replicas=[built(ReplicaTime, it) for it in model["replicas"]])
-        for model in stored["models"]
-    ]
-    return built(Timings, stored, models=models)
+def as_stored(record: object) -> dict[str, Any]:
+    """Return a part of a manifest as it is stored: without the fields that are not set."""
+    return dict(_adapter(type(record)).dump_python(record, mode="json", exclude_defaults=True))
 
 
-def built(kind: type[T], stored: Record, **inner: object) -> T:
-    """A dataclass from its JSON, with lists as tuples. `inner` has fields that are built already.
-
-    Keys that it has no field for are passed over, since a later release may have written it.
-    """
-    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    given = ((name, it) for name, it in (stored | inner).items() if name in known)
-    return kind(**{name: tuple(it) if isinstance(it, list) else it for name, it in given})
-
-
-def put_json(run: Run, name: str, value: Record) -> None:
-    text = json.dumps({"format": FORMAT} | value, indent=2, ensure_ascii=False, allow_nan=False)
+def put_json(run: Run, name: str, value: Mapping[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT, **value}, indent=2, ensure_ascii=False, allow_nan=False)
     run.store.put(run.key(name), f"{text}\n".encode())
 
 
-def get_json(run: Run, name: str, needs: Sequence[str] = ()) -> Record | None:
-    data = run.store.get(run.key(name))
-    if data is None:
+def get_json(run: Run, name: str, kind: type[T]) -> T | None:
+    """Read a record. Keys that it has no field for may be a later release's, and are ignored."""
+    if (data := run.store.get(run.key(name))) is None:
         return None
     try:
-        value: Record = json.loads(data)
+        value = json.loads(data)
         check_format(value["format"], run.uri)
-        if lacking := [key for key in needs if key not in value]:
-            raise KeyError(lacking)
+        return cast(T, _adapter(kind).validate_python(value))
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedError(
             f"{run.uri}/{name} is damaged. Restore it, or move the run out of the store."
         ) from error
-    return value
-
-
-_KEYS = ("comparisons", "overall", *(it.name for it in fields(Gate) if it.default is MISSING))
 
 
 def write_gate(run: Run, gate: Gate, markdown: str, junit: str) -> None:
@@ -218,17 +177,8 @@ def write_acceptance(run: Run, when: str) -> None:
 
 
 def is_accepted(run: Run) -> bool:
-    return get_json(run, "accepted.json") is not None
+    return get_json(run, "accepted.json", dict) is not None
 
 
 def read_gate(run: Run) -> Gate | None:
-    stored = get_json(run, "gate.json", needs=_KEYS)
-    if stored is None:
-        return None
-    return built(
-        Gate,
-        stored,
-        comparisons=[built(Comparison, row) for row in stored["comparisons"]],
-        overall=[built(Comparison, row) for row in stored["overall"]],
-        policy=built(Policy, stored["policy"]),
-    )
+    return get_json(run, "gate.json", Gate)

@@ -4,14 +4,17 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
+from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.plan.backlog import subtract_stored
 from ray_eval.plan.models import Capacity, place_model
 from ray_eval.plan.tasks import plan_model
 from ray_eval.runner.preflight import preflight
+from ray_eval.scorers.number import Number
 from ray_eval.store import open_store
 from ray_eval.store.runs import Run
 
@@ -69,3 +72,10 @@ def backlog_of(spec, store, data, run_id="new"):
     [model] = (place_model(it, Capacity(()), None) for it in checked.models)
     plan = plan_model(checked.job, model, checked.inputs.result().tasks)
     return subtract_stored(plan, Run(checked.store, run_id), other_runs=True)
+
+
+def gsm8k_with(*, version=Number.version, **functions):
+    """GSM8K, with other functions as its scorer's `parse` or `score`."""
+    changed = {name: staticmethod(function) for name, function in functions.items()}
+    scorer = type("Changed", (Number,), {"version": version, "__module__": __name__, **changed})
+    return replace(GSM8K, scorer=scorer())

@@ -93,11 +93,12 @@ def stay_offline(patch, real_data, folder):
         assert host in ("127.0.0.1", "localhost", "::1", None), f"an example asked for {host}"
         return look_up(host, *arguments, **options)
 
-    def fetch(file, target):
-        shutil.copyfile(real_data / file.path, target)
+    def fetch(files, path):
+        (target := files.abspath / path).parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copyfile(real_data / path, target)
 
     patch.setenv("RAY_EVAL_CACHE", str(folder / "downloads"))
-    patch.setattr("ray_eval.data.sources._fetch", fetch)
+    patch.setattr("pooch.Pooch.fetch", fetch)
     patch.setattr(hub, "Hub", on_the_hub)
     patch.setattr(socket, "getaddrinfo", loopback_only)
 

@@ -10,19 +10,19 @@ from ray_eval.core.processes import rarely_collected
 from ray_eval.core.results import Gate, HistoryPoint, Policy, ProgressReporter
 from ray_eval.report.html.contents import against, contents_of, under_the_gate, within_run
 from ray_eval.report.html.document import document_of
-from ray_eval.store import in_parallel, put_file
+from ray_eval.store import Address, in_parallel, put_file
 from ray_eval.store.finished import FinishedRun, finished_or_why, is_address, open_finished
-from ray_eval.store.runs import Run, age, newest_first, read_gate
+from ray_eval.store.runs import Run, newest_first, read_gate
 
 _RUNS_OF_HISTORY = 60
 
 
 @rarely_collected()
 def write_report(
-    run: str | os.PathLike[str],
+    run: Address,
     *,
-    baseline: str | os.PathLike[str] | None = None,
-    output: str | os.PathLike[str] | None = None,
+    baseline: Address | None = None,
+    output: Address | None = None,
 ) -> str:
     """Write the run's `report.html`, or else `output`, and give its address.
 
@@ -30,13 +30,13 @@ def write_report(
     otherwise the job's first model.
     """
     found = open_finished(run)
-    is_whole = len(found.models) == len(found.record["models"])
+    is_whole = len(found.models) == len(found.manifest.models)
     if not output and (baseline or not is_whole):
         raise InputError("this is not the run's own report, and must not replace it. Add --output.")
     gate = read_gate(found.run)
     base, notes = (_named(found, os.fspath(baseline)), []) if baseline else _default(found, gate)
     if base and base.run.uri == found.run.uri:
-        models = [it for it in found.record["models"] if it in (*found.models, *base.models)]
+        models = [it for it in found.manifest.models if it in (*found.models, *base.models)]
         found = replace(found, models=models)
         base = base if len(models) > 1 else None
     if gate and is_whole and not baseline:
@@ -61,10 +61,10 @@ def report_run(run: Run, reporter: ProgressReporter) -> None:
 
 
 def _named(run: FinishedRun, name: str) -> FinishedRun:
-    if name in run.record["models"]:
+    if name in run.manifest.models:
         return replace(run, models=[name])
     if not is_address(name):
-        raise InputError(f"{unknown('model', name, run.record['models'])} Or write RUN@name.")
+        raise InputError(f"{unknown('model', name, run.manifest.models)} Or write RUN@name.")
     base = open_finished(name)
     if base.run.uri == run.run.uri and len(base.models) > 1:
         raise InputError(f"the baseline is the run itself. Pick a model, as in {base.models[0]}.")
@@ -73,10 +73,10 @@ def _named(run: FinishedRun, name: str) -> FinishedRun:
 
 def _default(run: FinishedRun, gate: Gate | None) -> tuple[FinishedRun | None, list[str]]:
     # By name, since the store may have been moved, and a rescoring has no gate of its own.
-    if (name := run.record["job"].get("gate", {}).get("baseline")) in run.record["models"]:
+    if (name := run.manifest.job.get("gate", {}).get("baseline")) in run.manifest.models:
         return replace(run, models=[name]), []
     if gate is None:
-        return replace(run, models=[next(iter(run.record["models"]))]), []
+        return replace(run, models=[next(iter(run.manifest.models))]), []
     try:
         return open_finished(gate.rescored_base or gate.base), []
     except RayEvalError as error:
@@ -87,10 +87,10 @@ def _history(run: FinishedRun) -> Sequence[HistoryPoint]:
     """Of this job, up to this run. Empty unless it has earlier runs, or a series of checkpoints."""
     earlier = [
         other
-        for other, record in newest_first(run.run.store, readable_only=True)
-        if record["name"] == run.record["name"] and age(record) < age(run.record)
+        for other, manifest in newest_first(run.run.store, readable_only=True)
+        if manifest.name == run.manifest.name and manifest.age < run.manifest.age
     ]
     read = in_parallel(finished_or_why, reversed(earlier[:_RUNS_OF_HISTORY]))
     runs = [it for it in read if isinstance(it, FinishedRun)]
-    has_series = any(len(names) > 1 for names in run.record.get("series") or ())
+    has_series = any(len(names) > 1 for names in run.manifest.series or ())
     return list(points_of([*runs, run])) if runs or has_series else []

@@ -20,7 +20,7 @@ from ray_eval.report.html.scan import survey
 from ray_eval.report.tables import MARKS, first_lines
 from ray_eval.report.terminal import folded
 from ray_eval.store.finished import FinishedRun
-from ray_eval.store.runs import model_entries
+from ray_eval.store.runs import as_stored
 
 
 @dataclass(frozen=True)
@@ -165,24 +165,23 @@ _JOB_CHARACTERS = 100_000
 
 
 def provenance_of(run: FinishedRun) -> dict[str, Any]:
-    record, benchmarks = run.record, {cell.benchmark_name for cell in run.cells}
-    specs = model_entries(record)
-    job = yaml.safe_dump(record["job"], sort_keys=False, allow_unicode=True)
+    manifest, benchmarks = run.manifest, {cell.benchmark_name for cell in run.cells}
+    specs = manifest.entries
+    job = yaml.safe_dump(manifest.job, sort_keys=False, allow_unicode=True)
     return {
         "job": job[:_JOB_CHARACTERS]
         + "\n# The rest is in run.json." * (len(job) > _JOB_CHARACTERS),
-        "versions": record["versions"],
+        "versions": manifest.versions,
         "models": [
-            {"name": name, "model": specs[name]["model"], **record["models"][name]}
+            {"name": name, "model": specs[name]["model"], **as_stored(manifest.models[name])}
             for name in run.models
         ],
         "data": [
-            {"name": label, **it}
-            for label, it in record["data"].items()
+            {"name": label, **as_stored(it)}
+            for label, it in manifest.data.items()
             if benchmark_in(label) in benchmarks
         ],
-        # An early run has none of these.
-        **{name: record.get(name) for name in ("judge", "limit", "rescored_from")},
+        **{name: as_stored(manifest).get(name) for name in ("judge", "limit", "rescored_from")},
     }
 
 
@@ -230,15 +229,18 @@ def _figures(
     numbers = {id(it): number for number, it in enumerate(results)}
     for described, (cell, headline) in zip(found.cells, headlines.items(), strict=False):
         described |= {"headline": numbers[id(headline)], "isUnbeaten": cell in unbeaten}
-    in_series = {name for names in run.record.get("series") or () for name in names}
+    in_series = {name for names in run.manifest.series or () for name in names}
     is_custom = findings.gate and findings.base.run.uri == run.run.uri and bases
     figures = {
         "run": {"id": run.run.id, "address": run.run.uri}
-        | {name: run.record[name] for name in ("name", "state", "started_at", "finished_at")},
+        | {
+            name: getattr(run.manifest, name)
+            for name in ("name", "state", "started_at", "finished_at")
+        },
         "policy": {"level": findings.policy.level, "correction": findings.policy.correction},
         "baseModel": findings.base.models[0] if is_custom else None,
         "baseAddress": findings.base.run.uri,
-        "models": {name: run.record["models"][name]["gpus"] for name in run.models},
+        "models": {name: run.manifest.models[name].gpus for name in run.models},
         "cells": found.cells,
         "standings": [vars(it) for it in standings],
         "results": _packed(map(vars, results)),
@@ -270,7 +272,7 @@ def _history(
     points: Sequence[HistoryPoint], headlines: Mapping[CellName, Result], run: FinishedRun
 ) -> Iterable[dict[str, Any]]:
     wanted = {(cell.column, it.metric) for cell, it in headlines.items()}
-    unpicked = run.record["models"].keys() - set(run.models)
+    unpicked = run.manifest.models.keys() - set(run.models)
     series = defaultdict(list)
     for it in points:
         if (
@@ -286,7 +288,7 @@ def _history(
 
 
 def _timings(run: FinishedRun) -> list[dict[str, Any]]:
-    unpicked = run.record["models"].keys() - set(run.models)
+    unpicked = run.manifest.models.keys() - set(run.models)
     return [
         asdict(replace(it, models=tuple(one for one in it.models if one.model not in unpicked)))
         for it in run.results.timings[-_ATTEMPTS:]

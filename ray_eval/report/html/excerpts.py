@@ -157,8 +157,8 @@ def _rows(
 
 def _outcome(member: Member, row: dict[str, Any], text: Any) -> dict[str, Any]:
     calls = row["calls"] or []
-    record, cell = member.side.run.record, member.side.cell
-    weighed = is_weighed(record, cell)
+    manifest, cell = member.side.run.manifest, member.side.cell
+    weighed = is_weighed(manifest, cell)
     # Per-label counts say nothing that the labels do not.
     scores = ", ".join(f"{name} {it:.3g}" for name, it in row["scores"] if " " not in name)
     texts = {name: row[name] for name in ("subset", "question", "gold", "prediction", "reply")}
@@ -166,7 +166,9 @@ def _outcome(member: Member, row: dict[str, Any], text: Any) -> dict[str, Any]:
     if weighed:
         # Nothing was said: what is stored as the reply is the answer again, or a choice's tokens.
         texts["reply"] = None
-    elif answer_kind(record, cell) == "judge" and row["prediction"] == (row["reply"] or "").strip():
+    elif (
+        answer_kind(manifest, cell) == "judge" and row["prediction"] == (row["reply"] or "").strip()
+    ):
         texts["prediction"] = None
     outcome = {
         "cell": member.number,

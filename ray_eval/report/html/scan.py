@@ -20,7 +20,7 @@ from ray_eval.core.scorer import Floats
 from ray_eval.report.html.excerpts import Excerpts, Member
 from ray_eval.store import in_parallel
 from ray_eval.store.finished import FinishedRun
-from ray_eval.store.runs import Record
+from ray_eval.store.manifest import Manifest
 
 _CELLS_AT_ONCE = 4
 
@@ -82,15 +82,16 @@ def survey(
 def _described(side: Side, flips: Mapping[str, str], run: FinishedRun) -> dict[str, Any]:
     ids, subsets, statuses = (side.table[it].to_pylist() for it in ("id", "subset", "status"))
     tally = Counter(zip(subsets, statuses, (flips.get(id_, "") for id_ in ids), strict=True))
-    confusion = confusion_of(run.record, side.cell, side.table) if side.run is run else {}
-    source = side.run.record["rescored_from"]["id"] if side.run.run.inner else side.run.run.id
+    confusion = confusion_of(run.manifest, side.cell, side.table) if side.run is run else {}
+    origin = side.run.manifest.rescored_from
+    source = origin.id if origin and side.run.run.inner else side.run.run.id
     name = side.cell.model if side.run is run else f"{side.cell.model} in {source}"
     return {
         **asdict(replace(side.cell, model=name)),
         # In its own run, if that is the baseline's.
         "foreignName": None if side.run is run else side.cell.model,
-        "answers": answer_kind(side.run.record, side.cell),
-        "isWeighed": is_weighed(side.run.record, side.cell),
+        "answers": answer_kind(side.run.manifest, side.cell),
+        "isWeighed": is_weighed(side.run.manifest, side.cell),
         "samples": len(ids),
         "tally": [[*kind, count] for kind, count in tally.items()],
         "confusion": [[*labels, count] for labels, count in confusion.items()],
@@ -122,9 +123,9 @@ def _tags(gold: str, prediction: str | None) -> Iterable[tuple[str, str | None]]
 _READERS: dict[str | None, _Reader] = {"labels": _label, "label_set": _label_set, "tags": _tags}
 
 
-def confusion_of(record: Record, cell: CellName, table: pa.Table) -> Counter[tuple[str, str]]:
+def confusion_of(manifest: Manifest, cell: CellName, table: pa.Table) -> Counter[tuple[str, str]]:
     """By gold and prediction. Empty for a benchmark that has no labels."""
-    if not (read := _READERS.get(answer_kind(record, cell))):
+    if not (read := _READERS.get(answer_kind(manifest, cell))):
         return Counter()
     return Counter(
         (gold, said or _NO_LABEL)

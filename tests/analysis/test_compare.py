@@ -16,7 +16,7 @@ from ray_eval.core.scorer import Metric
 from ray_eval.methods import METHODS
 from ray_eval.scorers.number import Number
 from tests.support import vlue
-from tests.support.jobs import command, simulated, sums
+from tests.support.jobs import command, gsm8k_with, simulated, sums
 from tests.support.scripted import play
 
 BASE = {"wrong": range(200)}
@@ -145,7 +145,10 @@ def reworded(path, subset):
 @pytest.mark.parametrize(
     ("change", "note"),
     [
-        ({"version": 99}, f"the scorer's version was {GSM8K.version} and is 99"),
+        (
+            {"scorer": gsm8k_with(version=99).scorer},
+            f"the scorer's version was {Number.version} and is 99",
+        ),
         ({"load": reworded}, "the prompts of 30 sample(s) differ"),
         ({}, "the method's wording or version differs"),
     ],

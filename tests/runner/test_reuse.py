@@ -5,7 +5,6 @@ import os
 import shutil
 import uuid
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,12 +12,12 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.store import open_store
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import (
     command,
     counts,
+    gsm8k_with,
     job,
     simulated,
     stored_json,
@@ -133,7 +132,7 @@ def test_rescoring(run, tmp_path, monkeypatch):
 
     # A gold is corrected, and the parser and the prompt change.
     data.write_text(data.read_text().replace('#### 3"', '#### 2"'))
-    monkeypatch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=lambda *_: "2", version=99))
+    monkeypatch.setitem(BENCHMARKS, "gsm8k", gsm8k_with(parse=lambda *_: "2", version=99))
     monkeypatch.setattr("ray_eval.core.keys.RENDERING_VERSION", 99)
     monkeypatch.setattr("ray_eval.core.keys.request_key", lambda *both: str(both))
     rescored = ray_eval.rescore(source.run, local=True)

@@ -19,7 +19,7 @@ from ray_eval.core.results import Policy
 from ray_eval.runner.gate import Gating, gate_job
 from ray_eval.runner.preflight import preflight
 from ray_eval.store import open_store
-from ray_eval.store.runs import Run, write_record
+from ray_eval.store.runs import Run, write_manifest
 from tests.support.jobs import command, job, simulated, stored_json, sums
 from tests.support.scripted import play
 
@@ -244,7 +244,7 @@ def test_a_job_gates_the_newest_checkpoint_and_those_without_a_verdict(tmp_path)
     def night(run_id, steps, rows=30):
         record = stored_json(play(tmp_path, run_id, {"base": {}, **steps}, rows=rows), "run.json")
         run = Run(open_store(str(tmp_path / "store")), run_id)
-        write_record(run, record | {"series": [list(steps)]})
+        write_manifest(run, record | {"series": [list(steps)]})
         found = gate_job(run, Gating(Policy(), "base"))
         assert ray_eval.show(run.uri).gate == found
         return found.verdicts

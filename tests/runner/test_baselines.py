@@ -15,6 +15,7 @@ from ray_eval.benchmarks.gsm8k import GSM8K
 from tests.support.checkpoints import tiny_checkpoint
 from tests.support.jobs import (
     command,
+    gsm8k_with,
     job,
     simulated,
     stored_json,
@@ -43,7 +44,7 @@ def page(results):
 
 
 def misses_even_answers(reply, problem):
-    answer = GSM8K.parse(reply, problem)
+    answer = GSM8K.scorer.parse(reply, problem)
     return answer if int(answer) % 2 else None
 
 
@@ -51,7 +52,7 @@ def misses_even_answers(reply, problem):
 def monday(run, model, monkeypatch):
     """A run in which 90 of 100 are right, and an older parser of the same version found 45."""
     with monkeypatch.context() as patch:
-        patch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=misses_even_answers))
+        patch.setitem(BENCHMARKS, "gsm8k", gsm8k_with(parse=misses_even_answers))
         patch.setattr("ray_eval.runner.manifest.code_key", lambda: "older")
         results = run(model.entry(), rows=100, run_id="monday")
     assert results.results[0].value == 45
@@ -96,7 +97,7 @@ def test_stored_runs_of_two_scorers_get_no_verdict_until_one_is_rescored(run, mo
 def test_a_run_that_is_resumed_by_other_code_is_scored_anew(run, monkeypatch):
     args = {"reply": "Final Answer: 2"}
     with monkeypatch.context() as patch:
-        patch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, parse=misses_even_answers))
+        patch.setitem(BENCHMARKS, "gsm8k", gsm8k_with(parse=misses_even_answers))
         patch.setattr("ray_eval.runner.manifest.code_key", lambda: "older")
         first = run(simulated(args=args | {"fail_on": "is 7 plus"}))
     second = run(simulated(args=args))

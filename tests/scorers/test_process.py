@@ -3,16 +3,15 @@
 import ctypes
 import os
 import re
-from dataclasses import replace
 
 import pytest
 
-from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.methods import METHODS
 from ray_eval.scorers.process import ScorerLimits, ScorerProcess
+from tests.support.jobs import gsm8k_with
 
 
 def grades(mishap, on, rows=6, lost_before=()):
@@ -21,7 +20,7 @@ def grades(mishap, on, rows=6, lost_before=()):
             mishap()
         return {"exact_match": answer == sample.gold}
 
-    benchmark, method = replace(GSM8K, score=score), METHODS["cot"]()
+    benchmark, method = gsm8k_with(score=score), METHODS["cot"]()
     cell = Cell(CellName("m", "b", "cot"), benchmark, method, Sampling(9), "", "", ())
     samples = [Sample(str(n), Problem("?", "", ""), str(n)) for n in range(rows)]
     replies = [[Reply(f"Final Answer: {n}", "stop")] for n in range(rows)]

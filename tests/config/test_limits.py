@@ -22,7 +22,7 @@ MANY = list(range(1, 401))
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (LAUGHS, "line 6: with its aliases spelled out, the job has over 100,000 values"),
+        (LAUGHS, "with its aliases spelled out, the job has over 100,000 values"),
         ("models: &self [*self]", "an alias that holds itself"),
         ("models: " + "[" * 5000, "32 levels"),
         ("a: &a " + "[" * 20 + "]" * 20 + "\nb: " + "[" * 20 + "*a" + "]" * 20, "32 levels"),

@@ -1,6 +1,5 @@
 """One driver at a time, and what `status` makes of each."""
 
-import json
 import subprocess
 import sys
 import time
@@ -18,11 +17,13 @@ from ray_eval.runner.lock import locked
 from ray_eval.runner.manifest import choose_run
 from ray_eval.store import heartbeats, open_store
 from ray_eval.store.heartbeats import Heartbeat
-from ray_eval.store.runs import Run, write_record
+from ray_eval.store.runs import Run, read_manifest, write_manifest
 from tests.support.jobs import ROOT, command
 from tests.support.servers import wait_until
 
-RECORD = json.loads((ROOT / "tests/stores/release-0.1.0-demo/runs/unfinished/run.json").read_text())
+MANIFEST = read_manifest(
+    Run(open_store(str(ROOT / "tests/stores/release-0.1.0-demo")), "unfinished")
+)
 PROGRESS = Progress("m", "2 replicas", 100, 10, 30, 1, 0, 1.0, "row 7 \x1b[2J broke")
 
 
@@ -36,7 +37,7 @@ def quick(monkeypatch):
 def run(request, tmp_path):
     uri = str(tmp_path) if request.param == "folder" else request.getfixturevalue("bucket")
     run = Run(open_store(uri), "r")
-    write_record(run, RECORD)
+    write_manifest(run, MANIFEST)
     return run
 
 
@@ -104,14 +105,14 @@ def test_a_driver_that_was_given_up_for_dead_stops_and_undoes_nothing(run, repor
 
 def test_a_beat_that_lands_after_another_has_finished_wins_nothing_back(run, reporter):
     with locked(run, reporter) as lock:
-        write_record(run, RECORD | {"state": "complete"})
+        write_manifest(run, replace(MANIFEST, state="complete"))
         with pytest.raises(InfrastructureError, match="taken over"):
             lock.confirm()
 
 
 def test_a_folder_that_was_away_is_not_taken_for_another_driver(tmp_path, reporter, monkeypatch):
     monkeypatch.setattr(heartbeats, "BEAT_SECONDS", 99)
-    write_record(run := Run(open_store(str(tmp_path / "store")), "r"), RECORD)
+    write_manifest(run := Run(open_store(str(tmp_path / "store")), "r"), MANIFEST)
     with locked(run, reporter) as lock:
         (tmp_path / "store").rename(tmp_path / "away")
         with pytest.raises(InfrastructureError, match="check the store's mount"):
@@ -140,17 +141,15 @@ def test_a_damaged_heartbeat_is_a_dead_driver(run, reporter, content):
 def test_replies_that_no_other_run_may_use_are_not_resumed_for_ever(
     tmp_path, model, use_cache, hours, resumed
 ):
-    record = RECORD | {
-        "job": {"models": [model]},
-        "use_cache": use_cache,
-        "started_at": "2020-01-01T00:00+00:00",
-    }
-    write_record(run := Run(open_store(str(tmp_path)), "r"), record)
+    manifest = replace(
+        MANIFEST, job={"models": [model]}, use_cache=use_cache, started_at="2020-01-01T00:00+00:00"
+    )
+    write_manifest(run := Run(open_store(str(tmp_path)), "r"), manifest)
     heartbeats.write(run, elsewhere(at=time.time() - hours * 3600))
     # Runs that this release cannot read are not in the way.
     run.store.put("runs/newer/run.json", b'{"format": 2}')
     run.store.put("runs/damaged/run.json", b'{"format": 1}')
-    assert (choose_run(run.store, None, record) == run) == resumed
+    assert (choose_run(run.store, None, manifest) == run) == resumed
 
 
 def test_a_silent_driver_is_outwaited_though_its_clock_is_ahead(run, reporter, monkeypatch):

@@ -8,7 +8,6 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -21,7 +20,16 @@ from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.benchmarks.gsm8k import GSM8K
 from ray_eval.executor.replica import Replica
 from ray_eval.scorers.process import ScorerLimits
-from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples, sums
+from tests.support.jobs import (
+    command,
+    counts,
+    gsm8k_with,
+    job,
+    simulated,
+    stored_json,
+    stored_samples,
+    sums,
+)
 from tests.support.servers import completion, http_server, is_preflight, process, wait_until
 from tests.support.shared_cluster import ONE_GPU, on_both_executors
 
@@ -111,10 +119,10 @@ def test_a_scorer_that_raises_hangs_or_dies_loses_no_reply(run, monkeypatch):
         # The driver scores only the golds, for the self-check.
         if os.getpid() != driver:
             mishaps.get(sample.id, int)()
-        return GSM8K.score(answer, sample)
+        return GSM8K.scorer.score(answer, sample)
 
     with monkeypatch.context() as patch:
-        patch.setitem(BENCHMARKS, "gsm8k", replace(GSM8K, score=score))
+        patch.setitem(BENCHMARKS, "gsm8k", gsm8k_with(score=score))
         patch.setattr("ray_eval.scorers.process.SECONDS", 8)
         first = run(run_id="broken")
     assert [line.partition("scoring failed: ")[2] for line in first.failures] == [

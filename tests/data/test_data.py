@@ -50,10 +50,11 @@ def test_a_download_outlasts_passing_faults(upstream):
 
 
 @pytest.mark.parametrize(
-    ("response", "message"), [((200, b"<html>"), "not the pinned"), ((404, b""), "pass --data")]
+    ("response", "message"),
+    [((200, b"<html>"), "not have the pinned"), ((404, b""), "pass --data")],
 )
 def test_a_failed_download_leaves_nothing(upstream, tmp_path, response, message):
-    upstream.append(response)
+    upstream += [response] * 3
     with pytest.raises(InfrastructureError, match=message):
         ray_eval.pull_data(["gsm8k"])
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -16,7 +16,7 @@ from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.benchmarks.open_domain import NQ
 from ray_eval.benchmarks.race import RACE_HIGH, RACE_MIDDLE
-from ray_eval.data.files import json_records
+from ray_eval.data.files import read_rows
 from ray_eval.data.load import load
 from ray_eval.data.passages import MOST_DOCUMENTS, Answers
 from ray_eval.store import open_store
@@ -274,16 +274,35 @@ values = st.recursive(
 )
 
 
-@given(st.lists(st.dictionaries(st.text(max_size=3), values, max_size=3)), st.integers(1, 9))
-def test_json_reads_the_same_wherever_its_pieces_are_cut(records, size):
-    for text in (json.dumps(records, indent=1), "\n".join(map(json.dumps, records))):
-        pieces = (text[at : at + size] for at in range(0, len(text), size))
-        assert [record for _, record in json_records(pieces, "file", "")] == records
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), values, min_size=1), min_size=1))
+def test_json_reads_the_same_in_every_layout(tmp_path_factory, records):
+    file = tmp_path_factory.getbasetemp() / "layout.json"
+    for text in (
+        json.dumps(records, indent=1),
+        json.dumps({"data": records}, indent=0),
+        "\n".join(map(json.dumps, records)),
+        "\n".join(json.dumps(it, indent=2) for it in records),
+    ):
+        file.write_text(text)
+        assert [row.record for row in read_rows(file, (), under="data")] == records
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_large_array_is_streamed(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray_eval.data.files._STREAMED_BYTES", 0)
+    records, file = [{"a": "Hà Nội", "b": [0.1, number]} for number in range(9999)], tmp_path / "a"
+    file.write_text(json.dumps(records, ensure_ascii=False), encoding)
+    assert [row.record for row in read_rows(file, ())] == records
+    file.write_text(json.dumps(records)[:-9], encoding)
+    assert next(read_rows(file, ())).record == records[0]
+    with pytest.raises(InputError, match="is not valid JSON"):
+        list(read_rows(file, ()))
 
 
 @pytest.mark.parametrize(
     "text", ['[{"a": 1},\n{"a": 2}', '[{"a": 1},\n{"a', '[{"a": 1}\n{"a": 2}]']
 )
-def test_an_array_that_is_cut_short_or_broken_is_refused(text):
+def test_an_array_that_is_cut_short_or_broken_is_refused(text, tmp_path):
+    (tmp_path / "a").write_text(text)
     with pytest.raises(InputError, match="line 2: not valid JSON"):
-        list(json_records(iter(text), "file", ""))
+        list(read_rows(tmp_path / "a", ()))

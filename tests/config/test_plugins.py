@@ -86,7 +86,7 @@ def test_a_file_travels_with_the_files_that_it_imports(tmp_path):
     )
     sent = cloudpickle.dumps((cell, items[0].sample))
     printed = subprocess.check_output([sys.executable, "-c", program], input=sent)
-    assert printed == b"again {'near': 1.0, 'closeness': 0.25}\n"
+    assert printed == b"again {'near': True, 'closeness': 0.25}\n"
 
 
 @pytest.mark.parametrize("file", ["job/lib/__init__.py", "job/lib/h.py", "lib/h.py", "lib.py"])

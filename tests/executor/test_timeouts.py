@@ -83,7 +83,7 @@ def test_a_plug_in_engine_that_blocks_is_not_taken_for_frozen():
             await asyncio.sleep(0)
 
     async def play():
-        engine = _Plugged(Blocking("m"), None)
+        engine = _Plugged(Blocking("m"), None, None)
         await asyncio.gather(*(engine.generate((), Sampling(9)) for _ in range(5)), report())
 
     turns = []
