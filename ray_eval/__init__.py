@@ -1,7 +1,7 @@
 """Distributed batch evaluation of language models.
 
-The names in `__all__` are the public interface, with those of `ray_eval.scorers`. They load on first
-use, so that `ray-eval --help` is quick.
+The names in `__all__` are the public interface, with those of `ray_eval.scorers`. They load on
+first use, so that `ray-eval --help` is quick.
 """
 
 from importlib import import_module

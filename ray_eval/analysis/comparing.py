@@ -19,8 +19,16 @@ from ray_eval.analysis.paired import (
     p_value,
     shifts_of,
 )
-from ray_eval.analysis.pairing import Matches, Pairs, pair_up, side_of, unscored
-from ray_eval.analysis.setups import differences, setup_of, unknowns
+from ray_eval.analysis.pairing import (
+    Matches,
+    Pairs,
+    differences,
+    pair_up,
+    setup_of,
+    side_of,
+    unknowns,
+    unscored,
+)
 from ray_eval.analysis.summary import scaled
 from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
 from ray_eval.core.cell import UNANSWERED, CellName, Status
@@ -39,7 +47,7 @@ class Measured:
     """A comparison that awaits its verdict, which depends on how many others there are."""
 
     comparison: Comparison
-    # None if there can be no verdict.
+    # This is None if there can be no verdict.
     change: Change | None = None
 
 
@@ -57,7 +65,7 @@ def measure(pairs: Pairs, *, subsets: bool) -> list[Measured]:
 
 
 def by_contrast(measured: Sequence[Measured]) -> list[list[Measured]]:
-    """The cells' primary metrics, for each pair of models, methods or contexts."""
+    """Return the cells' primary metrics, for each pair of models, methods or contexts."""
     groups = defaultdict(list)
     for it in measured:
         if it.change and it.comparison.primary and it.comparison.subset == "all":
@@ -66,7 +74,6 @@ def by_contrast(measured: Sequence[Measured]) -> list[list[Measured]]:
 
 
 def overall(members: Sequence[Measured], name: str) -> Measured:
-    """Their mean, weighted by samples."""
     blank = replace(_shared(members, OVERALL, name, "percent"), primary=True)
     return _mean(blank, members, [it.comparison.n for it in members])
 
@@ -165,14 +172,14 @@ def _causes(pairs: Pairs, metric: Metric, shifts: Floats) -> dict[str, float]:
 
 
 def _contrast(of: Comparison) -> tuple[str, ...]:
-    """What is being set against what."""
+    """Return what is being set against what."""
     methods = (of.base_method, of.method) if of.base_method != of.method else ("", "")
     contexts = (of.base_context, of.context) if of.base_context != of.context else ("", "")
     return of.base_model, of.model, *methods, *contexts
 
 
 def _shared(members: Sequence[Measured], benchmark: str, metric: str, unit: Unit) -> Comparison:
-    """With the names that all of them have in common."""
+    """Make a comparison with the names that all of the members have in common."""
     parts = [it.comparison for it in members]
 
     def common(name: str) -> str:
@@ -222,7 +229,7 @@ _FLOOR = 0.05
 def with_verdicts(
     measured: Sequence[Measured], policy: Policy, *, gating: bool = False
 ) -> tuple[tuple[Comparison, ...], tuple[Comparison, ...]]:
-    """The cells' comparisons, and the overall ones.
+    """Return the cells' comparisons, and the overall ones.
 
     Each test is two-sided, so a false drop takes half of the level. The primary metrics have one
     half, and the overall means the other. The other metrics are corrected among themselves.
@@ -290,7 +297,7 @@ def _family(members: Sequence[Measured], policy: Policy, gating: bool) -> Iterat
 
 
 def _hides_a_collapse(change: Change, level: float) -> bool:
-    """Whether the base has so few right answers that losing them all would not be significant."""
+    """Tell whether the base has so few right answers that losing all would not be significant."""
     right = change.base * len(change.clusters)
     return bool(change.base > _FLOOR + _ROUNDING and 0.5 ** (right - 1) > level)
 
@@ -321,7 +328,7 @@ def _tolerating(found: Comparison, tolerance: float) -> Comparison:
     return replace(found, verdict="tolerated") if is_borne else found
 
 
-# Enough to hide a store's latency. More would contend for the interpreter, and hold more replies.
+# This hides a store's latency. More would contend for the interpreter, and hold more replies.
 _CELLS_AT_ONCE = 4
 
 
@@ -361,7 +368,7 @@ def comparisons_of(
 
 
 def _caveats(base: FinishedRun, candidate: FinishedRun, matches: Matches) -> Iterator[str]:
-    """Those differences that leave a verdict standing, though they may be its cause."""
+    """Give the differences that leave a verdict standing, though they may be its cause."""
     yield from (*base.caveats, *candidate.caveats)
     same_run = base.run.id == candidate.run.id and base.run.store.uri == candidate.run.store.uri
     for before, after in matches.pairs:

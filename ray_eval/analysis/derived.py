@@ -21,7 +21,7 @@ _BEFORE = "unmarked "
 
 
 def highlighting_gains(cells: Sequence[tuple[Cell, Graded]]) -> Iterator[Result]:
-    """For one model. A sample has both its scores, so they stay paired when samples are drawn."""
+    """Give one model's gains. A sample has both its scores, so they stay paired in resamples."""
     # A cell that was sampled otherwise differs by more than the marks, and is no baseline.
     by_name = {(cell.name, cell.sampling.in_effect): graded for cell, graded in cells}
     for cell, graded in cells:
@@ -62,7 +62,7 @@ SUITE = "vlue"
 
 
 def vlue_scores(cells: Sequence[tuple[Cell, Graded]]) -> Iterator[Result]:
-    """One for each model, method and context under which all five tasks were scored in full.
+    """Give a score for each model, method and context under which all five tasks were scored.
 
     A cell of another split or of some subsets has another name, and so does not count.
     """
@@ -86,7 +86,7 @@ def _score(name: CellName, tasks: Mapping[str, tuple[Cell, Graded]]) -> Iterator
 
 
 def _apart(task: str, sample: Sample, grade: Grade) -> tuple[Sample, Grade]:
-    """With counts and a cluster of the task's own, so that all five are resampled as one."""
+    """Name a sample's scores and cluster after its task, so that all five are resampled as one."""
     scores = {f"{task}/{name}": count for name, count in {**grade.scores, "n": 1}.items()}
     cluster = sample.cluster and f"{task}/{sample.cluster}"
     return replace(sample, subset="", cluster=cluster), replace(grade, scores=scores)
@@ -105,7 +105,7 @@ Coalition = frozenset[int]
 
 
 def shapley(worth: Mapping[Coalition, float]) -> dict[int, float]:
-    """Each player's mean gain over all orders of joining. `worth` has every coalition."""
+    """Return each player's mean gain over all orders of joining. `worth` has every coalition."""
     players = max(worth, key=len)
     return {
         player: sum(
@@ -121,7 +121,7 @@ def shapley(worth: Mapping[Coalition, float]) -> dict[int, float]:
 def ablation_results(
     cells: Sequence[tuple[Cell, Graded]], *, judged: bool
 ) -> Iterator[tuple[Metric, Iterator[Result]]]:
-    """For each of one model's full ablations, the metric that is shared out and the shares.
+    """Give, for each of one model's full ablations, the metric that is shared out and the shares.
 
     Shapley values are linear, so those of an accuracy are the means of each sample's own. Taking
     them so keeps the 16 cells paired when samples are drawn for the intervals.

@@ -52,7 +52,7 @@ def gate_runs(
 
 
 def undecided(base: str, candidate: str, policy: Policy, why: str) -> Gate:
-    """For runs that cannot be compared at all."""
+    """Return an inconclusive gate, for runs that cannot be compared at all."""
     found = Comparisons(
         base=base,
         candidate=candidate,
@@ -97,7 +97,7 @@ def drop_of(found: Comparison) -> str:
 
 
 def doubt_of(found: Comparison, policy: Policy) -> str:
-    """Empty if the comparison is sound enough for the policy."""
+    """Return why the comparison is not sound enough for the policy, or else empty text."""
     # Each side may miss as many, or a baseline's own would count against every later night.
     if max(found.base_unscored, found.missing - found.base_unscored) > policy.missing_rows:
         how = f"{found.missing:,} sample(s) missing, and the policy bears {policy.missing_rows:,}"
@@ -109,7 +109,7 @@ def doubt_of(found: Comparison, policy: Policy) -> str:
 
 
 def _blindness(found: Comparison, policy: Policy) -> str:
-    """Why no drop could have shown, where none did and the policy needs to know."""
+    """Return why no drop could have shown, where none did and the policy needs to know."""
     name = found.cell.benchmark_name
     is_required = policy.required is None or name in policy.required
     points = (found.base or 0) * 100 / SCALES[found.unit]
@@ -159,7 +159,7 @@ def _lacks(model: str, matches: Matches, policy: Policy) -> Iterator[str]:
 def _unscored(
     candidate: FinishedRun, matches: Matches, others: Sequence[str], policy: Policy
 ) -> Iterator[Doubt]:
-    """In the cells that no comparison looks at."""
+    """Give the unscored samples of the cells that no comparison looks at."""
     extra = set(matches.extra)
     for result in candidate.results.results:
         unseen = result.cell in extra or result.model in others

@@ -7,9 +7,8 @@ from math import nan, sqrt
 from typing import Any
 
 import numpy as np
+import scipy  # Its submodules are slow to import, and this way load on first use.
 from numpy.typing import NDArray
-from scipy.optimize import brentq
-from scipy.special import bdtr, expit, logsumexp, ndtri, stdtrit
 
 from ray_eval.core.results import Correction
 from ray_eval.core.scorer import Floats, Metric
@@ -30,7 +29,7 @@ class Counts:
     names: Sequence[str]
     base: Floats
     candidate: Floats
-    # Of each sample. One that is in no cluster is a cluster of its own.
+    # Each sample's cluster. A sample that is in none is a cluster of its own.
     clusters: Array
 
     def where(self, kept: Array) -> "Counts":
@@ -49,7 +48,7 @@ class Counts:
 
     @cached_property
     def jackknifed(self) -> list[Floats]:
-        """Each side's sums in the first column, and in the others with one cluster left out."""
+        """The first column has each side's sums, and each other column leaves one cluster out."""
         _, index = self.grouped
         totals = (
             np.array([np.bincount(index + 1, row) for row in side])
@@ -67,11 +66,10 @@ class Change:
     samples: int
     # This and the rest have an element for each cluster.
     clusters: Array
-    # Its part of the change, which swapping its two outcomes turns round.
+    # A cluster's part of the change, which swapping its two outcomes reverses.
     shifts: Floats
     # How much smaller the change would be without it.
     influences: Floats
-    # Its share of the samples.
     shares: Floats
 
     @property
@@ -81,7 +79,7 @@ class Change:
 
 
 def shifts_of(metric: Metric, counts: Counts) -> Floats:
-    """What each sample's change does to the metric. For a mean, these sum to its change.
+    """Return what each sample's change does to the metric. For a mean, these sum to its change.
 
     They are taken halfway between the two sides, a point that no swap moves. A test on them is
     thus as exact for macro-F1 as it is for a mean.
@@ -132,7 +130,7 @@ def mean_of(changes: Sequence[Change], weights: Sequence[float]) -> Change:
 
 
 def interval(change: Change) -> tuple[float, float]:
-    """At 95%, by the jackknife over clusters.
+    """Return the change's 95% interval, by the jackknife over clusters.
 
     A few flips say little of how many there might be, so two more clusters are allowed for, one
     wholly gained and one wholly lost. Bonett and Price do so for paired proportions.
@@ -140,14 +138,14 @@ def interval(change: Change) -> tuple[float, float]:
     if (count := len(change.clusters)) < 2:
         return nan, nan
     variance = (count - 1) * change.influences.var() + 2 * np.mean(change.shares**2)
-    margin = stdtrit(count - 1, 0.975) * sqrt(variance)
+    margin = scipy.special.stdtrit(count - 1, 0.975) * sqrt(variance)
     most = 1 if all(0 <= it <= 1 for it in (change.base, change.candidate)) else np.inf
     low, high = np.clip([change.delta - margin, change.delta + margin], -most, most)
     return float(low), float(high)
 
 
 def detectable_drop(change: Change, level: float) -> float:
-    """The smallest that a test at `level` would catch, or NaN if it could catch none.
+    """Return the smallest drop that a test at `level` would catch, or NaN if there is none.
 
     The drop is taken to come on top of the flips that chance explains, in steps of their size.
     """
@@ -158,7 +156,7 @@ def detectable_drop(change: Change, level: float) -> float:
     drift = max(abs(change.shifts.sum()) - sqrt(squares), 0)
     noise = squares * (1 - drift / sizes) if sizes else 0.0
     # The root of drop = z * sqrt(noise + drop * step), and a step more since flips come whole.
-    z = ndtri(POWER) - ndtri(level / 2)
+    z = scipy.special.ndtri(POWER) - scipy.special.ndtri(level / 2)
     half = z**2 * step / 2
     drop = float(half + sqrt(half**2 + z**2 * noise) + step)
     return drop if drop <= 1 else nan
@@ -187,7 +185,7 @@ def p_value(shifts: Floats, delta: float) -> float:
     along = np.sort(along / np.abs(along).max())
     sizes, against = np.abs(along), along < 0
     if sizes.min() > 1 - _TIE:
-        return min(2 * float(bdtr(against.sum(), len(along), 0.5)), 1.0)
+        return min(2 * float(scipy.special.bdtr(against.sum(), len(along), 0.5)), 1.0)
     return min(2 * _chance_of_at_most(sizes[against].sum(), sizes), 1.0)
 
 
@@ -198,7 +196,7 @@ def _chance_of_at_most(bound: float, sizes: Floats) -> float:
     These are biased so that about half of the resamples fall within the bound, and each resample
     is weighted by how much likelier that made it (importance sampling).
     """
-    odds = np.clip(np.rint(expit(-_tilt(bound, sizes) * sizes) * _DRAWS), 1, None)
+    odds = np.clip(np.rint(scipy.special.expit(-_tilt(bound, sizes) * sizes) * _DRAWS), 1, None)
     bias = odds / _DRAWS
     columns = np.stack([sizes, np.log((1 - bias) / bias)], axis=1).astype(np.float32)
     thresholds = odds.astype(np.uint16)
@@ -211,19 +209,19 @@ def _chance_of_at_most(bound: float, sizes: Floats) -> float:
     sums, log_weights = np.concatenate(resamples).astype(float).T
     within = log_weights[sums <= bound + _TIE * max(bound, 1)] - np.log(2 * (1 - bias)).sum()
     # What was observed is one of the outcomes, so the chance is never less than one outcome's.
-    return max(float(np.exp(logsumexp(within))) / _RESAMPLES, 0.5 ** len(sizes))
+    return max(float(np.exp(scipy.special.logsumexp(within))) / _RESAMPLES, 0.5 ** len(sizes))
 
 
 def _tilt(bound: float, sizes: Floats) -> float:
-    """The bias under which the picked sizes sum to `bound` on average."""
+    """Return the bias under which the picked sizes sum to `bound` on average."""
 
     def excess(tilt: float) -> float:
-        return float(sizes @ expit(-tilt * sizes)) - bound
+        return float(sizes @ scipy.special.expit(-tilt * sizes)) - bound
 
     steepest = np.log(_DRAWS) / sizes.min()
     if excess(0) <= 0 or excess(steepest) >= 0:
         return 0.0 if excess(0) <= 0 else float(steepest)
-    return float(brentq(excess, 0, steepest, xtol=1e-4))
+    return float(scipy.optimize.brentq(excess, 0, steepest, xtol=1e-4))
 
 
 def adjusted(p: Floats, correction: Correction) -> Floats:

@@ -7,7 +7,7 @@ from itertools import combinations, compress
 from math import hypot
 
 import numpy as np
-from scipy.sparse.csgraph import shortest_path
+import scipy  # Its submodules are slow to import, and this way load on first use.
 
 from ray_eval.analysis.comparing import Measured, measure, with_verdicts
 from ray_eval.analysis.pairing import Side, pair_up
@@ -34,7 +34,7 @@ class Standing:
 
 
 def standings_of(headlines: Mapping[CellName, Result]) -> list[Standing]:
-    """The best first, by the mean of the cells' primary metrics, weighted by samples."""
+    """Rank the models by the mean of their cells' primary metrics, weighted by samples."""
     scored: dict[str, list[Result]] = {cell.model: [] for cell in headlines}
     for cell, result in headlines.items():
         if result.value is not None:
@@ -47,8 +47,10 @@ def standings_of(headlines: Mapping[CellName, Result]) -> list[Standing]:
     return sorted(found, key=lambda it: 1 if it.value is None else -it.value)
 
 
-def duels(sides: Sequence[Side], standings: Sequence[Standing]) -> Iterator[Measured]:
-    """Between models that are near each other by their means, on each column's primary metric."""
+def neighbour_comparisons(
+    sides: Sequence[Side], standings: Sequence[Standing]
+) -> Iterator[Measured]:
+    """Compare the models that are near each other by their means, on each primary metric."""
     ranks = {it.model: rank for rank, it in enumerate(standings) if it.value is not None}
     for one, other in combinations([it for it in sides if it.cell.model in ranks], 2):
         distance = abs(ranks[one.cell.model] - ranks[other.cell.model])
@@ -60,7 +62,7 @@ def duels(sides: Sequence[Side], standings: Sequence[Standing]) -> Iterator[Meas
 def ranked(
     standings: Sequence[Standing], measured: Sequence[Measured], policy: Policy
 ) -> tuple[list[Standing], set[CellName]]:
-    """With their places, and the cells in which no model is significantly better."""
+    """Return the standings with their places, and the cells in which no model is surely better."""
     cells, means = with_verdicts(measured, replace(policy, tolerance={}))
     # With one column, there is no mean to take.
     decisive = [it for it in means or cells if it.p_adjusted is not None]
@@ -86,16 +88,18 @@ def ranked(
 
 
 def _ahead_of(models: Sequence[str], wins: set[tuple[str, str]]) -> dict[str, set[str]]:
-    """For each model, those that beat it, or beat one that does."""
+    """Map each model to those that beat it, or beat one that does."""
     losses = np.array([[(rival, it) in wins for rival in models] for it in models], float)
-    reached = np.isfinite(shortest_path(losses.reshape(len(models), len(models))))
+    reached = np.isfinite(
+        scipy.sparse.csgraph.shortest_path(losses.reshape(len(models), len(models)))
+    )
     # Where tests on different samples go round in a circle, they show nothing.
     ahead = reached & ~reached.T
     return {it: {*compress(models, row)} for it, row in zip(models, ahead, strict=True)}
 
 
 def _in_order(models: Sequence[str], ahead: Mapping[str, set[str]]) -> Iterator[str]:
-    """In the order of their means, unless missing samples make a paired test say otherwise."""
+    """Order the models by their means, unless missing samples make a paired test say otherwise."""
     left = dict.fromkeys(models)
     while left:
         yield (best := next(it for it in left if left.keys().isdisjoint(ahead[it])))

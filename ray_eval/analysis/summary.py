@@ -62,7 +62,7 @@ def summarise(
 def on_shared_samples(
     cell: Cell, graded: Graded, others: Sequence[Graded]
 ) -> tuple[Cell, list[tuple[Sample, list[Grade]]]]:
-    """Each sample that all have, with its grade in each of `others`. Tasks' limits may differ."""
+    """Pair each sample that all cells have with its grade in each of `others`."""
     by_id = [{sample.id: grade for sample, grade in other} for other in others]
     shared = [
         (sample, [grades[sample.id] for grades in by_id])
@@ -74,7 +74,7 @@ def on_shared_samples(
 
 
 def failures(cell: CellName, graded: Graded) -> Iterator[str]:
-    """A line for each of the commonest reasons why samples of the cell are unscored."""
+    """Give a line for each of the commonest reasons why samples of the cell are unscored."""
     ids = defaultdict(list)
     for sample, grade in graded:
         if grade.status in UNSCORED:
@@ -107,7 +107,7 @@ _SEED = 0
 def estimates(
     metrics: Sequence[Metric], scores: Sequence[Scores], clusters: Sequence[str]
 ) -> Iterator[tuple[float, float, float]]:
-    """Value, low and high; NaN where undefined. A sample with no cluster is one of its own."""
+    """Give each metric's value and interval, or NaN. A sample with no cluster is its own."""
     names, totals = _cluster_totals(scores, clusters)
     resampled = cache(lambda: _resample(totals))
     for metric in metrics:
@@ -134,7 +134,7 @@ def wilson(share: float, n: int) -> tuple[float, float]:
 
 
 def _resample(totals: Floats) -> Floats:
-    """The sums over each resample of whole clusters."""
+    """Return the sums over each resample of whole clusters."""
     count = len(totals)
     random = np.random.default_rng(_SEED)
     draws = (random.integers(count, size=count) for _ in range(_RESAMPLES))
@@ -142,7 +142,7 @@ def _resample(totals: Floats) -> Floats:
 
 
 def _widened(metric: Metric, value: float, resampled: Floats, clusters: int) -> tuple[float, float]:
-    """The resamples' percentiles, which alone are too narrow for few clusters or rare outcomes."""
+    """Widen the resamples' percentiles, which are too narrow for few clusters or rare outcomes."""
     defined = resampled[np.isfinite(resampled)]
     if clusters < 2 or not defined.size:
         return np.nan, np.nan

@@ -14,8 +14,8 @@ _DAY = 86_400
 
 
 def list_cache(store: Address) -> list[CacheEntry]:
-    """The most recently used come first."""
-    return [entry for entry, _ in _survey(_open(store))]
+    """List the entries of the cache, the most recently used first."""
+    return [entry for entry, _ in _entries(_open(store))]
 
 
 def prune_cache(
@@ -32,7 +32,7 @@ def prune_cache(
     if not older_than_days >= 0:
         raise InputError(f"the age is {older_than_days:g} days. Give 0 or more.")
     opened, now = _open(store), datetime.now(UTC)
-    found = _survey(opened)
+    found = _entries(opened)
     known = {name for entry, _ in found for name in (entry.key, *entry.names)}
     wanted = {models} if isinstance(models, str) else set(models)
     if strange := wanted - known:
@@ -56,7 +56,7 @@ def _open(address: Address) -> Store:
     return store
 
 
-def _survey(store: Store) -> list[tuple[CacheEntry, list[FileInfo]]]:
+def _entries(store: Store) -> list[tuple[CacheEntry, list[FileInfo]]]:
     # The parts first, so that every run that may have written one is seen.
     contents = cache.contents(store)
     users, resumable = defaultdict(list), set()
@@ -83,7 +83,7 @@ def _survey(store: Store) -> list[tuple[CacheEntry, list[FileInfo]]]:
 
 
 def _keys(manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """Each entry that the run reads, with its name."""
+    """Return each entry that the run reads, with its name."""
     if judge := manifest.judge:
         yield judge.key, judge.name
     if manifest.rescored_from:

@@ -10,8 +10,7 @@ from ray_eval.config.registry import Kind, installed
 from ray_eval.contexts.recaller import WIKI27K
 from ray_eval.core.benchmark import Benchmark, DataState, Download
 from ray_eval.core.errors import InputError, MissingDataError
-from ray_eval.data.load import data_address, load
-from ray_eval.data.sources import cached, download
+from ray_eval.data.load import cached, data_address, download, load
 from ray_eval.engines.base import ENGINES
 from ray_eval.methods import METHODS
 from ray_eval.scorers import SCORERS
@@ -27,7 +26,7 @@ class CatalogEntry:
 
 
 def catalog() -> list[CatalogEntry]:
-    """The benchmarks, suites, methods, engines and scorers of this release, and installed ones."""
+    """List the built-in and installed benchmarks, suites, methods, engines and scorers."""
     return [
         *(
             CatalogEntry("benchmark", name, it.summary, tuple(metric.name for metric in it.metrics))

@@ -18,7 +18,7 @@ from ray_eval.core.generation import Token
 from ray_eval.data.load import data_address
 from ray_eval.engines import start_engine
 from ray_eval.plan.models import Capacity, place_model
-from ray_eval.runner.highlight import locate_highlighter
+from ray_eval.runner.highlight import resolve_highlighter
 from ray_eval.store import Address
 
 # What the dynamic threshold gives a text that is its own least and most.
@@ -30,10 +30,10 @@ _loading = threading.Lock()
 class Highlighted:
     # The text, with `**` before and after each of `spans`.
     marked: str
-    # In characters of the text as it was given.
+    # These count the characters of the text as it was given.
     spans: tuple[tuple[int, int], ...]
     threshold: float
-    # Of every entity that the text mentions, the heaviest first.
+    # The weight of every entity that the text mentions, the heaviest first.
     weights: dict[str, float]
 
 
@@ -79,7 +79,7 @@ def highlight(
 
 class _Loaded:
     def __init__(self, spec: str, data: str | None) -> None:
-        found = locate_highlighter(HighlighterSpec.model_validate_json(spec), data)
+        found = resolve_highlighter(HighlighterSpec.model_validate_json(spec), data)
         self.recaller = found.recaller
         # With no cluster to ask, a GPU is used only if the scorer's `gpus` says so.
         gpus = found.scorer.spec.gpus

@@ -13,8 +13,8 @@ from ray_eval.data.load import data_address
 from ray_eval.executor import open_executor
 from ray_eval.plan.tasks import load_tasks
 from ray_eval.report.html import report_run
-from ray_eval.report.progress import reporting
-from ray_eval.runner.judge import locate_judge, pin_judge
+from ray_eval.report.terminal import reporting
+from ray_eval.runner.judge import pin_judge, resolve_judge
 from ray_eval.runner.lock import locked
 from ray_eval.runner.manifest import new_manifest, new_run, rescored_manifest
 from ray_eval.runner.rescore import plan_rescoring, stage
@@ -52,7 +52,7 @@ def rescore(
     mirror = data_address(data or _recorded_data(source, earlier))
     tasks = load_tasks(job, mirror, earlier.limit)
     work = plan_rescoring(source, earlier, job, tasks)
-    found_judge = locate_judge(job, tasks)
+    found_judge = resolve_judge(job, tasks)
 
     with (
         open_executor(job, source.store, began, local=local) as executor,

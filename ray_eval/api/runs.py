@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_eval.analysis.comparing import comparisons_of, measure_runs
-from ray_eval.analysis.pairing import CellFilter, Pairs, match, pair_up, side_of
-from ray_eval.analysis.setups import points_of
+from ray_eval.analysis.pairing import CellFilter, Pairs, match, pair_up, points_of, side_of
 from ray_eval.config.sections import read_policy
 from ray_eval.core.cell import CellName, Status
 from ray_eval.core.errors import InputError, unknown
@@ -36,7 +35,7 @@ from ray_eval.store.tables import SAMPLES
 
 
 def show(run: Address) -> Results:
-    """The results of `<store>/runs/<run-id>` or `<store>/latest`; `@name` picks one model."""
+    """Return the results of `<store>/runs/<run-id>` or `<store>/latest`. `@name` picks a model."""
     found, _, model = find_run(run)
     results = read_results(found)
     if is_latest(run) and (warning := overtaken_by(found)):
@@ -50,7 +49,7 @@ def show(run: Address) -> Results:
 
 
 def status(run: Address) -> RunStatus:
-    """Of `<store>/runs/<run-id>`, or of `<store>/latest`, here the newest run in any state."""
+    """Say how a run is going. Here `<store>/latest` is the newest run in any state."""
     found, manifest, model = find_run(run, latest_is_complete=False)
     beats = heartbeats.read_all(found)
     # Read again, since a driver that has just finished takes its heartbeat away.
@@ -118,7 +117,7 @@ def history(
     metric: str | None = None,
     subset: str = "all",
 ) -> History:
-    """Of every finalised run. `model` may be a pattern, such as `step-*`."""
+    """Return the results of every finished run. `model` may be a pattern, such as `step-*`."""
     opened = open_store(os.fspath(store))
     opened.check()
     if not (ids := opened.folders("runs")):
@@ -152,7 +151,7 @@ def compare(
     level: float = 0.05,
     correction: str = "holm",
 ) -> Comparisons:
-    """Every metric of the cells that match, over the samples that both have.
+    """Return every metric of the cells that match, over the samples that both have.
 
     `method` and `context` narrow the candidate's cells. Each is set against the base's cell of the
     same method and context, or of `base_method` and `base_context`. With no `candidate`, both
@@ -188,7 +187,7 @@ def samples(
     flip: str | None = None,
     metric: str | None = None,
 ) -> Iterator[SampleRow]:
-    """The stored rows as JSON values, read one cell at a time.
+    """Return the stored rows as JSON values, read one cell at a time.
 
     With a base, which is chosen as in `compare`, only rows that pair are given. Each then has its
     partner's outcome as `base_*`, and its `flip` under `metric`, by default the primary one.

@@ -90,7 +90,6 @@ def _row(sample: Sample, grade: Grade) -> Row:
 
 
 def _named(name: str, data: Address | None) -> tuple[BenchmarkSpec, str | None]:
-    """The benchmark, and where its data is."""
     if name in BUILT_IN["benchmark"]:
         return BenchmarkSpec(name=get_benchmark(name).name), data_address(data)
     try:

@@ -56,7 +56,7 @@ def get_benchmark(name: str) -> Benchmark:
 
 
 def without_suites(entries: Iterable[T]) -> list[T | str]:
-    """With each suite's name replaced by the names of its benchmarks."""
+    """Replace each suite's name by the names of its benchmarks."""
     return [
         member
         for entry in entries

@@ -45,7 +45,7 @@ _GOLD = ("emotion", "emotions", "label", "labels")
 
 def load(path: Path, subset: str) -> list[Sample]:
     rows = map_rows(lambda row: (row, _gold(row)), read_rows(path, _TEXT))
-    # For the whole file, since a row's own wording would tell how many labels it has.
+    # This holds for the whole file, since a row's own wording would tell how many labels it has.
     answer_format = _SEVERAL if any(gold[1:] for _, gold in rows) else _ONE
     asked = Problem("", _INSTRUCTION, answer_format, asked_in="vi", heading="Bình luận")
     return with_unique_ids(

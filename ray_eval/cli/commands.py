@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,10 +16,8 @@ from ray_eval.cli.common import (
     RunAddress,
     StoreAddress,
     end_with,
-    end_with_cache,
-    end_with_preview,
-    end_with_status,
     names_in,
+    print_as,
     print_json,
     reported,
 )
@@ -84,8 +83,11 @@ def run(
         call = ray_eval.dry_run if dry_run else ray_eval.run
         outcome = call(job, overrides, cache=not no_cache, local=local, **options)
     if isinstance(outcome, ray_eval.Preview):
-        end_with_preview(outcome, as_json=as_json)
-    end_with(outcome, as_json=as_json)
+        from ray_eval.report.terminal import print_preview
+
+        print_as(as_json, outcome, print_preview)
+    else:
+        end_with(outcome, as_json=as_json)
 
 
 @app.command()
@@ -112,7 +114,10 @@ def status(run: RunAddress, as_json: Json = False) -> None:
     """Say how a run is going, and whether its driver lives. Exits 0 once it is complete."""
     with reported():
         found = ray_eval.status(run)
-    end_with_status(found, as_json=as_json)
+    from ray_eval.report.terminal import print_status
+
+    print_as(as_json, found, print_status)
+    sys.exit(Exit.DONE if found.state == "complete" else Exit.INCOMPLETE)
 
 
 @app.command()
@@ -230,7 +235,9 @@ def ls(store: StoreAddress, as_json: Json = False) -> None:
     """List the models whose replies are cached."""
     with reported():
         entries = ray_eval.list_cache(store)
-    end_with_cache(entries, "Cached", as_json=as_json)
+    from ray_eval.report.terminal import print_cache
+
+    print_as(as_json, entries, partial(print_cache, fate="Cached", hint=""))
 
 
 @cache_app.command()
@@ -252,7 +259,10 @@ def prune(
         f"What was used in the last {older_than:g} days stays (see --older-than), and so does "
         "what an unfinished run needs (see `cache ls`)."
     )
-    end_with_cache(entries, "Would be deleted" if dry_run else "Deleted", hint, as_json=as_json)
+    fate = "Would be deleted" if dry_run else "Deleted"
+    from ray_eval.report.terminal import print_cache
+
+    print_as(as_json, entries, partial(print_cache, fate=fate, hint=hint))
 
 
 def _job(
@@ -278,11 +288,11 @@ def _job(
 
 
 def _text(file: str) -> str:
-    from ray_eval.data.files import read_text
+    from ray_eval.data.files import decoded, read_bytes
 
     if file == "-" and sys.stdin.isatty():
         raise InputError("there is no text. Name a file after the query, or pipe the text in.")
-    return read_text(Path("/dev/stdin" if file == "-" else file), newline="")
+    return decoded(sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file)), Path(file))
 
 
 def _print_records(records: list[dict[str, Any]], *, as_json: bool) -> None:

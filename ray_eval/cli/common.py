@@ -3,10 +3,10 @@
 import json
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Option
 
@@ -26,7 +26,7 @@ def names_in(*lists: str) -> list[str]:
 
 
 if TYPE_CHECKING:
-    from ray_eval import CacheEntry, Preview, Results, RunStatus
+    from ray_eval import Results
 
 GATE_EXITS = {"pass": Exit.DONE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCOMPLETE}
 
@@ -94,36 +94,12 @@ def end_with(
     sys.exit(code)
 
 
-def end_with_preview(preview: "Preview", *, as_json: bool) -> NoReturn:
-    from ray_eval.report.terminal import print_preview
-
+def print_as(as_json: bool, value: Any, printer: Callable[[Any], None]) -> None:
+    """Print a record, or a list of them, as JSON or else for a terminal."""
     if as_json:
-        print_json(asdict(preview))
+        print_json([*map(asdict, value)] if isinstance(value, list) else asdict(value))
     else:
-        print_preview(preview)
-    sys.exit(Exit.DONE)
-
-
-def end_with_status(status: "RunStatus", *, as_json: bool) -> NoReturn:
-    from ray_eval.report.terminal import print_status
-
-    if as_json:
-        print_json(asdict(status))
-    else:
-        print_status(status)
-    sys.exit(Exit.DONE if status.state == "complete" else Exit.INCOMPLETE)
-
-
-def end_with_cache(
-    entries: Sequence["CacheEntry"], fate: str, hint: str = "", *, as_json: bool
-) -> NoReturn:
-    from ray_eval.report.terminal import print_cache
-
-    if as_json:
-        print_json([asdict(entry) for entry in entries])
-    else:
-        print_cache(entries, fate, hint)
-    sys.exit(Exit.DONE)
+        printer(value)
 
 
 def _last_line(run: str | None, ending: str, code: Exit, advice: str) -> str:

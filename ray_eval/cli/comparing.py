@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict
 from itertools import islice
 from typing import Annotated
 
@@ -17,6 +16,7 @@ from ray_eval.cli.common import (
     RunAddress,
     StoreAddress,
     names_in,
+    print_as,
     print_json,
     reported,
 )
@@ -186,10 +186,7 @@ def history(
     cell = {"benchmark": benchmark, "method": method, "context": context}
     with reported():
         found = ray_eval.history(store, model=model, metric=metric, subset=subset, **cell)
-    if as_json:
-        print_json(asdict(found))
-    else:
-        print_history(found)
+    print_as(as_json, found, print_history)
 
 
 @app.command()

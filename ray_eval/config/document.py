@@ -54,7 +54,7 @@ class _Loader(yaml.SafeLoader):
         return str(node.value) if node.style else _scalar(node.value)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Refuses a repeated key, where YAML would silently keep the last."""
+        """Refuse a repeated key, where YAML would silently keep the last."""
         node = super().compose_mapping_node(anchor)
         names = set()
         for key, _ in node.value:
@@ -97,7 +97,7 @@ def found_beside(address: str, folder: Path) -> str:
 
 
 def override(document: dict[str, Any], assignment: str) -> dict[str, Any]:
-    """With `a.b=value` applied. An entry of a list is picked by its index or its `name`."""
+    """Apply `a.b=value`. An entry of a list is picked by its index or its `name`."""
     path, equals, text = assignment.partition("=")
     if not equals or not all(keys := path.strip().split(".")):
         raise InputError(f"{assignment!r} is not an override. Write it as sampling.max_tokens=512.")
@@ -109,7 +109,7 @@ def override(document: dict[str, Any], assignment: str) -> dict[str, Any]:
 
 
 def expand(value: Any) -> Any:
-    """With each `${VAR}` replaced. The variable's value is never read as YAML."""
+    """Replace each `${VAR}`. The variable's value is never read as YAML."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
@@ -125,7 +125,7 @@ def expand(value: Any) -> Any:
 
 
 def typed(value: Any) -> Any:
-    """For settings that have no schema here: numbers and booleans wherever they look like them."""
+    """Turn unquoted text into numbers and booleans, for settings that have no schema here."""
     if isinstance(value, dict):
         return {name: typed(inner) for name, inner in value.items()}
     if isinstance(value, list):
@@ -161,7 +161,7 @@ def _parse(text: str, source: str) -> Any:
 
 
 def _assigned(inside: Any, keys: list[str], value: Any, path: str) -> Any:
-    """A copy along the path, since a YAML alias may share the original with another model."""
+    """Copy along the path, since a YAML alias may share the original with another model."""
     if not keys:
         return value
     if isinstance(inside, list):

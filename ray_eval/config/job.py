@@ -112,7 +112,7 @@ class ModelSpec(Section):
     base_url: Annotated[str, AfterValidator(_http)] | None = None
     api_key_env: Text | None = None
     concurrency: Count = 64
-    # For a pattern: how many of its checkpoints, and a file that marks each as complete.
+    # These are for a pattern: how many checkpoints, and a file that marks each as complete.
     newest: Count | None = None
     ready: Text | None = None
 
@@ -120,7 +120,7 @@ class ModelSpec(Section):
 
     @property
     def plugin(self) -> PluginRef | None:
-        """Its engine, if that is no built-in one."""
+        """This is the plug-in of its engine, or None for a built-in engine."""
         return self._plugin
 
     @property
@@ -185,17 +185,15 @@ class TaskSpec(Section):
         tuple[Annotated[BenchmarkSpec, BeforeValidator(benchmark_spec)], ...],
         BeforeValidator(lambda value: without_suites(listed(value))),
     ]
-    # By default, each benchmark's own.
     methods: OneOrMore[Annotated[Method, BeforeValidator(method_of)]] = ()
     contexts: Annotated[tuple[ContextSpec, ...], BeforeValidator(combinations)] = (ContextSpec(),)
-    # By default, the benchmark's own example, if it has one.
+    # By default a prompt shows the benchmark's own example, if it has one.
     shots: Annotated[ShotsSpec | None, short_for("count", str | int | list)] = None
     sampling: SamplingSpec = SamplingSpec()
     limit: Count | None = None
 
     @property
     def columns(self) -> int:
-        """Its cells for each model."""
         shots = len(self.shots.count) * len(self.shots.seed) if self.shots else 1
         return len(self.benchmarks) * (len(self.methods) or 1) * len(self.contexts) * shots
 
@@ -282,7 +280,6 @@ class Job(Section):
         return {it.plugin.source for it in used if it and it.plugin}
 
     def to_dict(self) -> dict[str, Any]:
-        """The job as it could be written in a file."""
         written = self.model_dump(mode="json", exclude_unset=True)
         for task, entry in zip(self.tasks, written["tasks"], strict=True):
             entry["benchmarks"] = [spec.to_dict() for spec in task.benchmarks]

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from ray_eval.config.custom import CustomSpec
+from ray_eval.config.benchmarks import CustomSpec
 from ray_eval.config.job import Job, ModelSpec
 from ray_eval.config.registry import BUILT_IN, Kind
 from ray_eval.config.sections import BenchmarkSpec, ContextSpec, GateSpec, ShotsSpec
@@ -52,7 +52,7 @@ class _Written(GenerateJsonSchema):
         return _any_of(super().bool_schema(schema), _VARIABLE)
 
     def tuple_schema(self, schema: Any) -> Schema:
-        """One may stand for a list of one."""
+        """Let a single value stand for a list of one."""
         listed = super().tuple_schema(schema)
         return _any_of(listed, listed["items"]) if "items" in listed else listed
 
@@ -112,7 +112,7 @@ def _built_in(kind: Kind) -> Schema:
 
 
 def _name(kind: Kind) -> Schema:
-    """Any text, for plug-ins. The built-in names are for an editor to offer."""
+    """Allow any text, for plug-ins. The built-in names are for an editor to offer."""
     return _any_of(_built_in(kind), {"type": "string"})
 
 

@@ -67,12 +67,12 @@ _BASES: Mapping[Kind, tuple[type, ...]] = {
 
 @dataclass(frozen=True)
 class Registry:
-    # Of the file that is being read.
+    # The folder of the file that is being read.
     folder: Path = Path()
     plugins: Mapping[tuple[Kind, str], PluginRef] = field(default_factory=dict)
 
     def plugin(self, kind: Kind, name: str) -> PluginRef | None:
-        """None for a built-in name. Raises ValueError for one that nothing has."""
+        """Return None for a built-in name, and raise ValueError for one that nothing has."""
         if (kind, name) in self.plugins:
             return self.plugins[kind, name]
         if name in BUILT_IN[kind]:
@@ -104,7 +104,7 @@ def registry_of(files: Iterable[str], folder: Path) -> Registry:
 
 @cache
 def installed(kind: Kind) -> Mapping[str, list[EntryPoint]]:
-    """None is loaded until it is named, so that a broken one harms no other job."""
+    """Return the installed plug-ins. None is loaded yet, so a broken one harms no other job."""
     points = entry_points(group=f"ray_eval.{kind}s")
     return {name: list(points.select(name=name)) for name in sorted(points.names)}
 

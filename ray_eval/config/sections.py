@@ -217,7 +217,6 @@ class ShotsSpec(Section):
     path: Text | None = None
 
     def each(self, source: Dataset | None) -> Iterator[Shots]:
-        """One for each count and seed."""
         plain = self.format == "plain"
         for count, seed in product(self.count, self.seed):
             drawn = {"shots_seed": seed, "shots_split": self.split} if count else {}
@@ -230,7 +229,7 @@ _DEFAULT_KEY = "default"
 
 
 def _names(info: ValidationInfo) -> list[str]:
-    """The context has those of the job or the runs at hand, which may be a user's own."""
+    """Return the built-in benchmarks' names, and those of the job or the runs at hand."""
     return [*BENCHMARKS, *(info.context or ())]
 
 
@@ -240,7 +239,7 @@ def _benchmark(name: str, info: ValidationInfo) -> str:
 
 
 def _tolerances(given: Any, info: ValidationInfo) -> dict[str, Any]:
-    """A benchmark's own beats its suite's, whichever comes first."""
+    """Expand suites. A benchmark's own tolerance beats its suite's, whichever comes first."""
     if not isinstance(given, dict):
         return {_DEFAULT_KEY: given}
     refuse_unknown(
@@ -298,7 +297,6 @@ class BenchmarkSpec(Section):
     swap_seed: int | None = None
     corpus: Text | None = None
 
-    # Set if a plug-in defines the benchmark.
     _defined: Benchmark | None = PrivateAttr(None)
 
     @property
@@ -312,9 +310,8 @@ class BenchmarkSpec(Section):
 
     @property
     def source(self) -> str:
-        """Equal for entries that read the same file in the same way."""
+        """This is equal for entries that read the same file in the same way."""
         return self.name
 
     def to_dict(self) -> dict[str, Any]:
-        """As it could be written in a job."""
         return self.model_dump(mode="json", exclude_unset=True)

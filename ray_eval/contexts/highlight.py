@@ -62,7 +62,7 @@ def select(
     weights: Weights = "full",
     seed: int = 0,
 ) -> list[Span]:
-    """The spans to mark: in order, and neither overlapping nor touching."""
+    """Return the spans to mark, in order. They neither overlap nor touch."""
     entities = weighed.entities
     salt = digest(seed, text)
     worth = [_weight(entity, weights, salt) for entity in entities]
@@ -97,7 +97,7 @@ def _weight(entity: Entity, weights: Weights, salt: str) -> float:
 
 
 def _heaviest(weights: dict[int, float], share: float) -> list[int]:
-    """Of the units that weigh anything. A tie goes to the earlier."""
+    """Pick the heaviest of the units that weigh anything. A tie goes to the earlier one."""
     ranked = sorted((-weight, index) for index, weight in weights.items() if weight > 0)
     # Rounded first, or 0.28 of 25 units would be eight.
     return [index for _, index in ranked[: ceil(round(share * len(ranked), 9))]]
@@ -166,7 +166,7 @@ def prefix(query: str) -> str:
 
 
 def case(problem: Problem) -> Problem:
-    """What the highlighter is shown of a problem: one query, and its documents as one text."""
+    """Return what the highlighter is shown: one query, and the documents as one text."""
     query = "\n".join([problem.question, *problem.options, *problem.segments])
     text = _BETWEEN_DOCUMENTS.join(problem.with_evidence().documents)
     return Problem(query, "", "", documents=(text,))

@@ -16,7 +16,7 @@ from ray_eval.core.benchmark import Download
 from ray_eval.core.errors import InputError, MissingDataError
 from ray_eval.core.keys import digest
 from ray_eval.data.files import read_text
-from ray_eval.data.sources import download
+from ray_eval.data.load import download
 from ray_eval.store import fetch_file, file_sha256, open_store
 
 DEFAULT_GRAPH = "wiki27k"
@@ -133,7 +133,7 @@ class Recaller:
     key: str
 
     def mentions(self, query: str, text: str) -> dict[str, list[Span]]:
-        """By entity, in the order of first mention."""
+        """Map each entity to its mentions, in the order of first mention."""
         return find(self.candidates(query), text)
 
     def candidates(self, query: str) -> set[Phrase]:
@@ -210,7 +210,7 @@ def _phrase(text: str) -> Phrase:
 
 
 def _trimmed(words: Phrase, stop_words: Set[str]) -> Phrase:
-    """Without stop words at its ends. Empty if no more than one character would be left."""
+    """Drop the stop words at a phrase's ends, and all of it if one character would be left."""
     # A contraction is one term here, and two stop words to spaCy.
     stems = (_CONTRACTED.sub("", word) for word in words)
     content = [at for at, stem in enumerate(stems) if stem and stem not in stop_words]

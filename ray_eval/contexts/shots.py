@@ -50,7 +50,7 @@ def with_shots(samples: Sequence[Sample], shots: Shots) -> list[Sample]:
 
 
 def shows_rows_of(samples: Sequence[Sample], dataset: Dataset) -> bool:
-    """By their content, since two files of one split may have no name or id in common."""
+    """Tell by their content, since two files of one split may have no name or id in common."""
     shown = {example for sample in samples for example in sample.problem.examples}
     rows = (sample.problem for sample in (*dataset.samples, *dataset.unchosen))
     contents = {(_content(example), example.documents) for example in shown}

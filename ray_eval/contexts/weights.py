@@ -30,7 +30,7 @@ _ENDING = regex.compile(
     """,
     regex.VERBOSE,
 )
-# Before a full stop that ends no sentence: a title, an initial, or a list's number.
+# What stands before a full stop that ends no sentence: a title, an initial, or a list's number.
 _ABBREVIATION = regex.compile(
     r"""
     (?: \b (?: Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|Gen|Col|Lt|Capt|Rev|Sen|Gov|Nos?|Vol|Fig|Ph|vs?|ca?|pp?
@@ -43,7 +43,7 @@ _LONGEST_ABBREVIATION = len(" Prof.")
 
 
 def words(text: str) -> list[Span]:
-    """What lengths are counted in."""
+    """Return the spans of the words, in which lengths are counted."""
     return [word.span() for word in _WORD.finditer(text)]
 
 
@@ -60,7 +60,7 @@ def sentences(text: str) -> list[Span]:
 
 
 def terms(text: str) -> tuple[Phrase, list[Span]]:
-    """What phrases are matched by: words without their punctuation, and where they stand."""
+    """Return the words without their punctuation, and their places, for matching phrases."""
     found = list(_TERM.finditer(text))
     spelled = (unicodedata.normalize("NFC", it[0].casefold()).replace("’", "'") for it in found)
     return tuple(spelled), [term.span() for term in found]
@@ -71,7 +71,7 @@ def phrase(text: str) -> Phrase:
 
 
 def holder(units: Sequence[Span], span: Span) -> int:
-    """The index of the unit in which `span` begins."""
+    """Return the index of the unit in which `span` begins."""
     return bisect_right(units, span[0], key=lambda unit: unit[0]) - 1
 
 
@@ -95,7 +95,7 @@ class Entity(BaseModel):
     name: str
     mentions: tuple[Span, ...]
     tf_isf: float
-    # In bits.
+    # Both amounts of information are in bits.
     self_information: float
     weight: float
 
@@ -106,7 +106,6 @@ class Weighed(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     words: int
-    # Of the whole text, in bits.
     information: float
     entities: tuple[Entity, ...]
 
@@ -136,7 +135,6 @@ def weigh(text: str, mentions: Mapping[str, Sequence[Span]], tokens: Sequence[To
 
 
 def _within(tokens: Sequence[Token], span: Span) -> Sequence[Token]:
-    """Those that have any of the span's characters."""
     first = bisect_right(tokens, span[0], key=lambda token: token.end)
     return tokens[first : bisect_left(tokens, span[1], key=lambda token: token.start)]
 

@@ -1,5 +1,5 @@
 """The records and interfaces that every other package shares."""
 
 VERSION = "0.1.0"
-# Of the JSON and Parquet files in a store.
+# The version of the JSON and Parquet files in a store.
 FORMAT = 1

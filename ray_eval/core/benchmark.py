@@ -20,7 +20,7 @@ class Download:
     """A file at a fixed address. `path` is its place in a mirror."""
 
     path: str
-    # Empty if users must bring the file. Its hash may then be unknown too.
+    # The address is empty if users must bring the file, whose hash may then be unknown too.
     url: str = ""
     sha256: str = ""
     # Where a split has several files, each is one subset.
@@ -53,7 +53,7 @@ class Benchmark:
     summary: str = ""
     # The first is the default.
     splits: Mapping[str, Split]
-    # Gives the samples, with their prompts, from a file and from its subset if that is known.
+    # This gives the samples, with their prompts, from a file and its subset if that is known.
     load: Callable[[Path, str], Iterable[Sample]]
     scorer: Scorer
     # Marks that all of its results carry, such as "demo".
@@ -66,9 +66,9 @@ class Benchmark:
     greedy: bool = False
     # Whether the protocol reports each subset, and not their total.
     by_subset: bool = False
-    # For an open-domain benchmark, the split that contexts use if the job names no documents.
+    # The split that contexts use for an open-domain benchmark, if the job names no documents.
     open_book_split: str = ""
-    # For data that is never downloaded unasked, how to get it.
+    # How to get the data, if it is never downloaded unasked.
     access: str = ""
     # Splits that people have and that cannot be scored, each with the reason.
     unscorable: Mapping[str, str] = field(default_factory=dict)
@@ -117,14 +117,14 @@ class Dataset:
     split: str
     samples: tuple[Sample, ...]
     excluded: tuple[Sample, ...]
-    # Of every row, in the data's order: the samples and the excluded.
+    # The ids of all rows in the data's order, the excluded ones too.
     ids: tuple[str, ...]
     origin: str
     fingerprint: str
     standing: DataState
     # What has been done to it since it was loaded, such as "swap_seed=0".
     variant: tuple[str, ...] = ()
-    # Of the split's other subsets, if only some were chosen.
+    # The samples of the split's other subsets, if only some were chosen.
     unchosen: tuple[Sample, ...] = ()
     # For an open-domain benchmark, where its passages are from.
     documents: str = ""

@@ -65,7 +65,7 @@ class CellName:
 
 
 def benchmark_in(label: str) -> str:
-    """Its name, without the split and the options that the label may have."""
+    """Return the benchmark's name, without the split and the options that a label may have."""
     return label.partition("(")[0]
 
 
@@ -122,7 +122,7 @@ class Grade:
 class JudgeVerdict:
     """What a judge made of a reply. `passed` is None, and `error` says why, if it gave none."""
 
-    # Of the judge's generation.
+    # The key of the judge's generation.
     key: str
     passed: bool | None
     text: str | None = None

@@ -57,7 +57,7 @@ class DownloadError(InfrastructureError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    """The sentence for a name that is not among the known ones."""
+    """Return the sentence for a name that is not among the known ones."""
     choices = sorted(known)
     if nearest := get_close_matches(name.lower(), choices, n=1):
         return f"unknown {kind} {name!r}. Did you mean {nearest[0]!r}?"
@@ -65,7 +65,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def explain(error: BaseException) -> str:
-    """Any exception as text that is safe to store and to log."""
+    """Return any exception as text that is safe to store and to log."""
     ours = isinstance(error, RayEvalError)
     text = str(error) if ours else f"{type(error).__name__}: {error}"
     return redact(text.strip()).encode(errors="replace").decode()

@@ -22,7 +22,7 @@ Prompt = tuple[Message, ...]
 
 
 def with_system(prompt: Prompt, system: str) -> Prompt:
-    """With a model's own system prompt before any that the method has written."""
+    """Put a model's own system prompt before any that the method has written."""
     if not (system and prompt):
         return prompt
     if prompt[0].role == "system":
@@ -43,7 +43,7 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
-    # In the endpoint's own words, such as "low". Empty leaves it to the endpoint.
+    # This is in the endpoint's own words, such as "low". Empty text leaves it to the endpoint.
     reasoning_effort: str = ""
 
     @property
@@ -56,11 +56,11 @@ class Sampling:
 
     @property
     def in_effect(self) -> "Sampling":
-        """Without the settings that greedy decoding makes idle."""
+        """This leaves out the settings that have no effect under greedy decoding."""
         return replace(self, top_p=1.0, top_k=0, min_p=0.0, seed=0) if self.greedy else self
 
     def to_dict(self) -> dict[str, Any]:
-        """As `run.json` has it: the settings after `seed` are left out while at their defaults."""
+        """Return it as `run.json` has it, without the settings after `seed` that are not set."""
         usual = asdict(Sampling(self.max_tokens))
         always = ("max_tokens", "temperature", "top_p", "stop", "seed")
         shown = {
@@ -90,13 +90,13 @@ class Reply:
     finish: Finish
     # A thinking model's reasoning block, which is never searched for an answer.
     reasoning: str = ""
-    # None if an endpoint did not say.
+    # The counts are None if an endpoint did not give them.
     prompt_tokens: int | None = 0
     completion_tokens: int | None = 0
 
     @classmethod
     def announcing(cls, answer: str) -> "Reply":
-        """To put an answer that came from no reply through a parser."""
+        """Make a reply that announces the answer, so that a parser can read it."""
         return cls(f"Final Answer: {answer}", "stop")
 
     @classmethod
@@ -106,7 +106,7 @@ class Reply:
         return cls(json.dumps(rounded, allow_nan=False), "stop", prompt_tokens=len(tokens))
 
     def tokens(self) -> list[Token]:
-        """Of the reply to a call that only scores."""
+        """Return the tokens of the reply to a call that only scores its prompt."""
         return [Token(*token) for token in json.loads(self.text)]
 
 
@@ -124,7 +124,7 @@ class Runtime:
     engine: str = ""
     device: str = ""
     dtype: str = ""
-    # For an endpoint: a hash of its address, and the `name` that the job gave the model, if any.
+    # An endpoint has these: a hash of its address, and any `name` that the job gave the model.
     server: str = ""
     name: str = ""
 
@@ -249,7 +249,7 @@ def split_reasoning(
 
 @cache
 def _patterns(own: ReasoningTags | None) -> tuple[dict[str, re.Pattern[str]], re.Pattern[str]]:
-    """For each opening tag, what closes it; and what finds any tag."""
+    """Return what closes each opening tag, and a pattern that finds any tag."""
 
     def any_of(tags: set[str]) -> re.Pattern[str]:
         return re.compile("|".join(map(re.escape, sorted(tags, key=len, reverse=True))))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ray_eval.core.benchmark import Benchmark
     from ray_eval.core.method import Method
 
-# Of how engines turn a prompt into tokens and tokens into a reply.
+# The version of how engines turn a prompt into tokens, and tokens into a reply.
 RENDERING_VERSION = 1
 _SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
 _SCORING_PACKAGES = ("benchmarks", "methods", "scorers")
@@ -78,7 +78,7 @@ def judged_score_key(score: str, verdict: str) -> str:
 
 
 def data_fingerprint(samples: Iterable[Sample]) -> str:
-    """Of the data alone: rewording a benchmark's instruction leaves it as it is."""
+    """Hash the data alone: rewording a benchmark's instruction leaves this as it is."""
     bare: dict[str, Any] = {"instruction": "", "answer_format": "", "examples": ()}
     bare |= {"asked_in": "", "heading": ""}
 
@@ -92,7 +92,7 @@ def data_fingerprint(samples: Iterable[Sample]) -> str:
 
 @cache
 def code_key() -> str:
-    """A hash of the source and libraries that score a reply. It needs no version to be raised."""
+    """Hash the source and the libraries that score a reply, so no version need be raised."""
     sources = [file.read_text(encoding="utf-8") for file in scoring_sources()]
     return digest(sources, [*map(version, _SCORING_LIBRARIES)])
 
@@ -104,7 +104,7 @@ def scoring_sources() -> list[Path]:
 
 
 def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
-    """A seed of the call's own, so that no reply depends on batching or order."""
+    """Give each call a seed of its own, so that no reply depends on batching or order."""
     return int(digest(seed, prompt, repeat), 16) % 2**31
 
 

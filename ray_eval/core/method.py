@@ -32,23 +32,23 @@ class Method(Configurable):
 
     @abstractmethod
     async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:
-        """The replies that hold the answer. Several are put to a vote at scoring."""
+        """Return the replies that hold the answer. Several are put to a vote at scoring."""
 
     def sampling(self, given: Sampling) -> Sampling:
-        """The job's sampling, as this method needs it."""
+        """Return the job's sampling, as this method needs it."""
         return given
 
-    def conclude(self, reply: Reply, problem: Problem) -> Reply:
-        """At scoring, what a final reply amounts to: itself, unless it is a program to run."""
+    def postprocess(self, reply: Reply, problem: Problem) -> Reply:
+        """Return what a final reply amounts to: itself, unless it is a program to run."""
         return reply
 
     def choose(self, finals: Sequence[Reply], problem: Problem) -> int:
-        """At scoring, which option or label a method that ranks has picked."""
+        """Return the index of the option or label that a method which ranks has picked."""
         raise NotImplementedError
 
     @property
     def passes_at(self) -> tuple[int, ...]:
-        """Each k for which pass@k is reported."""
+        """These are the values of k for which pass@k is reported."""
         return ()
 
     @property
@@ -63,7 +63,6 @@ class Method(Configurable):
 
     @property
     def parts(self) -> list["Method"]:
-        """Itself, and every method within it."""
         return [self, *(part for method in self.inner.values() for part in method.parts)]
 
     @property
@@ -78,6 +77,5 @@ class Method(Configurable):
         return f"{self.name}({shown})" if shown else self.name
 
     def to_dict(self) -> dict[str, Any]:
-        """As it could be written in a job."""
         inner = {name: method.to_dict() for name, method in self.inner.items()}
         return {"name": self.name, **self.model_dump(mode="json"), **inner}

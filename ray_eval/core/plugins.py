@@ -34,7 +34,7 @@ class PluginSource:
     # A file's path, or a module's name.
     address: str
     key: str
-    # Of a file: those beside it that it imports, and then itself.
+    # A file has these: the modules beside it that it imports, and then itself.
     modules: tuple[_Module, ...] = ()
 
     def load(self) -> ModuleType:
@@ -95,7 +95,7 @@ def _modules(path: Path, seen: set[str]) -> Iterator[_Module]:
 
 
 def _local(name: str, folder: Path) -> Path | None:
-    """A package beside the plug-in, or whatever only the current folder lets it import."""
+    """Return a package beside the plug-in, or whatever only the current folder lets it import."""
     if (folder / name / "__init__.py").is_file():
         return folder / name
     near = [
@@ -118,7 +118,7 @@ def _imports(tree: ast.Module) -> Iterator[str]:
 
 
 def _code(text: str) -> str:
-    """Without comments or layout, which change no result."""
+    """Return the source without comments or layout, which change no result."""
     return ast.unparse(ast.parse(text))
 
 
@@ -139,7 +139,7 @@ def _imported(source: PluginSource) -> ModuleType:
 
 @cache
 def _package_key(module: str) -> str:
-    """Of all of its package, as it was when this process imported it."""
+    """Hash all of the module's package, as it was when this process imported it."""
     import_module(module)
     top = sys.modules[module.partition(".")[0]]
     folders = getattr(top, "__path__", [])
@@ -161,7 +161,7 @@ def _naming(address: str) -> Iterator[None]:
 
 
 def fault_in(address: str, error: BaseException) -> str:
-    """The error, and the last line of the plug-in's file that led to it."""
+    """Return the error, and the last line of the plug-in's file that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [f" (line {frame.lineno})" for frame in frames if frame.filename == address]
     return explain(error).rstrip(".") + "".join(lines[-1:])

@@ -23,7 +23,7 @@ _STOP_SECONDS = 30
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """In a daemon thread, which unlike an executor's lets an interrupted driver exit."""
+    """Do the work in a daemon thread, which unlike an executor's lets a driver exit."""
     outcome: Future[T] = Future()
     threading.Thread(target=_settle, args=(outcome, work, BaseException), daemon=True).start()
     return outcome
@@ -37,7 +37,7 @@ class _DaemonThreads(ThreadPoolExecutor):
 
 
 def run_async(main: Callable[[InCaller], Coroutine[Any, Any, T]], say: Callable[[str], None]) -> T:
-    """On an event loop in another thread. Its argument lets `main` call functions in this one.
+    """Run `main` on an event loop in another thread. Its argument calls functions in this one.
 
     If this thread is interrupted, `main` is cancelled and has some time to clean up.
     """
@@ -88,7 +88,7 @@ _ALLOCATIONS = 100_000
 
 @contextmanager
 def rarely_collected() -> Iterator[None]:
-    """For work that makes millions of objects, and next to no cycles."""
+    """Collect garbage rarely, for work that makes millions of objects and next to no cycles."""
     usual = gc.get_threshold()
     gc.set_threshold(usual[0] and _ALLOCATIONS, *usual[1:])
     try:
@@ -134,7 +134,7 @@ class Child:
         return process
 
     def keep(self, process: subprocess.Popen[bytes]) -> None:
-        """Only once all of its answer is read, or the next request would get the rest."""
+        """Keep the process for the next request. All of its answer must have been read."""
         self._idle = process
 
 
@@ -155,7 +155,7 @@ _POLL_SECONDS = 0.5
 
 @contextmanager
 def reaping() -> Iterator[None]:
-    """For the processes that are started within the block, and for as long as it lasts."""
+    """Have the processes that the block starts killed if this one is. They may hold a GPU."""
     spared = [child.pid for child in psutil.Process().children(recursive=True)]
     with start_module(__name__, *map(str, [os.getpid(), *spared])) as reaper:
         try:

@@ -19,7 +19,7 @@ class ReplicaTime:
     gpus: float
     start: Start
     start_seconds: float
-    # With at least one request, and with none.
+    # The time with at least one request, and the time with none.
     generating_seconds: float = 0
     idle_seconds: float = 0
     # The share of its slots that had a request, while it was generating.
@@ -33,7 +33,7 @@ class ReplicaTime:
 class ModelTime:
     model: str
     samples: int
-    # Those whose reply was already in the store.
+    # The samples whose reply was already in the store.
     cached: int
     replicas: tuple[ReplicaTime, ...]
 
@@ -43,7 +43,7 @@ class Timings:
     """Of one attempt at a run, from the call of `run` until its metrics were known."""
 
     seconds: float
-    # Before the first stream began, and after the last one ended.
+    # The time before the first stream began, and the time after the last one ended.
     preparing_seconds: float
     finalising_seconds: float
     # The highlighter's scorer and the judge are among them.
@@ -71,13 +71,13 @@ OVERALL = "overall"
 class Policy:
     level: float = 0.05
     correction: Correction = "holm"
-    # In points, by benchmark, with "default" for the others and "overall" for their mean.
+    # The points of drop allowed by benchmark. "default" covers the rest, and "overall" their mean.
     tolerance: dict[str, float] = field(default_factory=dict)
-    # None for all that the baseline has.
+    # The benchmarks that must be compared. None stands for all that the baseline has.
     required: tuple[str, ...] | None = None
-    # For each cell.
+    # How many samples each cell may lack.
     missing_rows: int = 0
-    # Those that gate beside each benchmark's primary metric and pass@1.
+    # The metrics that gate beside each benchmark's primary metric and pass@1.
     metrics: tuple[str, ...] = ()
 
     @property
@@ -118,7 +118,7 @@ class Comparison:
     n: int = 0
     # Samples of either side that are not in `n`.
     missing: int = 0
-    # Of the missing, how many the base failed to score.
+    # How many of the missing samples the base failed to score.
     base_unscored: int = 0
     # Of those in `n`, how many have no answer in the base.
     base_unanswered: int = 0
@@ -150,7 +150,7 @@ class Comparisons:
     correction: Correction
     complete: bool
     comparisons: tuple[Comparison, ...] = ()
-    # For each pair of models, the mean of their cells' primary metrics.
+    # The mean of the cells' primary metrics, for each pair of models.
     overall: tuple[Comparison, ...] = ()
     notes: tuple[str, ...] = ()
     # What a reader must know before the figures, such as that the sides ran on different engines.
@@ -165,7 +165,7 @@ class Comparisons:
 @dataclass(frozen=True, kw_only=True)
 class Gate(Comparisons):
     verdict: GateVerdict
-    # Of each candidate model.
+    # The verdict on each candidate model.
     verdicts: dict[str, GateVerdict]
     # The significant drops, and what kept the gate from a verdict on anything.
     regressions: tuple[str, ...]
@@ -193,7 +193,7 @@ class Result:
     n: int
     counts: dict[str, int]
     marks: tuple[str, ...]
-    # Of the samples in `n`, how many bear each flag.
+    # How many of the samples in `n` bear each flag.
     flags: dict[str, int] = field(default_factory=dict)
     # Another judge is another metric. Empty for a metric that has none.
     judge: str = ""
@@ -219,14 +219,14 @@ class Results:
     failures: tuple[str, ...] = field(default=())
     # The run's address. None for predictions that were made elsewhere.
     run: str | None = None
-    # None unless the job has a gate.
+    # This is None unless the job has a gate.
     gate: Gate | None = None
     # One for each attempt at the run that came to an end.
     timings: tuple[Timings, ...] = ()
 
     @property
     def headlines(self) -> dict[CellName, Result]:
-        """Each cell's first result: its primary metric, or the next best if that is missing.
+        """This maps each cell to its primary result, or to the next best if that is missing.
 
         It counts all of the cell's samples, whereas a later one may be of two cells.
         """
@@ -273,7 +273,7 @@ class CellPreview:
     stored: int
     # The first call of the first sample, as the model would see it.
     prompt: str
-    # Of the samples' first calls: their sum, and the longest.
+    # The tokens of all the samples' first calls, and of the longest.
     prompt_tokens: int
     longest_prompt: int
     # Whether the counts are the model's own tokenizer's.
@@ -310,7 +310,7 @@ class Progress:
     generated: int
     failed: int
     tokens: int
-    # Since the first replica was ready.
+    # The time since the first replica was ready.
     seconds: float
     # Why the model was given up, or else why its first sample failed.
     cause: str = ""
@@ -335,7 +335,7 @@ class ProgressReporter(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class ModelStatus:
     model: str
-    # In words, such as "loading" or "2 replicas".
+    # The state in words, such as "loading" or "2 replicas".
     state: str
     total: int
     answered: int
@@ -348,7 +348,7 @@ class RunStatus:
     state: State
     # The id of the run whose replies it scores, if it is a rescoring.
     rescored_from: str | None = None
-    # In ISO 8601.
+    # Times are in ISO 8601.
     started_at: str
     finished_at: str | None = None
     # The process that last worked on an unfinished run, and its last sign of life.

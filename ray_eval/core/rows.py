@@ -39,7 +39,7 @@ class BadRows:
         self._problems += error.args
 
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
-        """Like the built-in `map`, but it goes on past a bad row."""
+        """Map like the built-in, but go on past a bad row."""
         try:
             for arguments in zip(*columns, strict=False):
                 try:
@@ -65,7 +65,7 @@ def _place(problem: str) -> list[int]:
 
 
 def map_rows(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
-    """Like the built-in `map`, but it tries every row before it raises."""
+    """Map like the built-in, but try every row before raising."""
     with BadRows() as bad:
         return list(bad.map(function, *columns))
 
@@ -75,12 +75,12 @@ HEADER_LINES = 20
 
 
 def column_name(name: str) -> str:
-    """As a row holds it."""
+    """Return a column's name as a row holds it."""
     return name.strip().lower()
 
 
 def slug(name: str) -> str:
-    """As a job names it: `Gold answer (EN)` is `gold_answer_en`, which suits a template."""
+    """Return a column's name as a job has it: `Gold answer (EN)` is `gold_answer_en`."""
     words = re.split(r"[\s()\[\]/:?-]+", unicodedata.normalize("NFC", name).lower())
     return "_".join(filter(None, words))
 
@@ -100,7 +100,7 @@ _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": None}
 # How spreadsheets may write -7, 3.5 and a failed formula. Read as they stand, they change value.
 _SPREADSHEET_SPELLING = re.compile(r"\([\d.,]+\)|[\d.,]+-|-?[\d.]+,\d\d?|#[A-Z/0]+[!?]")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-# As Python prints a list, and as NumPy does, without commas.
+# A list of texts as Python prints it, or as NumPy does, without commas.
 _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)+\]")
 _PRINTED_ARRAY = re.compile(r"\[\s*(?:(?:True|False|\d+)(?:\s+|(?=\])))+\]")
 
@@ -110,7 +110,7 @@ _NUMPY_ARRAY = re.compile(rf"\barray\((\[(?:{_QUOTED}|[^\]'\"])*\])(?:,\s*dtype=
 @dataclass(frozen=True)
 class Row:
     where: str
-    # By column name in lower case. A nested object's fields are named `outer.inner`.
+    # The cells by column name in lower case. A nested object's fields are named `outer.inner`.
     cells: Mapping[str, Any]
     # The same, named and nested as in the file.
     record: Mapping[str, Any] = field(default_factory=dict, compare=False)
@@ -118,7 +118,7 @@ class Row:
     typed: bool = False
 
     def text(self, column: str) -> str:
-        """The cell as text. A null is empty."""
+        """Return the cell as text. A null is empty."""
         if column not in self.cells:
             raise self.error(f"there is no {column!r}. It has: {', '.join(self.cells)}.")
         value = self.cells[column]
@@ -130,14 +130,14 @@ class Row:
         return "" if value is None else str(value).encode(errors="replace").decode()
 
     def optional(self, *names: str) -> str:
-        """The cell as trimmed text in NFC. Empty if the row has no column of those names."""
+        """Return the cell as trimmed text in NFC, or empty text if there is no such column."""
         column = self.column(*names)
         return (
             unicodedata.normalize("NFC", self.text(column).strip()) if column in self.cells else ""
         )
 
     def flag(self, *names: str) -> bool | None:
-        """None if the row does not say."""
+        """Return the cell as true or false, or None if the row does not say."""
         if (written := self.optional(*names).lower()) not in _FLAGS:
             raise self.error(
                 f"{self.column(*names)!r} is {written[:60]!r}. Write true or false, or nothing."
@@ -145,7 +145,7 @@ class Row:
         return _FLAGS[written]
 
     def filled(self, column: str, otherwise: str | None = None) -> str:
-        """The cell as trimmed text in NFC, which must not be empty if there is such a column."""
+        """Return the cell as trimmed text in NFC. If the column is there, it must be filled."""
         if otherwise is not None and column not in self.cells:
             return otherwise
         if text := self.text(column).strip():
@@ -153,7 +153,7 @@ class Row:
         raise self.error(f"{column!r} is empty. Fill it in, or remove the row.")
 
     def texts(self, column: str) -> list[str]:
-        """A list's items, or else the one value. Only an untyped file holds a list as text."""
+        """Return a list's items, or else the one value. Only untyped text can hold a list."""
         items = self.cells.get(column)
         if not isinstance(items, list):
             items = [self.filled(column)] if self.typed else _listed(self.filled(column))
@@ -162,7 +162,7 @@ class Row:
         return [Row(self.where, {column: item}).filled(column) for item in items]
 
     def items(self, column: str) -> list[Any]:
-        """For a cell that must be a list. Text may hold one as JSON, or as Python prints it."""
+        """Read a cell that must be a list. Text may hold one as JSON, or as Python prints it."""
         if isinstance(items := self.cells.get(column), list):
             return items
         text = self.text(column).strip()
@@ -177,23 +177,23 @@ class Row:
         return [self.cells[column]] if text else []
 
     def values(self, column: str) -> list[Any]:
-        """For a cell that may be one text, or a list."""
+        """Read a cell that may be one text, or a list."""
         cell = self.cells.get(column)
         return [cell] if self.typed and isinstance(cell, str) else self.items(column)
 
     def indented(self, column: str) -> str:
-        """Like `optional`, but it keeps the indentation of text that is no padded cell."""
+        """Read like `optional`, but keep the indentation of text that is no padded cell."""
         text = self.text(column)
         kept = without_margins(text) if self.typed or "\n" in text.strip() else text.strip()
         return unicodedata.normalize("NFC", kept)
 
     def lines(self, column: str) -> list[str]:
-        """Each item as trimmed text in NFC. Blank ones stay, so that positions line up."""
+        """Return each item as trimmed text in NFC. Blank ones stay, so that positions line up."""
         texts = (Row(self.where, {column: item}).text(column) for item in self.items(column))
         return [unicodedata.normalize("NFC", text.strip()) for text in texts]
 
     def fields(self, column: str) -> dict[str, Any] | None:
-        """Of an object that a delimited file holds as JSON or Python. None if it holds none."""
+        """Return the object that the cell spells as JSON or Python, or None if it spells none."""
         text = self.cells.get(column)
         if not (isinstance(text, str) and text.lstrip().startswith("{")):
             return None
@@ -202,7 +202,7 @@ class Row:
         return record
 
     def unpacked(self, column: str) -> "Row":
-        """With a cell for each of the column's `fields`."""
+        """Return the row with a cell for each of the column's `fields`."""
         if (fields := self.fields(column)) is None:
             return self
         return replace(self, cells=to_row(self.where, {**self.cells, column: fields}).cells)
@@ -222,11 +222,11 @@ class Row:
         return Row(self.where, {column: value}).optional(column)
 
     def column(self, *names: str) -> str:
-        """The first of a column's names that the row has."""
+        """Return the first of a column's names that the row has."""
         return next((name for name in names if name in self.cells), names[0])
 
     def check_number(self, column: str) -> None:
-        """For a cell that may hold a number alone."""
+        """Refuse a cell that may hold a number alone, if a spreadsheet has respelled it."""
         self.check_separator(column)
         if _SPREADSHEET_SPELLING.fullmatch(text := self.text(column).strip()):
             raise self.error(
@@ -234,8 +234,8 @@ class Row:
             )
 
     def check_separator(self, column: str) -> None:
-        """For a cell that holds a number or a formula."""
-        if isinstance(cell := self.cells.get(column), Regional):
+        """Refuse a number or a formula whose value depends on where the file was saved."""
+        if isinstance(cell := self.cells.get(column), RegionalText):
             raise self.error(
                 f"{column!r} is {cell.strip()[-60:]!r}, which is ambiguous between semicolons. "
                 "Write thousands as 1200, and three decimals with a fourth, as 1.2000."
@@ -246,14 +246,14 @@ class Row:
 
 
 def without_margins(text: str) -> str:
-    """Trimmed, but with the indentation of its first line."""
+    """Trim the text, but keep the indentation of its first line."""
     margin = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
     is_indented = text.strip() and INDENTATION.fullmatch(margin)
     return margin + text.strip() if is_indented else text.strip()
 
 
 def _literal(text: str) -> Any:
-    """None if it is neither JSON nor Python."""
+    """Parse JSON or a Python literal, and return None for anything else."""
     for parse in (json.loads, ast.literal_eval):
         with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError, TypeError):
             return parse(text)
@@ -298,17 +298,17 @@ def _flatten(record: dict[str, Any], outer: str = "") -> Iterator[tuple[str, Any
             yield outer + column_name(str(name)), value
 
 
-class Regional(str):
+class RegionalText(str):
     """A cell whose value, if it is a number, depends on where the file was saved."""
 
 
-class Rejoined(str):
+class RejoinedText(str):
     """A cell whose CRLFs are now line feeds, so that offsets into it may have moved."""
 
 
 def with_line_feeds(cell: str) -> str:
     text = cell.replace("\r\n", "\n").replace("\r", "\n")
-    return text if len(text) == len(cell) else Rejoined(text)
+    return text if len(text) == len(cell) else RejoinedText(text)
 
 
 _ESCAPES = {"\a": r"\a", "\b": r"\b", "\f": r"\f", "\r": r"\r", "\t": r"\t", "\v": r"\v"}
@@ -319,6 +319,6 @@ _MANGLED = re.compile(
 
 
 def mangled_command(text: str) -> str:
-    """The LaTeX command, if any, whose backslash JSON or YAML has taken for an escape."""
+    """Return the LaTeX command, if any, whose backslash JSON or YAML has taken for an escape."""
     found = _MANGLED.search(text)
     return _ESCAPES[found[0][0]] + found[0][1:] if found else ""

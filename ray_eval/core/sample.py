@@ -18,7 +18,7 @@ class Slotted:
 
 # A gold or a prediction: text, a label, or a list of aliases, offsets or tags.
 Answer = JsonValue
-# On both sides of what is highlighted.
+# This stands on both sides of what is highlighted.
 HIGHLIGHT = "**"
 
 
@@ -42,7 +42,7 @@ class Problem(Slotted):
     instruction: str
     answer_format: str
     examples: tuple[Example, ...] = ()
-    # Of a multiple-choice question, without their letters.
+    # The options of a multiple-choice question, without their letters.
     options: tuple[str, ...] = ()
     # An ISO 639-1 code, where it bears on how a reply is read.
     language: str = ""
@@ -111,7 +111,7 @@ class Flagged:
 
 
 def labelled(index: int, text: str = "") -> str:
-    """An option as prompts, golds and predictions spell it: `(B) 12 cm`."""
+    """Return an option as prompts, golds and predictions spell it: `(B) 12 cm`."""
     return f"({chr(ord('A') + index)}) {text}".rstrip()
 
 
@@ -121,7 +121,7 @@ def unlabelled(option: Answer) -> tuple[int, str]:
 
 
 def texts(answer: Answer) -> list[str]:
-    """An answer's aliases, labels or tags, of which it may have just one."""
+    """Return an answer's aliases, labels or tags, of which it may have just one."""
     return [str(alias) for alias in (answer if isinstance(answer, list) else [answer])]
 
 
@@ -140,5 +140,5 @@ CHOICE_EXAMPLE = replace(
 
 
 def with_example(problem: Problem) -> Problem:
-    """For a method that has its own solution of the example, and so can show no other."""
+    """Show the shared example, for a method that has its own solution of it and of no other."""
     return replace(problem, examples=(CHOICE_EXAMPLE if problem.options else EXAMPLE,))

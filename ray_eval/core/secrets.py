@@ -22,12 +22,12 @@ _SHORTEST_SECRET = 8
 
 _declared: set[str] = set()
 _values: set[str] = set()
-# By URL, the parts of its path that came from variables.
+# The parts of each URL's path that came from variables.
 _hidden: dict[str, tuple[str, ...]] = {}
 
 
 def read_secret(variable: str) -> str:
-    """A variable's value, which is redacted from now on, whatever the variable's name."""
+    """Return a variable's value, which is redacted from now on, whatever the variable's name."""
     _declared.add(variable)
     return os.environ.get(variable, "").strip()
 
@@ -61,14 +61,14 @@ def hidden_in_path(url: str) -> tuple[str, ...]:
 
 
 def masked(text: str, parts: Iterable[str]) -> str:
-    """With each of `parts` masked wherever it is not inside a longer word."""
+    """Mask each of `parts` wherever it is not inside a longer word."""
     for part in parts:
         text = re.sub(rf"(?<![\w.-]){re.escape(part)}(?![\w-])", MASK, text)
     return text
 
 
 def secrets_in(settings: Any) -> Iterator[str]:
-    """Those that a JSON value holds, for a process that lacks this one's environment."""
+    """Give the secrets in a JSON value, for a process that lacks this one's environment."""
     if isinstance(settings, str):
         yield from (value for value in _in_environment() if value in settings)
     elif isinstance(settings, dict):
@@ -80,7 +80,7 @@ def secrets_in(settings: Any) -> Iterator[str]:
 
 
 def url_identity(url: str) -> str:
-    """What tells one server from another, without what lets one in."""
+    """Return what tells one server from another, without what lets one in."""
     query = [pair for pair in parse_qsl(urlsplit(url).query) if not _is_secret(*pair)]
     return redact(url) + (hashlib.sha256(repr(query).encode()).hexdigest() if query else "")
 
@@ -105,7 +105,7 @@ def _is_secret(name: str, value: object) -> bool:
 
 
 def redact_settings(value: Any) -> Any:
-    """A JSON value with every string redacted, and settings named like a secret masked."""
+    """Redact every string in a JSON value, and mask the settings that are named like a secret."""
     if isinstance(value, dict):
         return {
             name: MASK if _is_secret(name, inner) else redact_settings(inner)

@@ -10,7 +10,7 @@ from typing import Any
 from ray_eval.core.errors import InputError
 from ray_eval.core.rows import (
     HEADER_LINES,
-    Regional,
+    RegionalText,
     RowError,
     column_name,
     is_header,
@@ -83,7 +83,7 @@ def _records(
 
 
 def _are_rows(lines: list[str], header: list[str]) -> bool:
-    """Whether each of one record's lines has the tabs of a row, and is no indented code."""
+    """Tell whether each of one record's lines has the tabs of a row, and is no indented code."""
     whole = (it.count("\t") == len(header) - 1 and it[0] != "\t" for it in lines)
     return bool(lines[1:] and header[1:]) and all(whole)
 
@@ -99,12 +99,12 @@ def _header(lines: list[str], any_of: Collection[str]) -> tuple[int, str, list[s
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells that a spreadsheet leaves at the end of a line."""
+    """Drop the empty cells that a spreadsheet leaves at the end of a line."""
     last = max((index for index, cell in enumerate(cells) if cell.strip()), default=-1)
     return cells[: last + 1]
 
 
-# Each with any sign, currency or unit.
+# These match a number with any sign, currency or unit.
 _ONE_COMMA = re.compile(r"\D*\d{1,3},\d{3}\D*")
 _ONE_POINT = re.compile(r"\D*[1-9]\d{0,2}\.\d{3}\D*")
 _DECIMAL_POINT = re.compile(r"\D*(?:\d[\d,]*|(?<!\w))\.\d+(?:[eE][-+]?\d+)?\D*")
@@ -134,12 +134,12 @@ def with_regional_marked(
         by_point = name not in settled and _ONE_POINT.fullmatch(result)
         # Worked solutions group thousands with a comma, as GSM8K's and MATH's do, in any file.
         by_comma = result == text and _ONE_COMMA.fullmatch(text) and not _PAIR.search(text)
-        return Regional(text) if by_point or by_comma else text
+        return RegionalText(text) if by_point or by_comma else text
 
     for place, cells in records:
         yield place, {name: marked(name, it) for name, it in cells.items()}
 
 
 def _result(text: str) -> str:
-    """The cell without its working, if it is a worked solution."""
+    """Return the cell without its working, if it is a worked solution."""
     return text.rpartition("####")[2].rpartition(r"\boxed")[2]

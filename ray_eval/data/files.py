@@ -27,7 +27,7 @@ _JSON_LINES = re.compile(r"\{.*\}\s*\n|.*\n(?:\{.*\}\s*\n){2}")
 _JSON = json.JSONDecoder()
 # Files that were joined keep each one's BOM, and DOS ends a file with Ctrl-Z.
 _NOT_PADDING = re.compile(r"[^\s\ufeff\x1a]")
-# Not a title such as "[Draft] Questions".
+# This does not match a title such as "[Draft] Questions".
 _JSON_OPENING = re.compile(r"\s*(?:\{|\[(?![^\W\d][\w -]*\]))")
 _TOTAL = re.compile(r"(?:Grand [Tt]otal|Totals?|TOTAL|Sum|Tổng(?: cộng)?|合计|总计):?")
 
@@ -40,7 +40,7 @@ def read_rows(
     headless: Sequence[str] = (),
     keep_spaces: bool = False,
 ) -> Iterator[Row]:
-    """The file's rows. A delimited file's header is the first line with a column of `any_of`.
+    """Give the file's rows. A CSV's header is the first line with a column of `any_of`.
 
     JSON may hold the rows `under` a key. Tab-separated text may lack a header if its columns are
     named in `headless`. With `keep_spaces`, a cell keeps those that it begins with. Rows that
@@ -69,7 +69,7 @@ def read_rows(
 
 
 def _repeats_header(row: Row) -> bool:
-    """As where files have been joined end to end."""
+    """Tell whether the row repeats the header, as where files were joined end to end."""
     return len(row.cells) > 1 and all(
         isinstance(cell, str) and column_name(cell.lstrip("\ufeff")) == name
         for name, cell in row.cells.items()
@@ -107,7 +107,7 @@ def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _widened(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """By way of text, or else a float32's 0.1 would be 0.10000000149."""
+    """Widen floats by way of text, or else a float32's 0.1 would be 0.10000000149."""
     columns = [
         column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column
         for column in batch.columns
@@ -187,16 +187,23 @@ def _open(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
 @contextmanager
 def _open_text(path: Path, newline: str | None = None) -> Iterator[io.TextIOBase]:
     with _open(path) as file:
-        # This goes by a BOM, and is otherwise UTF-8.
-        encoding = json.detect_encoding(file.peek(4))
         try:
-            yield io.TextIOWrapper(file, encoding, newline=newline)
-        except UnicodeError as error:
-            valid = read_bytes(path).decode(encoding, "replace").partition("\ufffd")[0]
-            line = valid.count("\n") + 1
-            raise InputError(
-                f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
-            ) from error
+            yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), newline=newline)
+        except UnicodeError:
+            # Only decoding all of it can tell the line at fault.
+            decoded(read_bytes(path), path)
+            raise
+
+
+def decoded(data: bytes, path: Path) -> str:
+    """Decode UTF-8, or the kind of Unicode that a BOM names. Legacy code pages are refused."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8."
+        ) from error
 
 
 def read_bytes(path: Path, limit: int = -1) -> bytes:

@@ -32,12 +32,12 @@ _HEADING = re.compile(r"Document \d+ \(Title: (.*?)\): ")
 class Found(NamedTuple):
     title: str
     text: str
-    # None where the file does not say.
+    # This is None where the file does not say.
     relevant: bool | None = None
 
 
 def listed_passages(row: Row) -> Iterator[Found]:
-    """Those of a question's row: DPR's objects, or plain strings."""
+    """Give the passages of a question's row, which are DPR's objects or plain strings."""
     column = row.column(*_COLUMNS)
     for number, item in enumerate(row.items(column) if column in row.cells else (), 1):
         yield read_passage(to_row(f"{row.where}, passage {number}", _as_record(item)))
@@ -49,7 +49,7 @@ def read_passage(row: Row) -> Found:
 
 
 def retrieved(ranking: Iterable[Found], aliases: Sequence[str]) -> tuple[Passage, ...]:
-    """The best of the relevant and of the noisy passages, in their order and without repeats."""
+    """Keep the best relevant and noisy passages, in their order and without repeats."""
     answers = Answers(aliases)
     kept: dict[str, Passage] = {}
     counts: Counter[bool] = Counter()
@@ -118,7 +118,7 @@ class Corpus:
         self._index.index(words, show_progress=False)
 
     def search(self, query: str) -> Iterator[Found]:
-        """The passages that share a word with the query: the best first, ties in their order."""
+        """Give the passages that share a word with the query, the best first."""
         [words] = _words([query])
         if not words:
             return
@@ -160,7 +160,7 @@ def with_best(sample: Sample, k: int) -> Sample:
 
 
 def with_noise(sample: Sample, k: int, ratio: float, seed: int) -> Sample | None:
-    """The best of each kind, shuffled. None if the question has too few of either."""
+    """Show the best passages of each kind, shuffled. Return None if there are too few."""
     noisy = round(k * ratio)
     documents = [
         text

@@ -40,7 +40,7 @@ class Accepted:
 
 
 def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, str | Accepted]:
-    """Each sample's reply or prediction, by its id."""
+    """Return each sample's reply or prediction, by its id."""
     wanted = [column_name(column)] if column else _COLUMNS
     rows = _rows(path, wanted, dataset)
     present = {name for row in rows for name in row.cells}
@@ -75,7 +75,7 @@ def _among(present: set[str], slugs: Sequence[str]) -> list[str]:
 
 
 def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:
-    """Also from the files that SQuAD's and SemEval's scorers take, which name no column."""
+    """Read the rows, also of the files with no header that SQuAD's and SemEval's scorers take."""
     named = ("id", "prediction")
     bare = _ROW_AND_OFFSETS.match(read_bytes(path, 100))
     rows = list(read_rows(path, wanted, headless=named if bare else ()))
@@ -88,7 +88,7 @@ def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:
 
 
 def _accepted(row: Row, columns: Sequence[str], scorer: Scorer, sample: Sample) -> Accepted | None:
-    """None if the row has a reply, or the benchmark reads a prediction as one."""
+    """Return None if the row has a reply, or if the scorer reads a prediction as one."""
     has_parser = type(scorer).parse_prediction is not Scorer.parse_prediction
     if not (has_parser and "prediction" in columns and "prediction" in row.cells):
         return None
@@ -107,7 +107,7 @@ def _accepted(row: Row, columns: Sequence[str], scorer: Scorer, sample: Sample) 
 
 
 def _text(row: Row, columns: Sequence[str], *, numeric: bool) -> str:
-    """Of the first column that the row has filled."""
+    """Return the text of the first of those columns that the row has filled."""
     for column in [column for column in columns if column in row.cells] or columns:
         if text := row.text(column):
             if column != "prediction":

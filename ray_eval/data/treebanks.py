@@ -22,7 +22,6 @@ _CONLLU_COLUMNS = 10
 @dataclass(frozen=True)
 class Sentence:
     where: str
-    # Each word with its tag, as the file spells them.
     leaves: list[tuple[str, str]]
     id: str = ""
 
@@ -44,7 +43,7 @@ def read_trees(path: Path) -> Iterator[Sentence]:
 
 
 def read_conllu(path: Path) -> Iterator[Sentence]:
-    """With the universal tags. Words may hold spaces, so only tabs divide columns."""
+    """Give the sentences with their universal tags. Only tabs divide columns."""
     name, leaves = "", list[tuple[str, str]]()
     for number, line in enumerate([*_lines(path), ""], 1):
         if not line.strip():

@@ -69,7 +69,7 @@ def _table(sheet: Any, any_of: Collection[str]) -> Table:
 
 
 def _value(cell: Any) -> Any:
-    """As in a delimited file, a blank is empty text, and a line ends in a line feed alone."""
+    """Read a cell as a CSV would have it: a blank is empty text, and lines end in a line feed."""
     value = cell.value
     if isinstance(value, str):
         return with_line_feeds(unescape(value))

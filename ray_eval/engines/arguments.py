@@ -106,7 +106,7 @@ def reply_settings(args: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parallel_size(args: Mapping[str, Any]) -> int:
-    """The number of devices that one replica spans."""
+    """Return the number of devices that one replica spans."""
     size = 1
     for name in ("tensor_parallel_size", "pipeline_parallel_size", "prefill_context_parallel_size"):
         value = args.get(name, 1)
@@ -151,6 +151,6 @@ def _vllm_names() -> list[str]:
     source = Path(spec.origin).parent / "engine/arg_utils.py" if spec and spec.origin else None
     if source is None or not source.is_file():
         return []
-    # Not with `ast`, which in Python 3.11 can fail while another thread uses it.
+    # `ast` is avoided, since in Python 3.11 it can fail while another thread uses it.
     bodies = _ARGUMENT_CLASS.findall(source.read_text(encoding="utf-8"))
     return [name for body in bodies for name in _FIELD.findall(body)]

@@ -44,7 +44,7 @@ class Checkpoint:
     # A hub model's commit, or a hash over the files of a folder or an S3 prefix.
     fingerprint: str
     on_hub: bool
-    # For the hub, where the job gives one in place of HF_TOKEN.
+    # The hub's token, where the job gives one in place of HF_TOKEN.
     token: str | bool | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -75,7 +75,7 @@ def find(
 
 
 def fetch(checkpoint: Checkpoint, *, weights: bool = True) -> str:
-    """What to hand to `from_pretrained` on this machine."""
+    """Return what to hand to `from_pretrained` on this machine."""
     if checkpoint.on_hub:
         return checkpoint.address
     store = open_store(checkpoint.address)
@@ -93,7 +93,7 @@ def fetch(checkpoint: Checkpoint, *, weights: bool = True) -> str:
 
 
 def download(checkpoint: Checkpoint, args: Mapping[str, Any]) -> Path:
-    """A folder on this machine, also for a hub model. `args` are the engine's."""
+    """Return a folder on this machine, also for a hub model. `args` are the engine's."""
     if not checkpoint.on_hub:
         return Path(fetch(checkpoint))
     from huggingface_hub import snapshot_download  # slow to import
@@ -113,7 +113,7 @@ def download(checkpoint: Checkpoint, args: Mapping[str, Any]) -> Path:
 
 
 def read_files(checkpoint: Checkpoint, names: Sequence[str]) -> dict[str, bytes]:
-    """Those of the named files that the checkpoint has."""
+    """Read those of the named files that the checkpoint has."""
     read = (
         partial(_from_hub, checkpoint) if checkpoint.on_hub else open_store(checkpoint.address).get
     )
@@ -122,7 +122,7 @@ def read_files(checkpoint: Checkpoint, names: Sequence[str]) -> dict[str, bytes]
 
 @contextmanager
 def kept(*checkpoints: Checkpoint | None) -> Iterator[None]:
-    """While an engine reads them, their copies on this node are not evicted."""
+    """Keep this node's copies of the checkpoints from being evicted while an engine reads them."""
     with ExitStack() as held:
         for checkpoint in checkpoints:
             if checkpoint and checkpoint.address.startswith("s3://"):
@@ -140,7 +140,7 @@ def _matches(file: FileInfo, patterns: tuple[str, ...]) -> bool:
 
 
 def _fingerprint(store: Store, files: list[FileInfo]) -> str:
-    """A hash of the files' names and content alone."""
+    """Return a hash of the files' names and content alone."""
     # On S3 the stamp holds the ETag, which the service derives from the content.
     if isinstance(store, Folder):
         files = in_parallel(lambda entry: FileInfo(entry.key, _sha256(store, entry)), files)
@@ -148,7 +148,7 @@ def _fingerprint(store: Store, files: list[FileInfo]) -> str:
 
 
 def _sha256(folder: Folder, entry: FileInfo) -> str:
-    """Remembered while the file stays untouched: weights run to many gigabytes."""
+    """Hash a file, and remember that while it stays untouched: weights run to many gigabytes."""
     note = local_cache() / "hashes" / digest(folder.uri, entry.key, entry.stamp)
     if not note.exists():
         with published(note) as draft:
@@ -205,7 +205,7 @@ def _hub_commit(repository: str, revision: str | None, needs: str, token: str | 
 
 
 def _status(error: BaseException) -> int | None:
-    """The hub's HTTP status, which its client may have wrapped in an error about the cache."""
+    """Return the hub's HTTP status, which its client may have wrapped in another error."""
     responses = (getattr(it, "response", None) for it in (error, error.__cause__))
     return next((it.status_code for it in responses if it is not None), None)
 
@@ -215,7 +215,7 @@ _KEPT_FREE = 0.15
 
 
 def copy_here(address: str, fingerprint: str, files: Sequence[FileInfo]) -> Path:
-    """The folder that holds those files, once the missing ones are downloaded."""
+    """Return the folder that holds those files, once the missing ones are downloaded."""
     folder = _root() / fingerprint
     # Replicas on one node share one download.
     with in_use(fingerprint), FileLock(folder.with_suffix(".lock")):
@@ -269,7 +269,7 @@ def _evict(copy: Path) -> None:
 
 
 def _free() -> int:
-    """The bytes that will be free once the downloads under way have ended."""
+    """Return the bytes that will be free once the downloads under way have ended."""
     due = (int(it.read_text() or 0) - _size(it.with_suffix("")) for it in _root().glob("*.size"))
     return shutil.disk_usage(_root()).free - sum(due)
 

@@ -26,7 +26,7 @@ _VOCABULARY = re.compile(r"tokenizer\.json|vocab\.(?:json|txt)|[^/]+\.(?:model|t
 
 
 def shortfall(store: Store, marker: str | None, *, needs_tokenizer: bool) -> str:
-    """What it lacks, as the end of a sentence. Empty if it is complete."""
+    """Return what the checkpoint lacks, as the end of a sentence, or empty text if nothing."""
     sizes = {entry.key: entry.size for entry in store.files("")}
     if marker and store.get(marker) is None:
         return f"has no {marker}"
@@ -85,7 +85,7 @@ _MERGE = "Merge it into its base, and name the result in `model`."
 
 
 def lora_rank(adapter: Checkpoint) -> int:
-    """What an engine must allow for. Refuses an adapter that vLLM cannot apply as it is."""
+    """Return the rank that an engine must allow for. Refuse an adapter that vLLM cannot apply."""
     folder = download(adapter, {}) if adapter.on_hub else Path(fetch(adapter, weights=False))
     try:
         settings = json.loads((folder / ADAPTER_CONFIG).read_bytes())
@@ -121,7 +121,7 @@ _CHUNK_BYTES = 2**24
 
 @dataclass(frozen=True)
 class CheckpointSignature:
-    # Of all but the weights' values: the settings, and each tensor's name, type and shape.
+    # A hash of all but the weights' values: the settings, and each tensor's name, type and shape.
     structure_hash: str
     # A checksum for each kind of tensor, such as `model.layers.*.mlp.up_proj.weight`.
     tensors: Mapping[str, str]
@@ -142,7 +142,7 @@ def settings_key(folder: Path) -> str:
 
 
 def signature_of(folder: Path) -> CheckpointSignature | None:
-    """None unless its weights are safetensors. It reads them all, so the engine finds them warm."""
+    """Return None unless the weights are safetensors. Reading them all also warms the cache."""
     tensors = sorted(it for file in folder.glob("*.safetensors") for it in _tensors(file))
     kinds = defaultdict(list)
     for tensor, checksum in zip(tensors, in_parallel(_checksum, tensors), strict=True):

@@ -88,7 +88,7 @@ class OpenAI:
             raise _translate(error, self._config) from None
 
     async def complete(self, prompt: Prompt, sampling: Sampling) -> Reply:
-        """The reply as the server gives it. Raises the client's own errors."""
+        """Return the reply as the server gives it. Raises the client's own errors."""
         is_limited, breaks = True, 0
         async with self._in_flight:
             while True:
@@ -134,7 +134,7 @@ class OpenAI:
         return {name: it for name, it in body.items() if it is not None and name not in dropped}
 
     def _adapt_or_raise(self, error: openai.APIError, body: dict[str, Any]) -> None:
-        """Words later requests as the server asks, where that can change no reply."""
+        """Reword later requests as the server asks, where that can change no reply."""
         # If the server has taken these same fields before, the refusal is about something else.
         said = _words(error) if _is_refusal(error) and body.keys() != self._taken else ""
         ours = body.keys() - self._extra_body.keys()
@@ -149,7 +149,7 @@ class OpenAI:
 
     async def _post(self, body: dict[str, Any]) -> Reply:
         completion = ChatCompletion()
-        # As plain dictionaries, which cost far less for each token than the client's models.
+        # Plain dictionaries cost far less for each token than the client's models.
         chunks = await self._client.post(
             "/chat/completions",
             body=body,
@@ -184,7 +184,7 @@ class OpenAI:
         return completion.reply()
 
     async def _echo(self, prompt: str) -> Echoed | None:
-        """The prompt's tokens, or None if it exceeds the window. Chat completions give none."""
+        """Return the prompt's tokens, or None if it exceeds the window."""
         try:
             async with self._in_flight:
                 response = await self._client.completions.create(
@@ -360,7 +360,7 @@ async def echoed_logprobs(
 
 
 def _placed(echoed: Echoed, prompt: str) -> Iterator[Token]:
-    """By the characters that the tokens spell: servers' own offsets count a BOS token's name.
+    """Place tokens by the characters that they spell: servers' offsets count a BOS token's name.
 
     A token that spells none stands for what lies between its neighbours.
     """

@@ -28,7 +28,7 @@ class EnginePlugin(ABC):
 
     @abstractmethod
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
-        """The raw text. Its reasoning is set apart, and stop strings are applied, afterwards."""
+        """Return the raw text. Reasoning and stop strings are dealt with afterwards."""
 
     async def close(self) -> None:  # noqa: B027
         """Lets go of what it holds."""

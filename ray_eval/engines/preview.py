@@ -22,7 +22,7 @@ class Reader:
     window: int | None
     # Why the counts are estimates. Empty if they are exact.
     doubt: str = ""
-    # For a text that is scored, to which no template applies.
+    # This counts a text that is scored, to which no template applies.
     count_text: Callable[[str], int] | None = None
 
     def scoring(self) -> "Reader":

@@ -20,7 +20,7 @@ from ray_eval.core.generation import (
 Ask = Callable[[Prompt, Sampling], Awaitable[Reply]]
 
 BRIEF = (Message("user", "Reply with the word OK."),)
-# Room to think about that.
+# This leaves room to think about that question.
 _BRIEF_TOKENS = 2048
 
 
@@ -93,7 +93,7 @@ class UnseenTemplate:
             if not (self._thinking or self._plain or self._has_asked):
                 self._learn_from(await ask(BRIEF, replace(sampling, max_tokens=_BRIEF_TOKENS)))
                 self._has_asked = True
-        # By the majority, so that one stray tag does not blank every later reply.
+        # The majority decides, so that one stray tag does not blank every later reply.
         return self._thinking >= max(self._plain, 1)
 
 
@@ -140,7 +140,7 @@ class ChatCompletion:
         return self._pieces > before
 
     def reply(self) -> Reply:
-        """With its text as it came: any reasoning in tags is still in it."""
+        """Return the reply with its text as it came, so any reasoning in tags is still in it."""
         if not self._has_choice:
             raise InfrastructureError("the endpoint's answer holds no choices. Check `base_url`.")
         # vLLM says "abort", with whatever text it had, when it is shut down in mid-reply.

@@ -121,9 +121,9 @@ def _answer(prompt: Prompt, chance: random.Random) -> str:
 
 
 def _label(prompt: Prompt, chance: random.Random) -> str:
-    """A listed label, one for each numbered line, or else words of a quoted text."""
+    """Guess a listed label, one for each numbered line, or else words of a quoted text."""
     quoted = re.findall(r'^"""\n(.*?)\n"""$', prompt[-1].content, re.MULTILINE | re.DOTALL)
-    # As the system message of a user's own benchmark ends.
+    # The system message of a custom benchmark ends with its labels.
     own = re.search(r"(?: of| tags are): (.+)\.$", prompt[0].content if prompt[1:] else "")
     if not quoted:
         return chance.choice(own[1].split(", ")) if own else ""

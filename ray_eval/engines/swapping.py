@@ -45,7 +45,7 @@ class Swappable(Protocol):
     def signature(self, config: EngineConfig) -> CheckpointSignature | None: ...
 
     async def swap(self, config: EngineConfig) -> None:
-        """Takes that model's weights, or its adapter. No request is in flight."""
+        """Take that model's weights, or its adapter. No request is in flight."""
 
     async def probe(self) -> Probe: ...
 
@@ -82,7 +82,7 @@ class EngineManager:
         self._first = self.current = config
 
     async def prepare(self, config: EngineConfig) -> None:
-        """Ahead of `switch`, while the engine is at work. A fault is for `switch` to report."""
+        """Fetch the next model while the engine is at work. A fault is for `switch` to report."""
         with suppress(Exception), kept(config.weights, config.adapter):
             for source in filter(None, (config.weights, config.adapter)):
                 await asyncio.to_thread(download, source, config.args)
@@ -134,7 +134,7 @@ class EngineManager:
         self.current = config
 
     async def _needed(self, engine: Swappable, config: EngineConfig) -> SwapResult | None:
-        """The verdict that would allow the swap. None if none could."""
+        """Return the trial result that would allow the swap, or None if none could."""
         if not self._may_swap_to(config):
             return None
         old, new = await asyncio.gather(self._signature(self._first), self._signature(config))
@@ -152,7 +152,7 @@ class EngineManager:
         return self._suits(config) and not config.adapter and not self._has_weights_of(config)
 
     def _suits(self, config: EngineConfig) -> bool:
-        """Whether the engine was started as it would be for that model, but for the weights."""
+        """Tell whether the engine was started as for that model, but for the weights."""
         return _set_up(config) == _set_up(self.current)
 
     async def _signature(self, config: EngineConfig) -> CheckpointSignature | None:

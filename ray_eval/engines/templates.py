@@ -37,11 +37,11 @@ class ChatFormat:
 
     @property
     def key(self) -> str:
-        """Empty unless the prompt is other than the tokenizer alone would make it."""
+        """This is empty unless the prompt is other than the tokenizer alone would make it."""
         return "" if self.source in ("tokenizer", "none") else digest(self.source, self.template)
 
     def check_variables(self, names: Collection[str]) -> None:
-        """One that a template never reads would change nothing. Code cannot be checked."""
+        """Refuse a variable that the template never reads. A format in code cannot be checked."""
         for name in names if self.source not in ("mistral", "vllm") else ():
             if not re.search(rf"\b{re.escape(name)}\b", self.template):
                 raise InputError(
@@ -53,7 +53,7 @@ class ChatFormat:
 def find_chat_format(
     weights: Checkpoint, tokenizer: Checkpoint | None, args: Mapping[str, Any]
 ) -> ChatFormat:
-    """In vLLM's order: a format in its code, the processor's template, and then the tokenizer's."""
+    """Look, as vLLM does, for a format in its code, the processor's template, the tokenizer's."""
     config = _settings(weights, read_files(weights, ["config.json"]), "config.json")
     files = read_files(source := tokenizer or weights, _FILES)
 

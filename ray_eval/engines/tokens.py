@@ -52,7 +52,7 @@ class Tokenizer:
         self.eos: int | None = tokenizer.eos_token_id
 
     def given(self, variables: Mapping[str, Any], tags: ReasoningTags | None = None) -> "Tokenizer":
-        """A copy for a model with those template variables and reasoning tags, ready for use."""
+        """Return a copy for a model with those template variables and reasoning tags."""
         other = copy.copy(self)
         other._set_up(variables, tags)
         return other
@@ -73,7 +73,7 @@ class Tokenizer:
             )
 
     def _fault(self) -> str:
-        """What goes wrong with a trial prompt, if anything."""
+        """Return what goes wrong with a trial prompt, if anything."""
         try:
             text = self.render(_TRIAL)
         except Exception as error:
@@ -84,18 +84,18 @@ class Tokenizer:
         return self._as_text(self._apply_template(prompt))
 
     def tokenize(self, prompt: Prompt) -> tuple[str, list[int]]:
-        """The prompt's text and its tokens."""
+        """Return the prompt's text and its tokens."""
         rendered = self._apply_template(prompt)
         ids = self.encode(rendered) if isinstance(rendered, str) else rendered
         return self._as_text(rendered), ids
 
     def encode(self, text: str) -> list[int]:
-        """With one BOS token, whether the template adds it, or the tokenizer, or both."""
+        """Encode with one BOS token, whether the template adds it, or the tokenizer, or both."""
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return ids if ids[:1] == self.bos else self.bos + ids
 
     def locate(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """The tokens and their spans. Text that spells a control token stays text."""
+        """Return the tokens and their spans. Text that spells a control token stays text."""
         if _is_mistrals(self._tokenizer):
             return _locate_by_bytes(self._tokenizer.tokenizer.instruct_tokenizer.tokenizer, text)
         encoded = self._tokenizer(
@@ -125,7 +125,7 @@ class Tokenizer:
 
 
 def load_tokenizer(config: EngineConfig) -> Tokenizer:
-    """With transformers alone. The vLLM engine takes vLLM's tokenizer and template instead."""
+    """Load it with transformers alone. The vLLM engine takes vLLM's tokenizer instead."""
     source, chat = config.tokenizer or config.weights, config.chat_format
     assert source
     options = {"revision": source.revision, "token": source.token}
@@ -241,7 +241,7 @@ class Completion:
         return self.opening + self.tokenizer.decode(self.tokens)
 
 
-# Gives the log-probability of each token but the first.
+# This gives the log-probability of each token but the first.
 Score = Callable[[list[int]], Awaitable[list[float]]]
 
 
@@ -269,7 +269,7 @@ async def windowed_logprobs(
 
 
 def _windows(prefix: list[int], text: list[int], room: int) -> Iterator[tuple[int, list[int]]]:
-    """How many of each window's tokens are new, and its tokens.
+    """Give how many of each window's tokens are new, and its tokens.
 
     Where not all fits, the prefix's end gets up to half of the room. A later window repeats
     what went before in a quarter of the rest, or in all that its new tokens leave.

@@ -179,7 +179,7 @@ def _sampler(sampling: Sampling) -> Callable[[Any], int]:
     if sampling.greedy:
         return lambda logits: int(logits.argmax())
     generator = torch.Generator().manual_seed(sampling.seed)
-    # In vLLM's order.
+    # The filters apply in vLLM's order.
     filters = [MinPLogitsWarper(sampling.min_p)] if sampling.min_p else []
     filters += [TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []
     filters.append(TopPLogitsWarper(sampling.top_p))

@@ -42,7 +42,7 @@ class Vllm:
         self._gpus = config.gpus
         self._adapter: Any = None
         self._adapter_ids = itertools.count(1)
-        # Keeps one model from the prefixes that were cached for another.
+        # This keeps one model from the prefixes that were cached for another.
         self._salt = uuid.uuid4().hex
         self.about = {"architecture": str(llm.model_config.architecture), **_platform()}
         self.runtime = Runtime(
@@ -193,7 +193,7 @@ class Vllm:
 
 
 def start(config: EngineConfig) -> Vllm:
-    """With room for an adapter, which `swap` then puts in."""
+    """Start vLLM with room for an adapter, which `swap` then puts in."""
     assert config.weights
     source, log = fetch(config.weights), Log()
     with nullcontext(source) if config.weights.on_hub else aliased(Path(source)) as model:

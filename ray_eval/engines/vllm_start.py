@@ -84,7 +84,7 @@ def launch(config: EngineConfig, model: str, log: "Log") -> Any:
 def shut_down(llm: Any, gpus: float) -> None:
     """vLLM kills its processes, but does not wait for them to let go of the GPU."""
     cores = multiprocessing.active_children()
-    # Not every grandchild, since a local run's scorers have children too.
+    # Other grandchildren are spared, since a local run's scorers have children too.
     workers: list[psutil.Process] = []
     for core in cores:
         with suppress(psutil.NoSuchProcess):
@@ -121,7 +121,7 @@ class Log:
         return explain(error)
 
 
-# By name, the number of the link that this process last started an engine through.
+# The number of the link of each name that this process last started an engine through.
 _last_link: dict[str, int] = {}
 
 

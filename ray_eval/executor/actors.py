@@ -15,9 +15,8 @@ from ray_eval.core.errors import explain
 from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError
 from ray_eval.executor.blocks import Door, pack, unpack
 from ray_eval.executor.cluster import node_cpus, unwrap
-from ray_eval.executor.exchange import Answer, Request
 from ray_eval.executor.replica import Replica
-from ray_eval.executor.router import Server
+from ray_eval.executor.router import Answer, Request, Server
 from ray_eval.executor.stages import Generate
 from ray_eval.store import cache
 from ray_eval.store.runs import Run
@@ -27,7 +26,7 @@ _POST_SECONDS = 0.1
 
 class ReplicaActor(Replica):
     async def placed(self) -> None:
-        """Returns once Ray has found the actor its GPUs."""
+        """Return once Ray has found the actor its GPUs."""
 
     async def start(self, config: EngineConfig) -> Engine:
         if config.runs_on_cpus:

@@ -21,9 +21,8 @@ from ray_eval.engines.base import EngineDiedError, Software
 from ray_eval.executor.replica import Ready
 from ray_eval.executor.router import Tally
 from ray_eval.executor.stages import DEATHS_TO_SUSPECT
-from ray_eval.plan.backlog import Backlog, damage_warnings
+from ray_eval.plan.backlog import Backlog, Order, damage_warnings, known_lengths, order_of
 from ray_eval.plan.models import Capacity, PlacedModel, ResolvedModel, place_model
-from ray_eval.plan.ordering import Order, known_lengths, order_of
 from ray_eval.store.runs import Run
 
 # Replicas lost in a row, with no sample finished in between, before the model is given up.
@@ -72,7 +71,7 @@ class ReplicaLog:
         self._losses = 0
 
     def note_ready(self, name: str, ready: Ready) -> str:
-        """Gives the event in words."""
+        """Return the event in words."""
         self.slots, self.versions = ready.slots, ready.versions
         self.start_seconds, self.times[name] = ready.fresh_seconds, ready.time
         self.runtimes.add(ready.runtime)
@@ -91,7 +90,7 @@ class ReplicaLog:
     def note_loss(
         self, name: str, error: BaseException, was_ready: bool, is_inherited: bool, others: int
     ) -> str:
-        """Gives the event in words."""
+        """Return the event in words."""
         cause = " ".join(explain(error).split())
         self._losses += 1
         if isinstance(error, RayEvalError) and not was_ready:
@@ -164,7 +163,7 @@ class Executor(ABC):
     def run(
         self, run: Run, backlogs: Sequence[Backlog], reporter: ProgressReporter
     ) -> dict[str, Outcome]:
-        """Returns when every model's rows are scored or the model has been given up."""
+        """Return when every model's rows are scored or the model has been given up."""
         self.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
         for warning in damage_warnings(backlogs):
             reporter.say(f"warning: {warning}")
@@ -191,7 +190,7 @@ class Executor(ABC):
     def _carry_out(
         self, run: Run, work: Sequence[tuple[Backlog, Order]], reporter: ProgressReporter
     ) -> list[Outcome]:
-        """Leaves no engine running."""
+        """Leave no engine running."""
 
 
 def outcome_of(backlog: Backlog, log: ReplicaLog, failure: RayEvalError | None) -> Outcome:

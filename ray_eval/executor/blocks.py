@@ -16,8 +16,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ray_eval.core.cell import WorkItem
-from ray_eval.plan.backlog import Backlog
-from ray_eval.plan.ordering import Order
+from ray_eval.plan.backlog import Backlog, Order
 
 T = TypeVar("T")
 

@@ -19,9 +19,8 @@ from ray_eval.executor.base import Deadline, Executor, Outcome, outcome_of
 from ray_eval.executor.cluster import on_driver_node, why_no_gpus
 from ray_eval.executor.pool import Lane, Pool, dismiss
 from ray_eval.executor.router import Board
-from ray_eval.plan.backlog import Backlog
+from ray_eval.plan.backlog import Backlog, Order
 from ray_eval.plan.models import Capacity, PlacedModel
-from ray_eval.plan.ordering import Order
 from ray_eval.store.cache import SwapResult, add_swap_result, read_swap_results
 from ray_eval.store.runs import Run
 

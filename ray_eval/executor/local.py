@@ -23,9 +23,8 @@ from ray_eval.executor.base import Deadline, Executor, Outcome, ReplicaLog, outc
 from ray_eval.executor.replica import CLOSE_SECONDS, Ready, Replica, can_follow
 from ray_eval.executor.router import Roster, Server
 from ray_eval.executor.stages import Generate, merge_parts, score_attempts
-from ray_eval.plan.backlog import Backlog
+from ray_eval.plan.backlog import Backlog, Order
 from ray_eval.plan.models import Capacity
-from ray_eval.plan.ordering import Order
 from ray_eval.scorers.process import ScorerLimits
 from ray_eval.store import Store, cache
 from ray_eval.store.cache import add_swap_result, read_swap_results
@@ -86,7 +85,7 @@ class _Host:
         return replica, ready
 
     async def close(self) -> None:
-        """Returns once the engine's memory is free, even if an earlier call was cancelled."""
+        """Return once the engine's memory is free, even if an earlier call was cancelled."""
         if self._held:
             self._closing, self._held = asyncio.create_task(self._held[0].close()), None
         if self._closing:
@@ -115,7 +114,7 @@ class _Turn:
         self._state = "waiting"
 
     async def take(self, deadline: Deadline) -> None:
-        """Returns once every row is scored, or the model has been given up."""
+        """Return once every row is scored, or the model has been given up."""
         self._state = "scoring"
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -161,7 +160,7 @@ class _Turn:
         await self._in_caller(partial(score_attempts, *arguments, local=True))
 
     async def _serve_until(self, deadline: Deadline) -> None:
-        """Gives the model up at the deadline, or once it has lost too many replicas."""
+        """Return the model up at the deadline, or once it has lost too many replicas."""
         async with asyncio.TaskGroup() as tasks:
             serving = tasks.create_task(self._serve())
             while not (serving.done() or deadline.has_passed):

@@ -17,9 +17,8 @@ from ray_eval.executor.base import ReplicaLog, progress_of
 from ray_eval.executor.cluster import on_driver_node, unwrap
 from ray_eval.executor.replica import CLOSE_SECONDS, Ready, can_follow
 from ray_eval.executor.router import Roster, Server, Tally
-from ray_eval.plan.backlog import Backlog
+from ray_eval.plan.backlog import Backlog, Order
 from ray_eval.plan.models import Capacity, PlacedModel, least_batch, starts_in, worthwhile_replicas
-from ray_eval.plan.ordering import Order
 from ray_eval.store.cache import SwapResult
 
 _REPORT_SLACK = 10
@@ -114,7 +113,7 @@ class Pool(ReplicaLog):
         self._remove(self._members.copy())
 
     def poll(self, unreachable: Collection[str], say: Callable[[str], None]) -> list[SwapResult]:
-        """Gives what trials of swapping have shown."""
+        """Return what trials of swapping have shown."""
         calls = [member.awaited[0] for member in self._members]
         ended, _ = ray.wait(calls, num_returns=len(calls), timeout=0) if calls else ([], [])
         verdicts: list[SwapResult] = []

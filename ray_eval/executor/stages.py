@@ -17,8 +17,7 @@ from ray_eval.core.errors import InputError, explain
 from ray_eval.core.generation import Generation
 from ray_eval.engines.base import EngineDiedError
 from ray_eval.executor.blocks import unpack
-from ray_eval.executor.exchange import Answer, Line, Request
-from ray_eval.executor.router import Router, Server, Tally
+from ray_eval.executor.router import Answer, Line, Request, Router, Server, Tally
 from ray_eval.methods import running
 from ray_eval.plan.backlog import Backlog
 from ray_eval.scorers.grading import grade
@@ -46,7 +45,7 @@ class ReplyWriter:
         self._hurried = asyncio.Event()
 
     async def store(self, cell: CellName, generation: Generation) -> None:
-        """Returns once the generation is in the store."""
+        """Return once the generation is in the store."""
         self._gathered[cell].append(generation)
         if cell not in self._flushes:
             self._flushes[cell] = flush = asyncio.create_task(self._flush(cell))
@@ -113,7 +112,7 @@ class Generate:
     async def start(
         self, rows: Sequence[tuple[WorkItem, int]]
     ) -> Awaitable[list[GenerationResult]]:
-        """Returns once these items, each with its family, are in line for a replica."""
+        """Return once these items, each with its family, are in line for a replica."""
         # Finalising gives them their error, far sooner than scorers would.
         if self.router.is_given_up:
             self.tally.failed += len(rows)

@@ -21,8 +21,7 @@ from ray_eval.executor.blocks import (
 )
 from ray_eval.executor.cluster import on_driver_node
 from ray_eval.executor.stages import merge_parts, score, score_stored
-from ray_eval.plan.backlog import Backlog
-from ray_eval.plan.ordering import Order
+from ray_eval.plan.backlog import Backlog, Order
 from ray_eval.scorers.process import ScorerLimits
 from ray_eval.store import Folder
 from ray_eval.store.runs import Run

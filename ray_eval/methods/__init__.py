@@ -33,5 +33,5 @@ class MethodPlugin(Method):
     """Set `name`, and define `__call__`. Fields are the options that a job may set."""
 
     def chat(self, problem: Problem, approach: str) -> Prompt:
-        """The usual prompt. `approach` leads up to the form of the answer's line."""
+        """Return the usual prompt. `approach` leads up to the form of the answer's line."""
         return chat(problem, approach, reasoned_answer)

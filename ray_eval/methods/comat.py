@@ -14,7 +14,7 @@ from ray_eval.methods.prompting import answer_line, chat
 class Part(NamedTuple):
     heading: str
     instruction: str
-    # Of the shared example. It must make sense whichever of the four steps are left out.
+    # This part of the shared example. It must make sense whichever steps are left out.
     worked: str
 
 

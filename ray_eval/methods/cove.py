@@ -23,7 +23,7 @@ REVISE = (
     "These checks were made without sight of your draft:\n\n{checks}\n\nKeep the draft's answer "
     "if they agree with it, and correct it if they do not. Reply with the single line {form}"
 )
-# After a bullet, a number or a label such as "Q1:".
+# A question may follow a bullet, a number or a label such as "Q1:".
 _QUESTION = re.compile(
     r"^[-•*# ]{0,8}(?:(?:Q|Question ?)?\d{0,2}[.):][* ]+)?(\w.{0,500}[?？])[\"”*]{0,3}",
     re.MULTILINE,

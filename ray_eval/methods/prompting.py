@@ -26,13 +26,13 @@ def answer_form(problem: Problem) -> str:
 
 
 def chat(problem: Problem, approach: str, solve: Solve) -> Prompt:
-    """The task, the method's approach and the answer line; then `turns`."""
+    """Build a prompt whose system message has the task, the approach and the answer's form."""
     system = f"{problem.instruction} {translated(approach, problem)} {answer_form(problem)}"
     return turns(system, problem, solve)
 
 
 def turns(system: str, problem: Problem, solve: Solve, *, headed: bool = True) -> Prompt:
-    """Each example as a solved turn, then the question; or all of that as one text."""
+    """Lay out each example as a solved turn and then the question, or all that as one text."""
     solved = [
         (
             "\n\n".join([*_documents(example, problem), _question(example, problem, headed)]),

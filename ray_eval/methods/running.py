@@ -26,7 +26,7 @@ class _NoReplyError(Exception):
 async def run_method(
     method: Method, problem: Problem, sampling: Sampling, generate: Generate, system: str = ""
 ) -> tuple[tuple[Call, ...], tuple[int, ...]]:
-    """The method's calls, and which of them are final: none, if a prompt was too long."""
+    """Return the method's calls, and which are final. None is, if a prompt was too long."""
     calls: list[Call] = []
     failures: list[Exception] = []
 
@@ -73,7 +73,7 @@ def _checked(prompt: Prompt) -> Prompt:
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Concurrently. All are awaited even if one fails, so that no call outlives its sample."""
+    """Await all calls concurrently, even if one fails, so that none outlives its sample."""
     results = []
     for outcome in await asyncio.gather(*calls, return_exceptions=True):
         if isinstance(outcome, BaseException):
@@ -83,7 +83,7 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 def first_prompts(method: Method, problems: Sequence[Problem]) -> list[Prompt]:
-    """Empty for a problem that the method fails on. It will fail in the run, which reports it."""
+    """Return each problem's first prompt. It is empty if the method fails, as the run will say."""
 
     async def probe_all() -> list[Prompt | BaseException]:
         return [await _first_prompt(method, problem) for problem in problems]

@@ -57,5 +57,5 @@ class SelfConsistency(Method):
         temperature = self.temperature or given.temperature or _TEMPERATURE
         return self.method.sampling(replace(given, temperature=temperature))
 
-    def conclude(self, reply: Reply, problem: Problem) -> Reply:
-        return self.method.conclude(reply, problem)
+    def postprocess(self, reply: Reply, problem: Problem) -> Reply:
+        return self.method.postprocess(reply, problem)

@@ -112,7 +112,7 @@ class FaithfulCot(Method):
         system = f"{problem.instruction} {WRITE_PROGRAM}{FOR_OPTIONS * bool(problem.options)}"
         return [await model(turns(system, with_example(problem), lambda *_: PROGRAM))]
 
-    def conclude(self, reply: Reply, problem: Problem) -> Reply:
+    def postprocess(self, reply: Reply, problem: Problem) -> Reply:
         answer = solve(reply, problem.options)
         if answer is None:
             return replace(reply, text="")

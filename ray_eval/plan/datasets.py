@@ -34,11 +34,11 @@ _Find = Callable[[BenchmarkSpec], Dataset | None]
 
 
 def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
-    """Those of each task. One message names all the data that is missing."""
+    """Load the data sets of each task. One message names all the data that is missing."""
     specs = (spec for task in job.tasks for spec in task.benchmarks)
     alone = len({spec.name for spec in specs if not spec.benchmark.is_custom}) == 1
     corpus = cache(Corpus)
-    # Not `cache`, since a plug-in's options need not be hashable.
+    # `cache` will not do, since a plug-in's options need not be hashable.
     files: dict[object, Dataset] = {}
 
     def read(spec: BenchmarkSpec, split: str | None, path: str | None) -> Dataset:
@@ -120,7 +120,7 @@ def _examples(
 
 
 def _beside(address: str, split: str) -> str | None:
-    """Where the other splits are, if the address is a file or a folder of this one alone."""
+    """Return where the other splits are, if the address is a file or a folder of this one alone."""
     folder, _, name = address.rstrip("/").rpartition("/")
     return (folder or ".") if name.lower() == split or fetch_file(address) else None
 
@@ -144,7 +144,7 @@ def _refuse_namesakes(datasets: Collection[Dataset]) -> None:
 
 
 def _manner(dataset: Dataset) -> object:
-    """What a fingerprint leaves out."""
+    """Return what a fingerprint leaves out."""
     return scorer_version(dataset.benchmark), dataset.samples[0].problem.instruction
 
 
@@ -191,12 +191,11 @@ class View:
         return f"{self.label}/{self.setting(self.context)}"
 
     def setting(self, context: ContextSpec) -> str:
-        """What results call its context, which includes its shots."""
+        """Return what results call its context, which includes its shots."""
         return ", ".join(filter(None, [context.label, self.shots.label if self.shots else ""]))
 
 
 def load_views(job: Job, data: str | None, limit: int | None) -> list[list[View]]:
-    """Those of each task."""
     wanted = [
         [
             (found, _label(spec, found.scored), _fitted(context, found.scored))
@@ -232,7 +231,7 @@ def _label(spec: BenchmarkSpec, dataset: Dataset) -> str:
 
 
 def _fitted(context: ContextSpec, dataset: Dataset) -> ContextSpec:
-    """With `k` spelled out wherever passages are shown. Refuses a context that cannot apply."""
+    """Spell `k` out wherever passages are shown, and refuse a context that cannot apply."""
     if context.noise is None and context.weights != "random":
         context = context.model_copy(update={"seed": 0})
     if dataset.documents not in ("", CLOSED_BOOK):

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ray_eval.config.job import ModelSpec
@@ -15,10 +15,9 @@ from ray_eval.core.secrets import hidden_in_path, read_secret, secrets_in, url_i
 from ray_eval.engines import checkpoints
 from ray_eval.engines.arguments import check_arguments, parallel_size, reply_settings
 from ray_eval.engines.base import Endpoint, EngineConfig, Software, missing_extra
-from ray_eval.engines.checkpoints import Checkpoint
 from ray_eval.engines.inspection import lora_rank
 from ray_eval.engines.plugin import check_plugin_arguments
-from ray_eval.engines.templates import ChatFormat, find_chat_format
+from ray_eval.engines.templates import find_chat_format
 
 # On a GPU, starting vLLM takes about as long as generating this many tokens.
 _TOKENS_PER_START = 1_000_000
@@ -44,7 +43,7 @@ class Capacity:
         return math.inf if self.open_ended else sum(self.nodes)
 
     def replicas(self, gpus: float) -> float:
-        """How many replicas of that size fit. A fraction of a GPU cannot span two."""
+        """Count the replicas of that size that fit. A fraction of a GPU cannot span two."""
         if self.open_ended:
             return math.inf
         if gpus < 1:
@@ -61,7 +60,7 @@ def choose_engine(model: ModelSpec, capacity: Capacity) -> str:
 def choose_gpus(
     model: ModelSpec, engine: str, capacity: Capacity, software: Software | None
 ) -> float:
-    """For each replica. Refuses what would otherwise wait for ever."""
+    """Return each replica's GPUs, and refuse what would otherwise wait for ever."""
     gpus = (model.gpus or 0) if model.plugin else model.gpus
     size = math.ceil(gpus or 0) if model.plugin else parallel_size(model.engine_args)
     if gpus is None:
@@ -84,12 +83,12 @@ def starts_in(tokens: float) -> float:
 
 
 def least_batch(slots: int) -> int:
-    """The fewest samples that are worth a replica of their own."""
+    """Return the fewest samples that are worth a replica of their own."""
     return min(slots, _LEAST_BATCH)
 
 
 def worthwhile_replicas(starts: float, samples: int, slots: int) -> int:
-    """As many as can each have a batch, and generate for as long as they took to start.
+    """Count the replicas that can each have a batch, and generate for as long as a start takes.
 
     `starts` is the remaining work on one replica, as a multiple of one start.
     """
@@ -120,7 +119,7 @@ def _check_fit(gpus: float, replicas: int, capacity: Capacity) -> None:
         )
 
 
-# For how long a model that is not pinned is taken to stay the same.
+# A model that is not pinned is taken to stay the same for this long.
 FRESH_HOURS = 12
 # The client insists on a key, though a local server may want none.
 _NO_KEY = "no-api-key-set"
@@ -131,13 +130,8 @@ class ResolvedModel:
     """A model that is known to exist."""
 
     spec: ModelSpec
-    weights: Checkpoint | None = None
-    tokenizer: Checkpoint | None = None
-    endpoint: Endpoint | None = None
-    adapter: Checkpoint | None = None
-    lora_rank: int = 0
-    chat_format: ChatFormat = field(default_factory=ChatFormat)
-    scores_prompts: bool = False
+    # Its engine may still be `auto`, and it has no GPUs yet.
+    config: EngineConfig
 
 
 @dataclass(frozen=True)
@@ -147,7 +141,7 @@ class PlacedModel:
     spec: ModelSpec
     config: EngineConfig
     key: str
-    # For a judge that is not pinned, what tells its model from another under the same name.
+    # What tells the model of a judge that is not pinned from another of the same name.
     snapshot: str = ""
 
     @property
@@ -169,36 +163,49 @@ class PlacedModel:
         return self.config.chat_template and not self.lacks_template
 
 
-def resolve_model(spec: ModelSpec, role: str = "") -> ResolvedModel:
-    """The checks that need no cluster.
+def resolve_model(
+    spec: ModelSpec, role: str = "", *, scores_prompts: bool = False
+) -> ResolvedModel:
+    """Find the model, with all the checks that need no cluster.
 
     A `role`, such as "judge ", goes before the name, since the job may also evaluate this model.
     """
     name = spec.name
     spec = spec.model_copy(update={"name": role + spec.label}) if role else spec
+    config = EngineConfig(
+        spec.engine,
+        spec.model,
+        spec.engine_args,
+        chat_template=spec.chat_template,
+        chat_template_kwargs=spec.chat_template_kwargs,
+        batch_invariant=spec.batch_invariant,
+        plugin=spec.plugin,
+        reasoning_tags=spec.reasoning_tags,
+        scores_prompts=scores_prompts,
+    )
     with naming_model(spec):
         if spec.plugin:
             check_plugin_arguments(spec.plugin, spec.engine_args)
-            return ResolvedModel(spec)
-        if spec.engine != "auto":
+        elif spec.engine != "auto":
             check_arguments(spec.engine, spec.engine_args)
-        if spec.engine == "simulated":
-            return ResolvedModel(spec)
         if spec.engine == "openai":
-            return ResolvedModel(spec, endpoint=_endpoint(spec, name))
-        find = partial(checkpoints.find, token=spec.engine_args.get("hf_token"))
-        tokenizer = spec.engine_args.get("tokenizer")
-        if tokenizer:
-            revision = spec.engine_args.get("tokenizer_revision")
-            tokenizer = find(str(tokenizer), revision, needs="tokenizer_config.json")
-        weights = find(spec.model, spec.revision)
-        chat_format = find_chat_format(weights, tokenizer, spec.engine_args)
-        chat_format.check_variables(spec.chat_template_kwargs)
-        found = ResolvedModel(spec, weights, tokenizer, chat_format=chat_format)
-        if not spec.adapter:
-            return found
-        adapter = find(spec.adapter, needs=checkpoints.ADAPTER_CONFIG)
-        return replace(found, adapter=adapter, lora_rank=lora_rank(adapter))
+            config = replace(config, endpoint=_endpoint(spec, name))
+        elif not spec.plugin and spec.engine != "simulated":
+            config = _with_checkpoints(spec, config)
+    return ResolvedModel(spec, config)
+
+
+def _with_checkpoints(spec: ModelSpec, config: EngineConfig) -> EngineConfig:
+    find = partial(checkpoints.find, token=spec.engine_args.get("hf_token"))
+    if tokenizer := spec.engine_args.get("tokenizer"):
+        revision = spec.engine_args.get("tokenizer_revision")
+        tokenizer = find(str(tokenizer), revision, needs="tokenizer_config.json")
+    weights = find(spec.model, spec.revision)
+    chat_format = find_chat_format(weights, tokenizer, spec.engine_args)
+    chat_format.check_variables(spec.chat_template_kwargs)
+    config = replace(config, weights=weights, tokenizer=tokenizer, chat_format=chat_format)
+    adapter = find(spec.adapter, needs=checkpoints.ADAPTER_CONFIG) if spec.adapter else None
+    return replace(config, adapter=adapter, lora_rank=lora_rank(adapter)) if adapter else config
 
 
 def place_model(found: ResolvedModel, capacity: Capacity, software: Software | None) -> PlacedModel:
@@ -210,7 +217,7 @@ def place_model(found: ResolvedModel, capacity: Capacity, software: Software | N
             check_arguments(engine, spec.engine_args)
         if spec.adapter and engine != "vllm":
             raise InputError("`adapter` needs vLLM. Set `engine: vllm`, or merge it into its base.")
-        if engine != "vllm" and spec.chat_template and found.chat_format.source == "vllm":
+        if engine != "vllm" and spec.chat_template and found.config.chat_format.source == "vllm":
             raise InputError(
                 "its chat format is in vLLM's code. Set `engine: vllm`, or `chat_template: false`."
             )
@@ -219,24 +226,7 @@ def place_model(found: ResolvedModel, capacity: Capacity, software: Software | N
         gpus = choose_gpus(spec, engine, capacity, software)
         if spec.batch_invariant and not (engine == "vllm" and gpus):
             raise InputError("`batch_invariant` needs vLLM on a GPU. Add one, or remove the key.")
-    config = EngineConfig(
-        engine,
-        spec.model,
-        spec.engine_args,
-        gpus,
-        found.weights,
-        found.tokenizer,
-        found.endpoint,
-        spec.chat_template,
-        found.adapter,
-        found.lora_rank,
-        spec.chat_template_kwargs,
-        spec.batch_invariant,
-        spec.plugin,
-        found.chat_format,
-        spec.reasoning_tags,
-        found.scores_prompts,
-    )
+    config = replace(found.config, engine=engine, gpus=gpus)
     return PlacedModel(spec, config, _key(spec, config))
 
 

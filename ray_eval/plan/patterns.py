@@ -19,7 +19,7 @@ _PATTERN_KEYS = {"newest", "ready"}
 
 class Expanded(NamedTuple):
     job: Job
-    # For each pattern, its checkpoints' names, the oldest first.
+    # The names of each pattern's checkpoints, the oldest first.
     series: Sequence[Sequence[str]]
     # The newest checkpoint of each training run among them.
     newest: Sequence[str]
@@ -62,7 +62,7 @@ def nothing_new(
     run_id: str | None,
     limit: int | None,
 ) -> str:
-    """A sentence, if an earlier run of the job `name` had each training run's newest checkpoint."""
+    """Return a notice if an earlier run of the job had each training run's newest checkpoint."""
     keys = {model.key for model in newest}
     for run, manifest in newest_first(store, readable_only=True) if keys else ():
         is_same_job = (manifest.name, manifest.limit) == (name, limit) and run.id != run_id
@@ -74,7 +74,7 @@ def nothing_new(
 
 
 def _complete(spec: ModelSpec) -> tuple[list[_Found], list[str]]:
-    """The newest that are complete, and why any newer ones are not.
+    """Return the newest checkpoints that are complete, and why any newer ones are not.
 
     Each training run has its newest among them, since a new one's steps begin again at 0.
     """
@@ -117,7 +117,7 @@ def _matches(
         return
     pattern = _expression(parts[0])
     for name in store.folders("/".join(path)):
-        # As in a shell. Trainers write to a hidden folder, and rename it when they are done.
+        # Hidden folders are skipped: trainers write to one, and rename it when they are done.
         is_hidden = name.startswith(".") and not parts[0].startswith(".")
         if re.fullmatch(pattern, name) and not is_hidden:
             yield from _matches(store, (*path, name), parts[1:])

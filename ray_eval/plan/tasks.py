@@ -40,7 +40,7 @@ class Task:
 
     @cached_property
     def benchmark(self) -> Benchmark:
-        """With the metrics that the method adds."""
+        """This is the data set's benchmark, with the metrics that the method adds."""
         return replace(self.dataset.benchmark, pass_at=self.method.passes_at)
 
     @property
@@ -142,7 +142,7 @@ def plan_cell(job: Job, model: PlacedModel, task: Task, sampling: Sampling) -> C
 
 
 def idle_sampling(job: Job, tasks: Sequence[Task]) -> Iterator[str]:
-    """A warning for each model whose settings suggest that it was meant to be sampled."""
+    """Give a warning for each model whose settings suggest that it was meant to be sampled."""
     for model in job.models:
         samplings = [task.sampling(model) for task in tasks]
         if all(it.greedy for it in samplings) and any(it.top_k or it.min_p for it in samplings):
@@ -204,7 +204,7 @@ def _check_ranking(job: Job, view: View, method: Method) -> None:
 
 
 def _with_labels(view: View, method: Method) -> View:
-    """Only for a method that ranks them, so that no other's keys depend on them."""
+    """Add the labels to the problems, only for a method that ranks them, or keys would change."""
     labels = view.dataset.benchmark.labels
     for sample in view.samples:
         has_choices = sample.problem.options or sample.problem.labels or labels

@@ -37,7 +37,7 @@ def print_gate(gate: Gate) -> None:
 
 
 def other_drops(gate: Gate) -> list[str]:
-    """The significant drops in metrics that do not gate."""
+    """Return the significant drops in metrics that do not gate."""
     drops = ("regression", "tolerated")
     return [drop_of(it) for it in gate.comparisons if not it.primary and it.verdict in drops]
 
@@ -65,7 +65,7 @@ def method_of(found: Comparisons) -> str:
 
 
 def notes_of(found: Comparisons) -> list[str]:
-    """Each once, with the cells that it is about."""
+    """Return each note once, with the cells that it is about."""
     primary = [it for it in found.comparisons if it.primary]
     about: dict[str, dict[str, None]] = defaultdict(dict)
     for it in primary:
@@ -84,7 +84,7 @@ def notes_of(found: Comparisons) -> list[str]:
 
 
 def flip_commands(found: Comparisons) -> Iterator[str]:
-    """For the surest regressions, or else for the cell that is nearest to a difference."""
+    """Give commands that show the surest regressions, or else the nearest thing to one."""
     moved = [it for it in found.comparisons if it.primary and it.gained + it.lost]
     moved.sort(key=lambda it: 1 if it.p is None else it.p)
     for it in [it for it in moved if it.verdict == "regression"][:_COMMANDS_SHOWN] or moved[:1]:

@@ -16,7 +16,7 @@ Row = dict[str, Any]
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
 _NUMBER = re.compile(r"-\d+(?:\.\d+)?")
-# Of a cell in Excel, which spills a longer text over the next row, where it could be a formula.
+# Excel spills a longer cell over the next row, where its text could be taken for a formula.
 _CELL_CHARACTERS = 32_000
 _FIRST_COLUMNS = (
     *("model", "benchmark", "method", "context", "id", "subset", "status", "flip", "question"),
@@ -59,7 +59,7 @@ def as_json_lines(rows: Iterable[Row]) -> Iterator[str]:
 
 
 def as_csv(rows: Iterable[Row]) -> Iterator[str]:
-    """With a BOM, without which Excel does not take it for UTF-8."""
+    """Write CSV with a BOM, without which Excel does not take it for UTF-8."""
     names: list[str] = []
     for row in rows:
         if not names:

@@ -49,7 +49,7 @@ _VLUE_COLUMNS = [
 
 
 def inert(text: str) -> str:
-    """With control characters spelled out, so that a terminal does not obey them."""
+    """Spell out control characters, so that a terminal does not obey them."""
     return _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
 
 
@@ -93,14 +93,14 @@ def _overviews(results: Sequence[Result]) -> Iterator[tuple[str, list[Result]]]:
 
 
 def _overview(results: Sequence[Result]) -> list[dict[str, str]]:
-    """The table of a paper, with a column for each benchmark."""
+    """Return the table of a paper, with a column for each benchmark."""
     # A cell's first result is its primary metric, or the next best if that is missing.
     entries = [(result, _column(result), _entry(result, named=True)) for result in results]
     return _pivot(entries, [column for _, column, _ in entries])
 
 
 def _leaderboard(results: Sequence[Result]) -> list[dict[str, str]]:
-    """Empty unless several of VLUE's own tasks ran."""
+    """Build VLUE's leaderboard, which is empty unless several of its tasks ran."""
     entries = [
         (result, column, _entry(result, named=False))
         for result in results
@@ -114,7 +114,7 @@ def _leaderboard(results: Sequence[Result]) -> list[dict[str, str]]:
 def _pivot(
     entries: Sequence[tuple[Result, str, str]], columns: Sequence[str]
 ) -> list[dict[str, str]]:
-    """A row for each model, method and context. Of several entries for a place, the first stays."""
+    """Make a row for each model, method and context. Of rival entries, the first stays."""
     rows: dict[tuple[str, ...], dict[str, str]] = {}
     for result, column, entry in entries:
         names = {"model": result.model, "method": result.method, "context": result.context}
@@ -124,7 +124,7 @@ def _pivot(
 
 
 def _column(result: Result) -> str:
-    """Empty for a result that the protocol does not put in its table."""
+    """Return the result's column, or empty text if the protocol's table has none for it."""
     benchmark = BENCHMARKS.get(result.cell.benchmark_name)
     if result.subset == "all":
         return "" if benchmark and benchmark.by_subset else result.benchmark
@@ -132,7 +132,7 @@ def _column(result: Result) -> str:
 
 
 def _entry(result: Result, *, named: bool) -> str:
-    """With `named`, it says which metric it is, unless that is the primary one."""
+    """Format a result. With `named`, say which metric it is, unless that is the primary one."""
     is_gain = result.metric.endswith(GAIN)
     notes = [
         *([result.metric] if named and not (result.primary or is_gain) else []),

@@ -77,8 +77,8 @@ def baseline_manifest(source: FinishedRun, today: Manifest) -> Manifest:
     )
 
 
-def locate_again(source: FinishedRun, model: BaselineModel) -> ResolvedModel:
-    """As its own job had it, and for a hub model at the same commit."""
+def resolve_again(source: FinishedRun, model: BaselineModel) -> ResolvedModel:
+    """Find the baseline's model as its own job had it, and a hub model at the same commit."""
     name = model.name
     entry, known = source.manifest.entries[name], source.manifest.models[name]
     args = {key: it for key, it in entry.get("engine_args", {}).items() if it != MASK}
@@ -86,8 +86,8 @@ def locate_again(source: FinishedRun, model: BaselineModel) -> ResolvedModel:
     # The fingerprint of a folder is a shorter hash, and is no revision.
     if len(known.checkpoint or "") == _COMMIT_DIGITS:
         keys["revision"] = known.checkpoint
-    found = resolve_model(checked(ModelSpec, keys, source.address), _PREFIX)
-    return replace(found, scores_prompts=any(it.method.ranks for it, _ in model.repeatable.cells))
+    ranks = any(cell.method.ranks for cell, _ in model.repeatable.cells)
+    return resolve_model(checked(ModelSpec, keys, source.address), _PREFIX, scores_prompts=ranks)
 
 
 def _model(source: FinishedRun, name: str, job: Job, tasks: Sequence[Task]) -> BaselineModel:
@@ -122,7 +122,7 @@ class _Gated:
     run: Run
     plan: ModelPlan
     is_baseline: bool
-    # For another run's model, gives it in a form that can be started. Raises if it is gone.
+    # This gives another run's model in a form that can be started, and raises if it is gone.
     load: Callable[[], PlacedModel] | None = None
 
 
@@ -133,7 +133,7 @@ class _LostBaselineError(InputError):
 def score_baseline(
     run: Run, baseline: StoredBaseline, executor: Executor, reporter: ProgressReporter
 ) -> None:
-    """Into `run.baseline`. No score is taken over, whatever the scorers' versions say."""
+    """Score the baseline's replies into `run.baseline`, and take over none of its old scores."""
     samples.delete_folder(run, run.baseline.inner.strip("/"))
     backlogs = [stage(run.baseline, it.rescoring) for it in baseline.models]
     replies = sum(backlog.total for backlog in backlogs)
@@ -247,7 +247,7 @@ def _regenerate(
 
 
 def _current(group: Sequence[_Gated], outcomes: Mapping[str, Outcome]) -> set[tuple[str, str]]:
-    """The platforms of the engines that have just run, or else of the last that stored a reply."""
+    """Return the platforms of the engines that just ran, or of the last that stored a reply."""
     names = (it.plan.model.name for it in group)
     runtimes = [it for name in names if name in outcomes for it in outcomes[name].runtimes]
     cells = [cell for it in group for cell, _ in it.plan.cells]
@@ -259,7 +259,7 @@ def _current(group: Sequence[_Gated], outcomes: Mapping[str, Outcome]) -> set[tu
 
 
 def _replies(gated: _Gated) -> dict[str, Runtime]:
-    """What made each of the model's replies, by score key."""
+    """Return what made each of the model's replies, by score key."""
     found: dict[str, Runtime] = {}
     for cell, items in gated.plan.cells:
         stored = dict(samples.runtimes_by_key(gated.run, cell.name))
@@ -294,7 +294,7 @@ def _in_words(replies: Mapping[str, Runtime]) -> str:
 
 
 def _load(baseline: StoredBaseline, model: BaselineModel, executor: Executor) -> PlacedModel:
-    loaded = executor.place(locate_again(baseline.source, model))
+    loaded = executor.place(resolve_again(baseline.source, model))
     if loaded.key != model.repeatable.model.key:
         raise InputError(f"{loaded.spec.model} has other weights or settings now.")
     return loaded

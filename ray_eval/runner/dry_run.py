@@ -12,7 +12,7 @@ from ray_eval.core.generation import Prompt, with_system
 from ray_eval.core.results import CellPreview, Preview
 from ray_eval.engines.base import LOCAL_ENGINES, Software
 from ray_eval.engines.preview import Reader, reader_of
-from ray_eval.executor import resources
+from ray_eval.executor import available
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.backlog import backlogs_of, check_endpoints, damage_warnings
 from ray_eval.plan.models import (
@@ -54,11 +54,11 @@ def dry_run(
     cache: bool = True,
     local: bool = False,
 ) -> Preview:
-    """What `run` would do with the same arguments. Raises what it would raise at its start."""
+    """Say what `run` would do with the same arguments, and raise what it would at its start."""
     checked = preflight(job, overrides, store, data, run_id, limit)
     inputs = checked.inputs.result()
     _try_writing(checked.store)
-    capacity, software = resources(checked.job, checked.store, local=local)
+    capacity, software = available(checked.job, checked.store, local=local)
     notes = [*inputs.warnings]
     if _lacks_gpus(checked, inputs, capacity, software):
         capacity, software = _ANY_GPUS, None
@@ -132,7 +132,7 @@ def _lacks_gpus(
 def _highlighted(
     store: Store, inputs: JobInputs, capacity: Capacity, software: Software | None
 ) -> Sequence[Task] | None:
-    """None if the marks cannot be known without loading the highlighter's model."""
+    """Return the marked tasks, or None if the highlighter's model would have to be loaded."""
     if not (highlighter := inputs.highlighter):
         return inputs.tasks
     scorer = place_model(highlighter.scorer, capacity, software)

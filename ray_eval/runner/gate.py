@@ -29,8 +29,15 @@ from ray_eval.plan.tasks import Task
 from ray_eval.report.differences import junit_of, markdown_of
 from ray_eval.runner.manifest import now
 from ray_eval.store import Address, put_file
-from ray_eval.store.finished import FinishedRun, is_address, open_finished, parse_address
-from ray_eval.store.latest import open_baseline, open_candidate, open_sides
+from ray_eval.store.finished import (
+    FinishedRun,
+    is_address,
+    open_baseline,
+    open_candidate,
+    open_finished,
+    open_sides,
+    parse_address,
+)
 from ray_eval.store.manifest import Manifest
 from ray_eval.store.runs import (
     Run,
@@ -54,7 +61,7 @@ class Gating:
 def plan_gate(
     job: Job, tasks: Sequence[Task], run_id: str | None, limit: int | None
 ) -> Gating | None:
-    """Before the run, so that a mistake costs no GPU time, and `latest` is not the run itself."""
+    """Find the baseline before the run, so that a mistake costs no GPU time."""
     if not job.gate:
         return None
     policy, name = job.gate.policy, job.gate.baseline
@@ -104,7 +111,7 @@ def candidates_of(run: Run, manifest: Manifest, gating: Gating) -> list[str]:
 
 
 def _decided(this: Run, today: Manifest, gating: Gating) -> set[str]:
-    """The checkpoints on which an earlier night has passed a verdict, under the same gate."""
+    """Return the checkpoints on which an earlier night gave a verdict, under the same gate."""
     checkpoints = {name for names in today.series or () for name in names}
     undecided = set(checkpoints)
 
@@ -192,7 +199,7 @@ def gate_job(run: Run, gating: Gating, warnings: Sequence[str] = (), news: str =
 
 
 def _benchmarks(address: Address) -> list[str]:
-    """Those of the run, or of any run that `latest` may be. A wrong address is reported later."""
+    """List the benchmarks of the run, or of any that `latest` may be. Errors come later."""
     with suppress(InputError):
         store, run, _ = parse_address(address)
         records = [read_manifest(run)] if run else [manifest for _, manifest in newest_first(store)]
@@ -215,7 +222,7 @@ def _gated(
 
 
 def rescored_baseline(run: Run, source: FinishedRun) -> FinishedRun | None:
-    """None if the run was complete before `source` became its baseline."""
+    """Open the baseline as this run scored it, or return None if it has not scored `source`."""
     manifest = read_manifest(run.baseline)
     if not (
         manifest and manifest.rescored_from and manifest.rescored_from.address == source.address
@@ -244,7 +251,7 @@ _NOISE = 0.025
 
 
 def _moved(stored: Results, today: Results) -> Iterator[tuple[Result, Result]]:
-    """The primary metrics that are other than they were, over the same number of samples."""
+    """Give the primary metrics that have changed, over the same number of samples."""
     before = {(it.cell, it.metric, it.n): it for it in stored.results if it.subset == "all"}
     for new in today.results:
         old = before.get((new.cell, new.metric, new.n))

@@ -32,15 +32,13 @@ class Highlighter:
     scorer: ResolvedModel
 
 
-def locate_highlighter(spec: HighlighterSpec, data: str | None) -> Highlighter:
+def resolve_highlighter(spec: HighlighterSpec, data: str | None) -> Highlighter:
     recaller = make_recaller(spec.nlp, load_graph(spec.graph, spec.labels, data))
-    return Highlighter(
-        recaller, replace(resolve_model(spec.scorer, "highlighter "), scores_prompts=True)
-    )
+    return Highlighter(recaller, resolve_model(spec.scorer, "highlighter ", scores_prompts=True))
 
 
 def plan_highlighter(views: Iterable[View], recaller: Recaller, scorer: PlacedModel) -> ModelPlan:
-    """A cell for each benchmark, with each query and text once, however many views have it."""
+    """Plan a cell for each benchmark, with each query and text once, whatever views have it."""
     cases: dict[str, dict[Problem, None]] = defaultdict(dict)
     for view in views:
         needed = view.whole if _needs_bounds(view) else view.samples
@@ -58,7 +56,7 @@ def plan_highlighter(views: Iterable[View], recaller: Recaller, scorer: PlacedMo
 
 
 def bounds_of(view: View, weighed: Mapping[Problem, Weighed]) -> Bounds | None:
-    """None if the threshold is fixed."""
+    """Return the bounds of the dynamic threshold, or None if the threshold is fixed."""
     if _needs_bounds(view):
         return Bounds.over([weighed[problem] for problem in _cases(view.whole)])
     return view.context.fixed_bounds
@@ -98,7 +96,7 @@ def highlight_tasks(
     executor: Executor,
     reporter: ProgressReporter,
 ) -> tuple[list[Task], HighlighterInfo]:
-    """The tasks with their marks put in, and what `run.json` says of the highlighter."""
+    """Return the tasks with their marks put in, and what `run.json` says of the highlighter."""
     recaller, scorer = highlighter.recaller, executor.place(highlighter.scorer)
     shared, plan, backlog = _to_weigh(store, tasks, recaller, scorer)
     reporter.say(f"{scorer.name}: {backlog.total:,} contexts, {backlog.answered:,} already scored")
@@ -117,7 +115,7 @@ def highlight_tasks(
 def highlight_from_store(
     store: Store, tasks: Sequence[Task], recaller: Recaller, scorer: PlacedModel
 ) -> list[Task] | None:
-    """None unless every context has been weighed before."""
+    """Return the marked tasks if every context has been weighed before, and else None."""
     shared, plan, backlog = _to_weigh(store, tasks, recaller, scorer)
     if backlog.to_generate or backlog.to_score:
         return None
@@ -125,7 +123,7 @@ def highlight_from_store(
 
 
 def _views(tasks: Sequence[Task]) -> dict[tuple[str, int], View]:
-    """Those that highlight, the one with the most samples last."""
+    """Return the views that highlight, the one with the most samples last."""
     found = {_place(task.view): task.view for task in tasks if task.view.context.highlight}
     return dict(sorted(found.items(), key=lambda pair: pair[0][1]))
 
@@ -165,7 +163,7 @@ def _marked(
 
 
 def _read(shared: Run, plan: ModelPlan, failure: RayEvalError | None) -> dict[Problem, Weighed]:
-    """All or nothing: the threshold of each context depends on every other."""
+    """Read all weights or none, since the threshold of each context depends on every other."""
     weighed = {}
     for cell, items in plan.cells:
         stored = samples.predictions(shared, cell.name)

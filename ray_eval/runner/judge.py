@@ -32,8 +32,8 @@ _PREFIX = "judge "
 _AS_OF = "that of "
 
 
-def locate_judge(job: Job, tasks: Sequence[Task]) -> ResolvedModel | None:
-    """None if no benchmark has a judge, or if the job does without one."""
+def resolve_judge(job: Job, tasks: Sequence[Task]) -> ResolvedModel | None:
+    """Return None if no benchmark has a judge, or if the job does without one."""
     benchmarks = [task.dataset.benchmark for task in tasks]
     judged = sorted({benchmark.name for benchmark in benchmarks if benchmark.judged_metric})
     if not judged or job.judge == NO_JUDGE:
@@ -51,7 +51,7 @@ def locate_judge(job: Job, tasks: Sequence[Task]) -> ResolvedModel | None:
 
 
 def needs_endpoint(job: Job) -> bool:
-    """Whether a model or the judge is an endpoint, which is known before any data is loaded."""
+    """Tell whether a model or the judge is an endpoint, before any data is loaded."""
     benchmarks = (spec.benchmark for task in job.tasks for spec in task.benchmarks)
     is_judged = job.judge != NO_JUDGE and any(it.judged_metric for it in benchmarks)
     judge = job.judge if isinstance(job.judge, ModelSpec) else DEFAULT_JUDGE
@@ -59,7 +59,6 @@ def needs_endpoint(job: Job) -> bool:
 
 
 def judge_name(judge: PlacedModel) -> str:
-    """As results give it."""
     revision = judge.spec.revision
     return judge.name.removeprefix(_PREFIX) + (f"@{revision}" if revision else "")
 
@@ -109,8 +108,10 @@ def _recent_time(earlier: Manifest | None) -> str:
     return time if since < timedelta(hours=FRESH_HOURS) else ""
 
 
-def cases(cell: Cell, items: Sequence[WorkItem], grades: Sequence[Grade]) -> Mapping[str, Sample]:
-    """What to put to the judge, by score key.
+def judge_cases(
+    cell: Cell, items: Sequence[WorkItem], grades: Sequence[Grade]
+) -> Mapping[str, Sample]:
+    """Return what to put to the judge, by score key.
 
     It reads every reply that finished, even one in which the parser found no answer.
     """
@@ -118,7 +119,7 @@ def cases(cell: Cell, items: Sequence[WorkItem], grades: Sequence[Grade]) -> Map
     for item, grade in zip(items, grades, strict=True):
         finished = grade.status in (Status.OK, Status.UNPARSED)
         if finished and grade.reply and Flag.INVALID_PROGRAM not in grade.scores:
-            response = cell.method.conclude(Reply(grade.reply, "stop"), item.sample.problem).text
+            response = cell.method.postprocess(Reply(grade.reply, "stop"), item.sample.problem).text
             if response.strip():
                 with plugin_errors(scorer.plugin):
                     problem = scorer.judge_prompt(response, item.sample)
@@ -127,7 +128,7 @@ def cases(cell: Cell, items: Sequence[WorkItem], grades: Sequence[Grade]) -> Map
 
 
 def plan_judge(judge: PlacedModel, samples: Iterable[Sample]) -> ModelPlan:
-    """One call for each case, however many cells have it."""
+    """Plan one call for each case, however many cells have it."""
     cell = judge_cell(judge)
     distinct = list({sample.id: sample for sample in samples}.values())
     items = keyed_items(cell, distinct, request_keys(cell.method, distinct))
@@ -141,7 +142,7 @@ _TOO_LONG = "the reply exceeds the judge's window. Raise its engine_args.max_mod
 class Judgement:
     judge: str
     marks: tuple[str, ...]
-    # By run, cell and score key, for the samples that were put to the judge.
+    # The verdicts by run, cell and score key, of the samples that were put to the judge.
     verdicts: Mapping[tuple[Run, CellName, str], JudgeVerdict]
     versions: dict[str, str]
 
@@ -159,7 +160,9 @@ def judge_replies(
     for holder, own in plans.items():
         for cell, items in (pair for plan in own for pair in plan.cells):
             if cell.benchmark.judged_metric:
-                found = cases(cell, items, samples.grades(samples.collect(holder, cell, items)))
+                found = judge_cases(
+                    cell, items, samples.grades(samples.collect(holder, cell, items))
+                )
                 asked |= {(holder, cell.name, key): sample for key, sample in found.items()}
     plan = plan_judge(judge, asked.values())
     [(cell, items)] = plan.cells

@@ -59,7 +59,7 @@ class RunLock:
             self.say(f"{self._run.store.uri} does not answer; waiting for it")
 
     def confirm(self) -> None:
-        """Before a write that would undo another driver's."""
+        """Raise unless this driver still holds the run, before a write that would undo others'."""
         holds = self._holds()
         # A beat that was long on its way may land after the other driver has come and gone.
         if self._lost or runs.is_complete(runs.read_manifest(self._run)):
@@ -109,7 +109,7 @@ def locked(
     before_waiting: Callable[[], None] = lambda: None,
     deadline: Deadline = NO_DEADLINE,
 ) -> Iterator[RunLock]:
-    """Waits while another driver works on the run."""
+    """Wait while another driver works on the run."""
     lock = RunLock(run, _claim(run, reporter, before_waiting, deadline), reporter)
     try:
         yield lock
@@ -148,12 +148,12 @@ def _claim(
 def _outwait(
     run: Run, reporter: ProgressReporter, before_waiting: Callable[[], None], deadline: Deadline
 ) -> list[str]:
-    """The drivers that have left a heartbeat, once none of them lives."""
+    """Return the drivers that have left a heartbeat, once none of them lives."""
     first_seen: dict[Heartbeat, float] = {}
     while True:
         drivers = heartbeats.drivers(run)
         beats, now = heartbeats.read(run, drivers), time.monotonic()
-        # By this machine's count too, since the other's clock may be ahead.
+        # Silence is also timed on this machine, since the other's clock may be ahead.
         live = [
             beat
             for beat in beats

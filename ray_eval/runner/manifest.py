@@ -167,7 +167,7 @@ _MODEL_KEYS = (
     "system",
     "reasoning_tags",
 )
-# For a change that the job file does not show.
+# What to say of a change that the job file does not show.
 _UNSEEN = {
     "model": "the endpoint's address, the plug-in's code or this release's rendering has changed",
     "method": "the method's options, wording or code have changed",
@@ -196,7 +196,7 @@ def new_run(store: Store, name: str) -> Run:
 
 
 def earlier_manifest(run: Run, manifest: Manifest) -> Manifest | None:
-    """The run's record, if it has begun before. Refuses a run of another job."""
+    """Return the run's manifest if it has begun before, and refuse a run of another job."""
     earlier = read_manifest(run)
     if earlier and (change := next(_changes(earlier, manifest), None)):
         raise InputError(
@@ -217,7 +217,7 @@ def _custom_scorers(manifest: Manifest) -> dict[str, int]:
 
 
 def _has_gone_stale(run: Run, manifest: Manifest) -> bool:
-    """Otherwise one row that always fails would have a nightly job report one night for ever."""
+    """Tell if a run is too old to resume. One bad row would else tie a job to it for ever."""
     specs = manifest.job["models"]
     unpinned = any(
         it.get("engine", "auto") not in ("auto", *LOCAL_ENGINES) and not it.get("revision")

@@ -71,7 +71,7 @@ def compute_metrics(
 
 
 def mark_finished(run: Run, manifest: Manifest, results: Results, lock: RunLock) -> None:
-    """The metrics, and then the state: a run that says it is complete has all its files."""
+    """Store the metrics and then the state, so that a complete run has all its files."""
     lock.confirm()
     runs.write_results(run, results)
     manifest = replace(manifest, state="complete" if results.complete else "incomplete")
@@ -81,7 +81,7 @@ def mark_finished(run: Run, manifest: Manifest, results: Results, lock: RunLock)
 
 
 def _graded(items: Sequence[WorkItem], table: pa.Table) -> Graded:
-    # Without their replies, since every cell of a model is held until the last is done.
+    # Replies are left out, since every cell of a model is held until the last is done.
     grades = samples.grades(table, replies=False)
     return list(zip((item.sample for item in items), grades, strict=True))
 

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ray_eval.config.job import Job, read_job
@@ -14,13 +15,13 @@ from ray_eval.plan.models import ResolvedModel, resolve_model
 from ray_eval.plan.patterns import expand_patterns
 from ray_eval.plan.tasks import Task, idle_sampling, load_tasks
 from ray_eval.runner.gate import Gating, plan_gate
-from ray_eval.runner.highlight import Highlighter, locate_highlighter
-from ray_eval.runner.judge import locate_judge
+from ray_eval.runner.highlight import Highlighter, resolve_highlighter
+from ray_eval.runner.judge import resolve_judge
 from ray_eval.store import Address, Store, in_parallel, open_store, runs
 
 # Data that loads within this time is checked before anything is asked of the cluster.
 _PATIENCE_SECONDS = 5.0
-# Each reads its weights, to know them by their content.
+# Resolving a model reads its weights, to know them by their content.
 _MODELS_AT_ONCE = 4
 
 
@@ -44,7 +45,7 @@ class ResolvedJob:
     limit: int | None
     use_cache: bool
     models: Sequence[ResolvedModel]
-    # For each pattern, its checkpoints' names, the oldest first.
+    # The names of each pattern's checkpoints, the oldest first.
     series: Sequence[Sequence[str]]
     # The newest checkpoint of each training run among them.
     newest: Sequence[str]
@@ -72,8 +73,8 @@ def preflight(
     inputs = in_background(lambda: _inputs(job, mirror, run_id, limit, skipped))
     if wait([inputs], _PATIENCE_SECONDS).done:
         inputs.result()
-    found = in_parallel(resolve_model, job.models, _MODELS_AT_ONCE)
-    models = [replace(model, scores_prompts=job.scores_prompts) for model in found]
+    resolve = partial(resolve_model, scores_prompts=job.scores_prompts)
+    models = in_parallel(resolve, job.models, _MODELS_AT_ONCE)
     return ResolvedJob(
         job, target, mirror, run_id, limit, use_cache, models, series, newest, inputs
     )
@@ -84,8 +85,8 @@ def _inputs(
 ) -> JobInputs:
     tasks = load_tasks(job, mirror, limit)
     gating = plan_gate(job, tasks, run_id, limit)
-    judge = locate_judge(job, tasks)
-    highlighter = locate_highlighter(job.highlighter, mirror) if job.highlights else None
+    judge = resolve_judge(job, tasks)
+    highlighter = resolve_highlighter(job.highlighter, mirror) if job.highlights else None
     warnings = [*skipped, *dict.fromkeys(warning for task in tasks for warning in task.warnings)]
     warnings += idle_sampling(job, tasks)
     return JobInputs(tasks, judge, highlighter, gating, warnings)

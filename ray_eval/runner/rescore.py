@@ -62,12 +62,12 @@ def plan_rescoring(
 
 
 def unloaded_model(spec: ModelSpec, known: ModelInfo) -> PlacedModel:
-    """A model of a stored run. Its checkpoint is not needed, and may be long gone."""
+    """Stand in for a model of a stored run. Its checkpoint is not needed, and may be gone."""
     return PlacedModel(spec, EngineConfig(known.engine, spec.model, {}, known.gpus), known.key)
 
 
 def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
-    """An item for each stored row, found by cell and id, since today's prompts may have other keys.
+    """Make an item of each stored row, by cell and id, since today's keys may be others.
 
     A row that today's data lacks, or in which it asks something else, stays as an error.
     """
@@ -130,7 +130,7 @@ def _differences(
 
 
 def _as_asked(sample: Sample, row: dict[str, Any]) -> Sample:
-    """With the stored question, if that lacks only the indentation that 0.1.0 trimmed from cells.
+    """Use the stored question, if it lacks only the indentation that 0.1.0 trimmed from cells.
 
     Indentation that comes with another gold is an edit, and makes another question.
     """

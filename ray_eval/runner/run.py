@@ -25,7 +25,7 @@ from ray_eval.plan.models import PlacedModel, plain_text_warnings
 from ray_eval.plan.patterns import nothing_new
 from ray_eval.plan.tasks import ModelPlan, plan_model
 from ray_eval.report.html import report_run
-from ray_eval.report.progress import reporting
+from ray_eval.report.terminal import reporting
 from ray_eval.runner.baseline import (
     StoredBaseline,
     baseline_manifest,

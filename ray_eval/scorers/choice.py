@@ -163,7 +163,7 @@ def final_choice(reply: Reply, options: Sequence[str]) -> str | None:
 
 
 def option_text(option: str) -> str:
-    """What stays the same when an option is copied."""
+    """Return what stays the same when an option is copied."""
     return _spelled(option).casefold()
 
 
@@ -172,7 +172,7 @@ def _spelled(option: str) -> str:
 
 
 def quantity(option: str) -> tuple[str, str] | None:
-    """The value and the unit of an option that is one number."""
+    """Return the value and the unit of an option that is one number."""
     text = plain(unwrapped(without_markup(option)))
     match numbers(text):
         case [number] if number.value and _CURRENCY.fullmatch(text[: number.start].strip()):
@@ -182,7 +182,7 @@ def quantity(option: str) -> tuple[str, str] | None:
 
 
 def _unmarked(found: Found, options: Sequence[str]) -> str | None:
-    """An option that opens the reply, that its last line picks, or that it sets on a line apart."""
+    """Find an option that opens the reply, that its last line picks, or on a line apart."""
     lines = found.lines
     labels = [(at, _LABEL.match(_tidy(line))) for at, line in enumerate(lines)]
     letters = {at: it[1] for at, it in labels if it and it[1] in _letters(options)}
@@ -205,7 +205,7 @@ def _letters(options: Sequence[str]) -> str:
 
 
 def _certain(span: Span) -> str:
-    """Of an answer that was cut off, only a closed letter is certain."""
+    """Read an answer that was cut off, of which only a closed letter is certain."""
     if not span.cut:
         return span.text
     closed = re.match(r"\(?[A-Z]\)", _tidy(span.text))
@@ -213,7 +213,7 @@ def _certain(span: Span) -> str:
 
 
 def _choice(text: str, options: Sequence[str]) -> str | None:
-    """By its text, else by its letter, else by its value."""
+    """Find the option by its text, else by its letter, else by its value."""
     text, texts = _tidy(text), [*map(_spelled, options)]
     # A lone capital is a letter even where an option reads "e".
     if not re.fullmatch(r"\(?[A-Z]\)?", text) and (found := _by_text(text, texts)) is not None:
@@ -243,7 +243,7 @@ def _lone_letter(sentence: str) -> re.Match[str] | None:
 
 
 def _by_text(text: str, texts: list[str]) -> int | None:
-    """The option that `text` spells out, perhaps in brackets or with a remark after it."""
+    """Return the option that `text` spells out, perhaps in brackets or with a remark after it."""
     sentence = first_sentence(text)
     bracketed = sentence[1:-1] if sentence[:1] + sentence[-1:] in ("()", '""') else ""
     for wording in (text, sentence, _REMARK.sub("", sentence), bracketed):

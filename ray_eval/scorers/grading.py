@@ -24,7 +24,7 @@ from ray_eval.scorers.programs import InvalidProgramError
 def grade(
     benchmark: Benchmark, sample: Sample, finals: Sequence[Reply], method: Method | None = None
 ) -> Grade:
-    """Never raises: a parser or scorer that does makes an `error` of this sample alone."""
+    """Grade a sample. A parser or scorer that raises makes an `error` of this sample alone."""
     try:
         return _grade(benchmark, sample, finals, method)
     except Exception as error:
@@ -32,7 +32,7 @@ def grade(
 
 
 def graded(benchmark: Benchmark, sample: Sample, parsed: Answer | Flagged) -> Grade:
-    """For an answer that has been parsed already."""
+    """Grade an answer that has been parsed already."""
     answer, flags = (
         (parsed.answer, {parsed.flag: 1}) if isinstance(parsed, Flagged) else (parsed, {})
     )
@@ -70,7 +70,7 @@ def _grade(
             parsed.append(None)
             continue
         try:
-            concluded = method.conclude(reply, sample.problem) if method else reply
+            concluded = method.postprocess(reply, sample.problem) if method else reply
             parsed.append(_parse(benchmark.scorer, concluded, sample.problem))
         except InvalidProgramError as error:
             parsed.append(None)
@@ -159,7 +159,7 @@ def _voted(
 
 
 def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> Answer:
-    """The commonest answer in its commonest spelling; of equally common ones, the first."""
+    """Pick the commonest answer in its commonest spelling, and of equal ones the first."""
 
     def belongs(answer: Answer, camp: list[Answer]) -> bool:
         # Agreement does not carry over: 60% agrees with 0.6 and with 60, which are rivals.
@@ -180,7 +180,7 @@ def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> 
 
 
 def pass_scores(right: int, samples: int, ks: Sequence[int]) -> Scores:
-    """The unbiased estimate: the share of all choices of k samples that hold a right one."""
+    """Estimate pass@k (Chen et al., arXiv 2107.03374) without bias, over all choices of k."""
     return {
         f"pass@{k}": 1 - comb(samples - right, k) / comb(samples, k) if right else 0 for k in ks
     }
@@ -215,7 +215,7 @@ def with_bad_golds_marked(
 
 
 def bad_golds_warning(label: str, samples: Sequence[Sample]) -> str:
-    """Empty if there are none."""
+    """Return a warning that lists the bad golds, or empty text if there are none."""
     bad = [f"id {it.id}: {str(it.gold)[:60]!r}" for it in samples if it.bad_gold]
     more = [f"and {len(bad) - _LISTED:,} more"] if bad[_LISTED:] else []
     summary = (

@@ -93,13 +93,13 @@ class Judge(Method):
 
 
 def maths_prompt(response: str, gold: str) -> Problem:
-    """What the judge is shown. As in CoMAT's code, the question is not part of it."""
+    """Return what the judge is shown. As in CoMAT's code, that leaves out the question."""
     question = f"Reference answer:\n{fenced(gold)}\n\nResponse:\n{fenced(response)}"
     return Problem(question, MATHS_INSTRUCTION, MATHS_ASK)
 
 
 def read_verdict(reply: Reply, problem: Problem) -> Answer:
-    """A digit that has the first line to itself, or that closing words call the verdict."""
+    """Read a digit that has the first line to itself, or that closing words call the verdict."""
     # What was cut off may have been going on to say the opposite.
     text = reply.text.strip() if reply.finish == "stop" else ""
     said = {match[1] for match in (_FIRST_LINE.match(text), _LAST_WORDS.search(text)) if match}

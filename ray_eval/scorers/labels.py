@@ -74,7 +74,7 @@ class Labels(Scorer):
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
         reader = _reader(problem.labels)
-        # As they stand first, since a label such as "C++" or "a, b" is no word.
+        # Names are first tried as they stand, since a label such as "C++" or "a, b" is no word.
         said = final_literal(reply) or ""
         words = _BETWEEN.split(said)
         # Lettered labels may run together, as in "BD".
@@ -125,7 +125,7 @@ class Labels(Scorer):
 class NamedLabels(Labels):
     """VLUE's protocol: the labels are fixed, and a reply may call each by other names."""
 
-    # By label, its other names.
+    # Each label's other names.
     names: ClassVar[Mapping[str, Sequence[str]]]
 
     @cached_property
@@ -159,7 +159,7 @@ class LabelReader:
         return self._labels.get(name.casefold())
 
     def final(self, reply: Reply) -> list[str] | None:
-        """Sorted. None if the reply gives none, or wavers between some."""
+        """Return the reply's labels in order, or None if it gives none or wavers between some."""
         found = announced(replace(reply, text=_LETTER_A.sub(r"\1.", reply.text)))
         lines = [self._decoration.sub(r"\1", narrow(line)).strip() for line in found.lines]
         lines = [line for line in lines if line]
@@ -191,7 +191,7 @@ class LabelReader:
         return set()
 
     def _listed(self, line: str, at: int) -> set[str]:
-        """The labels that follow one another from `at`."""
+        """Return the labels that follow one another from `at`."""
         names = set()
         while name := self._next_name(line, at):
             at = name.end()

@@ -52,7 +52,7 @@ _HAS_VALUE = re.compile(r"[\d\\=¼-¾⅐-⅞π∞∅ℝ]")
 _ENDS_IN_SYMBOL = re.compile(r"(?:[$)!]|(?<![^\W_])[A-Za-z])[ ,，]?$")
 # A short answer in words, such as "no solution" or "June 20".
 _PHRASE = re.compile(r"(?i:(?!(?:the|it|there|see|as|about|a\w+ly)\b))[^\W\d]+(?:,? \w+){0,2}")
-# In brackets after an answer, where a factor or a point may also stand.
+# A remark in brackets after an answer, where a factor or a point may also stand.
 _REMARK = re.compile(r" \((?:or |not |i\.e|about|approx|≈|\$?\\approx)[^()]*\)\.?$")
 _DENIED = re.compile(r"\bis not (?:\$|\\\()")
 _IS_SENTENCE = re.compile(r"[A-Z][a-z]+ (?:[a-z]+ )*(?:is|are) ")
@@ -99,7 +99,7 @@ class JudgedMaths(Maths):
 
 
 def final_expression(reply: Reply) -> str | None:
-    """The last marked answer or, in a finished reply that marks none, what it ends by stating."""
+    """Return the last marked answer or, if a finished reply marks none, its last statement."""
     found, phrases = find(reply), []
     answer: str | None
     for span in found.spans:
@@ -138,7 +138,7 @@ def _is_well_formed(answer: str) -> bool:
 
 
 def _stated(sentence: str, *, marked: bool = True) -> str | None:
-    """The answer in a sentence, or in what follows its "is", with any constraints on it."""
+    """Find the answer in a sentence, or in what follows its "is", with any constraints on it."""
     reason = REASON.search(_masked(sentence))
     if (
         reason
@@ -160,7 +160,7 @@ def _stated(sentence: str, *, marked: bool = True) -> str | None:
 
 
 def _value(sentence: str, *, marked: bool) -> str | None:
-    """All of the sentence if it is no prose; else its mathematics; else a number."""
+    """Take all of the sentence if it is no prose, else its mathematics, else a number."""
     word = _WORD.search(_masked(sentence))
     if not word:
         return without_markup(sentence).strip(", ") or None
@@ -174,12 +174,12 @@ def _value(sentence: str, *, marked: bool) -> str | None:
 
 
 def _masked(text: str) -> str:
-    """With LaTeX's commands and text blanked, so that they are not taken for prose."""
+    """Blank out LaTeX's commands and text, so that they are not taken for prose."""
     return _COMMAND.sub(lambda command: "\\" * len(command[0]), text)
 
 
 def _runs(sentence: str) -> list[list[str]]:
-    """The spans of mathematics. Those that only commas and "and" divide are one list."""
+    """Find the spans of mathematics. Those that only commas and "and" divide are one list."""
     runs: list[list[str]] = []
     end = 0
     for span in _MATHS.finditer(sentence):

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ray_eval.core.generation import Reply
-from ray_eval.core.rows import Regional, Row
+from ray_eval.core.rows import RegionalText, Row
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.core.scorer import Draft, Metric, Scorer, Scores
 from ray_eval.scorers.extract.find import Found, find
@@ -123,12 +123,12 @@ def final_number(reply: Reply, language: str = "") -> str | None:
 
 
 def is_whole(number: Numeral, text: str) -> bool:
-    """Whether nothing around it in `text` changes its value."""
+    """Tell whether nothing around it in `text` changes its value."""
     return not _IN_COMPANY.search(f"{_before(number, text)}#{text[number.end : number.end + 24]}")
 
 
 def _stated(sentence: str, bold: set[str]) -> str | None:
-    """The number that opens the sentence, or else the one that it is about."""
+    """Return the number that opens the sentence, or else the one that it is about."""
     # Each step narrows the sentence, unless that would leave it no number.
     for aside in _ASIDES:
         shorter = aside.sub("", sentence)
@@ -145,7 +145,7 @@ def _stated(sentence: str, bold: set[str]) -> str | None:
 
 
 def _unmarked(found: Found, language: str) -> str | None:
-    """A number alone on the first line; else the last, of the last sentence if that has one."""
+    """Find a number alone on the first line, or else the last one, best in the last sentence."""
     ending = plain("\n".join(found.lines), language)
     lines = ending.splitlines()
     if lines[1:] and _NUMBER_ALONE.fullmatch(lines[0]):
@@ -162,13 +162,13 @@ def _unmarked(found: Found, language: str) -> str | None:
 
 
 def _digits(bold: Sequence[str], language: str) -> set[str]:
-    """Those of the numbers that were in bold, but not in a heading such as "Step 3:"."""
+    """Return the digits of the numbers in bold, unless in a heading such as "Step 3:"."""
     texts = [plain(it, language) for it in bold if not it.endswith(":")]
     return {number.digits for text in texts for number in numbers(text)}
 
 
 def _is_amount(number: Numeral, text: str) -> bool:
-    """Not one that is only the aim, as in "6 weeks to save $120"."""
+    """Tell an amount from a number that is only the aim, as in "6 weeks to save $120"."""
     is_money = number.is_money or text[number.end :].lstrip().startswith(("dollar", "美元", "元"))
     return is_money and not re.search(r"\bto [a-z]+ $", _before(number, text))
 
@@ -198,7 +198,7 @@ def number_gold(row: Row, column: str) -> str:
 
 def whole_gold(row: Row, column: str) -> str:
     """Read a gold that is known to be whole, so that 2,125 is 2125 even between semicolons."""
-    if isinstance(cell := row.cells.get(column), Regional) and "," in cell:
+    if isinstance(cell := row.cells.get(column), RegionalText) and "," in cell:
         row = Row(row.where, {column: str(cell)})
     return number_gold(row, column)
 

@@ -24,7 +24,7 @@ from ray_eval.core.processes import Child
 from ray_eval.core.sample import Sample
 from ray_eval.scorers.grading import grade
 
-# For each final reply of a sample.
+# The time that a scorer has for each final reply of a sample.
 SECONDS = 60.0
 # A scorer is given up once it has lost this many samples, and more than this share.
 _LOSSES_BORNE = 5

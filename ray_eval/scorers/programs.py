@@ -23,7 +23,7 @@ from ray_eval.scorers.extract.numerals import format_number
 from ray_eval.scorers.symbolic import equivalent
 
 _MAX_BITS = 4096
-# Of the k in factorial(k), comb(n, k) and round(x, k), whose time grows with its value.
+# The limit of k in factorial(k), comb(n, k) and round(x, k), whose time grows with its value.
 _MAX_COUNT = 500
 _TOO_LARGE = f"a number exceeds {_MAX_BITS:,} bits"
 
@@ -116,7 +116,7 @@ class InvalidProgramError(Exception):
 
 
 def run_program(source: str, result: str) -> Value:
-    """The value that the program leaves in the variable `result`."""
+    """Return the value that the program leaves in the variable `result`."""
     if len(source) > _MAX_CHARACTERS:
         raise InvalidProgramError(f"it is longer than {_MAX_CHARACTERS:,} characters")
     machine = _Machine()
@@ -283,7 +283,7 @@ class _Machine:
         return function(left, right)
 
     def weigh(self, value: Any) -> Any:
-        """Charges a step for each item, before Python itself goes through them."""
+        """Charge a step for each item, before Python itself goes through them."""
         if isinstance(value, list | tuple | range | str):
             self._spend(len(value))
         if isinstance(value, list | tuple):
@@ -304,12 +304,12 @@ class _Machine:
 _ASSIGNS_ANSWER = re.compile(r"\banswer ?[-+*/]?=")
 # Options are often rounded.
 _NEAR = Fraction(1, 100)
-# Enough for any answer, and few enough to hide the rounding of roots and logarithms.
+# These are enough for any answer, and few enough to hide the rounding of roots and logarithms.
 _FLOAT_DIGITS = 12
 
 
 def solve(reply: Reply, options: Sequence[str]) -> str | None:
-    """None if the program was cut off, or if its result is none of the options."""
+    """Run the reply's program. Return None if it was cut off, or its result is no option."""
     source = _program(reply)
     if source is None:
         return None
@@ -322,7 +322,7 @@ def solve(reply: Reply, options: Sequence[str]) -> str | None:
 
 
 def _program(reply: Reply) -> str | None:
-    """The first closed block that sets the answer: later ones are output, or further problems."""
+    """Find the first closed block that sets the answer. Later ones are output, or other tasks."""
     pieces = reply.text.split("```")
     blocks = [block.partition("\n")[2] for block in pieces[1:-1:2]]
     if found := next(filter(_ASSIGNS_ANSWER.search, blocks), None):

@@ -110,7 +110,7 @@ class Segments(Scorer):
 
 
 def final_segments(reply: Reply, count: int) -> list[int] | None:
-    """From 1, in order. Numbers above `count` name nothing, and are passed over."""
+    """Return the segments' numbers, from 1 and in order. Those above `count` are ignored."""
     found = announced(reply)
     lines = [_BULLET.sub("", narrow(line)) for line in found.lines]
     if not lines or any(map(_CALLED_RIGHT.search, lines)):
@@ -142,7 +142,7 @@ def _numbers(pattern: re.Pattern[str], text: str) -> set[int]:
 
 
 def by_labels(lines: Sequence[str], count: int) -> list[int] | None:
-    """As FELM's data and COFT's prompt have it: true or false for each, true being factual."""
+    """Read a true or false for each segment, as FELM's data has them. True means factual."""
     labels = re.findall(r"\w+", " ".join(lines).lower())
     if len(labels) != count or not set(labels) <= {"true", "false"}:
         return None

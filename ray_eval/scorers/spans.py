@@ -16,7 +16,7 @@ from pydantic import JsonValue
 
 from ray_eval.core.cell import Flag
 from ray_eval.core.generation import Reply
-from ray_eval.core.rows import Rejoined
+from ray_eval.core.rows import RejoinedText
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample
 from ray_eval.core.scorer import Draft, Metric, Scorer, Scores
 from ray_eval.scorers.extract.text import LongAnswer, long_answers
@@ -30,7 +30,7 @@ _CURLY = str.maketrans("“”", '""')
 _MOST_LISTS = 20
 
 
-# As a cell holds a tuple, a set or NumPy's integers.
+# What stands between numbers where a cell holds a tuple, a set or NumPy's integers.
 _BETWEEN_NUMBERS = re.compile(r"np\.u?int\d+|[\s,;()\[\]{}]")
 
 
@@ -100,7 +100,7 @@ class _List(NamedTuple):
 
 
 def final_quotations(reply: Reply) -> list[str] | None:
-    """What the last marker announces; without one, what a reply that finished ends on."""
+    """Return what the last marker announces, or else what a finished reply ends on."""
     *marked, whole = long_answers(reply)
     for answer in marked or [whole] * whole.finished:
         found = [*_lists(answer)]
@@ -117,7 +117,7 @@ def final_quotations(reply: Reply) -> list[str] | None:
 
 
 def _lists(answer: LongAnswer) -> Iterator[_List | None]:
-    """None for one that cannot be read."""
+    """Give the lists in the text, and None for one that cannot be read."""
     text, reached = answer.text, 0
     for opening in islice(_OPENING.finditer(text), _MOST_LISTS):
         if (start := opening.end()) < reached:
@@ -131,7 +131,7 @@ def _lists(answer: LongAnswer) -> Iterator[_List | None]:
 
 
 def _list(text: str) -> tuple[object, str]:
-    """As JSON, with typographic quotes, or as Python prints it; and the text after it."""
+    """Read a list as JSON, with typographic quotes or as Python prints it, and the rest."""
     for spelling in (text, text.translate(_CURLY)):
         with suppress(ValueError, RecursionError):
             items, end = _JSON.raw_decode(spelling)
@@ -158,7 +158,7 @@ class _Place(NamedTuple):
 
 
 def locate(quotations: Sequence[str], text: str) -> tuple[list[int], list[str]]:
-    """The offsets that the quotations cover in `text` as it is stored, and those not found.
+    """Return the offsets that the quotations cover in `text`, and the quotations not found.
 
     Each takes one occurrence: whole words if it can, then one not yet taken, then the closest
     spelling, then the next after the one before.
@@ -189,7 +189,7 @@ def locate(quotations: Sequence[str], text: str) -> tuple[list[int], list[str]]:
 
 
 def quoted(offsets: Collection[int], text: str) -> list[str]:
-    """The text of each run of consecutive offsets."""
+    """Return the text of each run of consecutive offsets."""
     runs = groupby(enumerate(sorted(offsets)), key=lambda pair: pair[1] - pair[0])
     return ["".join(text[offset] for _, offset in run) for _, run in runs]
 
@@ -233,7 +233,7 @@ class _Spelling:
                 self._ends[len(self._folded)] = letter.end()
 
     def find(self, quotation: str) -> Iterator[range]:
-        """Never part of a letter: "ba" is not in "bá"."""
+        """Find the quotation, but never as part of a letter: "ba" is not in "bá"."""
         sought = "".join(map(self._fold, _LETTER.findall(quotation)))
         at = -1
         while sought and (at := self._folded.find(sought, at + 1)) >= 0:
@@ -280,7 +280,7 @@ def _offsets(draft: Draft, text: str) -> Answer:
         if absent:
             raise row.error(f"{column!r} quotes {absent[0][:60]!r}, which is not in the text.")
         return [*offsets]
-    if isinstance(row.cells[draft.prompt_column], Rejoined):
+    if isinstance(row.cells[draft.prompt_column], RejoinedText):
         raise row.error(
             "the text's lines end in CRLF, which the offsets may count as one character or two. "
             "List quotations, or save the file as JSON Lines."

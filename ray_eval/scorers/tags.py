@@ -17,9 +17,9 @@ from ray_eval.core.scorer import Draft, Metric, Scorer, Scores, label_counts
 from ray_eval.scorers.extract.text import MARKERS_TRIED, LongAnswer, long_answers
 from ray_eval.scorers.labels import known_labels
 
-# By a word's number from 1; those of no word come after. None is a tag that is not in the set.
+# Tags by word number from 1, and then those of no word. None is a tag that is not in the set.
 Tagged = dict[int, str | None]
-# In lower case. Punctuation has none.
+# A word's syllables in lower case. Punctuation has none.
 Syllables = tuple[str, ...]
 
 _NUMBERED = re.compile(r"(?:[^\d:]{1,20}:)?\W{0,8}(\d{1,4})(?:[.,):\]|*-]{1,3}|\s)(.*)")
@@ -105,7 +105,7 @@ class _Entry:
 
 
 def final_tags(reply: Reply, words: Sequence[str], tags: Collection[str]) -> Tagged | None:
-    """None if no word has a tag, or if the reply was cut off before its last word."""
+    """Return None if no word has a tag, or if the reply was cut off before its last word."""
     if odd := [tag for tag in tags if not _TOKEN.fullmatch(tag)]:
         return _with_stand_ins(reply, words, tags, odd)
     reader, partial = _Reader(words, tags), None
@@ -135,7 +135,7 @@ def _with_stand_ins(
 
 
 def _aligned(entries: Sequence[_Entry], words: Sequence[Syllables]) -> Tagged:
-    """By number, where the first answer counts, unless the reply's words show it has lost count."""
+    """Align tags by number, the first answer counting, unless the reply has lost count."""
     syllables = set[str]().union(*words)
     named = [entry for entry in entries if entry.word and syllables.issuperset(entry.word)]
     by_number = dict(enumerate(words, 1))
@@ -163,7 +163,7 @@ class _Reader:
         self._syllables = set[str]().union(*self.words)
 
     def entries(self, answer: LongAnswer) -> list[_Entry]:
-        """One for each line; or those of one line, if the lines hold too few tags."""
+        """Give an entry for each line, or those of one line if the lines hold too few tags."""
         # "Nu" may be the start of "Num", so a line that was cut off is none.
         lines = _SUB_ITEM.sub(" ", answer.text).split("\n")[: None if answer.finished else -1]
         lines = [line for line, below in pairwise([*lines, ""]) if not _BELOW_HEADER.match(below)]
@@ -180,7 +180,7 @@ class _Reader:
         return [line[start:end] for start, end in pairwise([0, *self._tag_ends(line)])]
 
     def _tag_ends(self, line: str) -> list[int]:
-        """Not that of a word which is spelled like a tag, and has its own after it."""
+        """Find where tags end, but not at a word that is only spelled like a tag."""
         return [
             token.end()
             for token, after in pairwise([*_TOKEN.finditer(line), None])
@@ -201,7 +201,7 @@ class _Reader:
         return entries[: _ENTRIES_A_WORD * len(self.words)] if is_list else []
 
     def _entry(self, number: int | None, text: str) -> _Entry | None:
-        """None for a line that is no part of the list."""
+        """Read a line's entry, or return None if it is no part of the list."""
         tokens = _syllables(text)
         own = self.words[number - 1 : number] if number else []
         for spoken in (_syllables(_REMARK.sub("", text)), tokens):
@@ -216,7 +216,7 @@ class _Reader:
         return None
 
     def _split(self, spoken: Syllables) -> tuple[Syllables, str] | None:
-        """The word and its tag, which as a rule comes last."""
+        """Split into the word and its tag, which as a rule comes last."""
         prefixes = (spoken[:end] for end in range(len(spoken) - 1, 0, -1))
         if word := next((it for it in prefixes if it in self._vocabulary), ()):
             after = spoken[len(word)]

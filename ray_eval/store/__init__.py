@@ -26,7 +26,7 @@ class FileInfo:
     # Changes whenever the content does.
     stamp: str
     size: int = field(default=0, compare=False)
-    # In seconds since 1970.
+    # The time of the last change, in seconds since 1970.
     modified: float = field(default=0, compare=False)
 
 
@@ -37,10 +37,10 @@ class Mirror(Protocol):
     def uri(self) -> str: ...
 
     def files(self, prefix: str) -> list[FileInfo]:
-        """All files below the folder `prefix`, in the order of their keys."""
+        """Return all files below the folder `prefix`, in the order of their keys."""
 
     def local_path(self, key: str) -> Path | None:
-        """The file on this machine, fetched if need be. None if there is no such file."""
+        """Return the file on this machine, fetched if need be, or None if there is none."""
 
 
 class Store(Mirror, Protocol):
@@ -55,7 +55,7 @@ class Store(Mirror, Protocol):
     def delete(self, key: str) -> None: ...
 
     def folders(self, prefix: str) -> list[str]:
-        """The names of the folders directly in the folder `prefix`."""
+        """Return the names of the folders directly in the folder `prefix`."""
 
 
 def in_parallel(function: Callable[[T], R], values: Iterable[T], threads: int = THREADS) -> list[R]:
@@ -67,7 +67,7 @@ def in_parallel(function: Callable[[T], R], values: Iterable[T], threads: int = 
 
 
 def local_cache() -> Path:
-    """Where this machine keeps downloads."""
+    """Return where this machine keeps downloads."""
     if chosen := os.environ.get("RAY_EVAL_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ray_eval"
@@ -80,7 +80,7 @@ def file_sha256(path: Path) -> str:
 
 @contextmanager
 def published(path: Path) -> Iterator[Path]:
-    """A hidden draft to write, which becomes `path` if the block ends well."""
+    """Give a hidden draft to write, which becomes `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -203,7 +203,7 @@ def open_mirror(uri: str) -> Mirror:
 
 
 def fetch_file(uri: str) -> Path | None:
-    """The file at `uri` on this machine, fetched if need be. None if there is no such file."""
+    """Return the file at `uri` on this machine, fetched if need be, or None if there is none."""
     if "://" not in uri:
         return open_store(".").local_path(str(Path(uri).expanduser()))
     if uri.startswith("hf://"):

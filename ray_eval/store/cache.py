@@ -41,7 +41,7 @@ _MERGED_ROWS = 2048
 _MERGED_BYTES = 8 * 2**20
 _LISTINGS = 5
 
-# Tells whether a reply may be used, from what made it and the id of the run that stored it.
+# This tells whether a reply may be used, from what made it and the id of the run that stored it.
 Usable = Callable[[Runtime, str], bool]
 
 
@@ -109,13 +109,13 @@ def index(
 
 
 def attempts(store: Store, stored: Sequence[tuple[WorkItem, str]]) -> list[GenerationResult]:
-    """For items with the part that holds their reply. A file of a run's `samples/` will do too."""
+    """Read the items' replies from the parts that hold them, or from a run's `samples/`."""
     found = _read_all(store, [(item.key, part) for item, part in stored])
     return [GenerationResult(item, found[item.key], cached=True) for item, _ in stored]
 
 
 def generated_at(store: Store, parts: Collection[str]) -> dict[str, set[int]]:
-    """By key, which tells one reply from another to the same request. In microseconds."""
+    """Map each key to when its replies were made, in microseconds, which tells them apart."""
     found = defaultdict(set)
     for table in in_parallel(lambda part: get_table(store, part, ["key", "generated_at"]), parts):
         times = table["generated_at"].cast(pa.int64()).to_pylist()
@@ -125,7 +125,7 @@ def generated_at(store: Store, parts: Collection[str]) -> dict[str, set[int]]:
 
 
 def newest_runtime(store: Store, cells: Iterable[Cell]) -> Runtime:
-    """What made the last reply that was stored for any of the cells."""
+    """Return what made the last reply that was stored for any of the cells."""
     listings = in_parallel(partial(_parts, store), {*map(_folder, cells)})
     parts = [entry.key for entries in listings for entry in entries]
     for part in sorted(parts, key=lambda it: _name(it).written, reverse=True):
@@ -150,7 +150,7 @@ def compact(store: Store, run_id: str, cell: Cell) -> bool:
 
 
 def contents(store: Store) -> dict[str, list[FileInfo]]:
-    """All parts, by their model's key or by `highlights/<key>`."""
+    """Return all parts, by their model's key or by `highlights/<key>`."""
     found = defaultdict(list)
     for entry in store.files("cache"):
         if match := _PART.fullmatch(entry.key):
@@ -285,7 +285,7 @@ def _read(store: Store, part: str, keys: Collection[str]) -> dict[str, Generatio
 
 
 def _mergeable(parts: Sequence[FileInfo], run_id: str) -> list[list[str]]:
-    """Only neighbours in time, so that no reply gets ahead of another run's older one."""
+    """Group parts that are neighbours in time, so no reply gets ahead of an older one."""
     groups: list[list[str]] = [[]]
     rows = size = 0
     for part in parts:
@@ -304,7 +304,7 @@ def _mergeable(parts: Sequence[FileInfo], run_id: str) -> list[list[str]]:
 @dataclass(frozen=True)
 class SwapResult:
     key: str
-    # In words, what the key stands for: the architecture, the versions and the device.
+    # What the key stands for in words: the architecture, the versions and the device.
     about: Mapping[str, str]
     agrees: bool
     # The kinds of tensor that the trials changed. Of any other, they have shown nothing.
@@ -332,7 +332,7 @@ def add_swap_result(store: Store, result: SwapResult) -> SwapResult:
 
 
 def _read_swap_result(store: Store, name: str) -> SwapResult | None:
-    """None for one that cannot be read, which costs no more than another trial."""
+    """Return None for a file that cannot be read, which costs no more than another trial."""
     with suppress(ValueError, KeyError, TypeError):
         stored = json.loads(store.get(name) or b"")
         if stored["format"] <= FORMAT:

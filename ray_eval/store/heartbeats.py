@@ -29,7 +29,7 @@ class Heartbeat:
     pid: int
     # Where `pid` names this process, and no other. Empty if that cannot be told.
     machine: str
-    # In seconds since 1970.
+    # When it was written, in seconds since 1970.
     at: float
     # The driver has yet to see that it is alone, and withdraws if it is not.
     is_claim: bool = False
@@ -58,7 +58,7 @@ def turn(driver: str) -> int:
 
 
 def drivers(run: Run) -> list[str]:
-    """The latest is last."""
+    """List the drivers that have a heartbeat, the latest last."""
     names = (entry.key.rpartition("/")[2] for entry in run.store.files(run.key("drivers")))
     ours = (name.removesuffix(".json") for name in names if name.partition("-")[0].isdecimal())
     return sorted(ours, key=turn)

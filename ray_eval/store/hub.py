@@ -27,7 +27,7 @@ class Hub:
         return [FileInfo(it.removeprefix(root), commit) for it in names if it.startswith(folder)]
 
     def local_path(self, key: str) -> Path | None:
-        """With no key, the file that the address itself names."""
+        """Fetch a file. An empty key stands for the file that the address itself names."""
         commit, names = self._listing
         if (name := self._name(key).rstrip("/")) not in names:
             return None

@@ -93,7 +93,7 @@ class Manifest:
     # The scored data and the sources of examples, by their labels.
     data: dict[str, DataInfo]
     shots: dict[str, DataInfo]
-    # By task, the metrics that no built-in benchmark defines.
+    # Each task's metrics that no built-in benchmark defines.
     metrics: dict[str, list[dict[str, Any]]]
     prompts: dict[str, PromptInfo]
     models: dict[str, ModelInfo]
@@ -106,7 +106,7 @@ class Manifest:
     # The model keys of a gate's baseline from another run.
     baseline_keys: dict[str, str] = field(default_factory=dict)
     rescored_from: Origin | None = None
-    # For a gate's baseline, why its replies could not be brought to the candidates' engine.
+    # Why a gate's baseline could not be brought to the candidates' engine, if it could not.
     outdated: str = ""
 
     @property
@@ -116,5 +116,5 @@ class Manifest:
 
     @property
     def entries(self) -> dict[str, dict[str, Any]]:
-        """Each model's entry in the job, by its name."""
+        """This maps each model's name to its entry in the job."""
         return dict(zip(self.models, self.job["models"], strict=True))

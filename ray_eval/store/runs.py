@@ -30,7 +30,7 @@ class Run:
     id: str
     # The highlighter's scored parts, which all runs share, are laid out as a run's under `cache/`.
     folder: str = "runs"
-    # Set for a run that lies in another's folder.
+    # This is set for a run that lies in another's folder.
     inner: str = ""
 
     @property
@@ -63,7 +63,7 @@ def is_complete(manifest: Manifest | None) -> bool:
 
 
 def is_done(run: Run, manifest: Manifest) -> bool:
-    """Whether it is complete, or lacks only as many samples as its job's gate bears."""
+    """Tell whether it is complete, or lacks only as many samples as its job's gate bears."""
     borne = manifest.job.get("gate", {}).get("missing_rows", 0)
     if manifest.state != "incomplete" or not borne:
         return is_complete(manifest)
@@ -91,8 +91,8 @@ def newest_first(store: Store, *, readable_only: bool = False) -> list[tuple[Run
 
 
 def _unless_lost(run: Run) -> Manifest | None:
-    """For a folder with no record. A run that is starting writes its record before any row."""
-    # By files, since some services go on listing the folders of a run that was deleted.
+    """Raise if a folder with no manifest has rows. A run writes its manifest before any row."""
+    # Files decide, since some services go on listing the folders of a run that was deleted.
     if not any(run.store.files(run.key(folder)) for folder in ("parts", "samples")):
         return None
     # It may have begun since the first look.

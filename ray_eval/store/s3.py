@@ -82,7 +82,7 @@ class S3:
         self.holds_files()
 
     def holds_files(self) -> bool:
-        """Whether anything is below the prefix. It fails within seconds if it cannot tell."""
+        """Tell whether anything is below the prefix, or fail within seconds."""
         # A listing, unlike HEAD, says why it was refused; unlike a put, it creates no bucket.
         with self._explained(), _client(_IMPATIENT) as client:
             found = client.list_objects_v2(Bucket=self.bucket, Prefix=self._folder(""), MaxKeys=1)
@@ -235,7 +235,7 @@ _connecting = threading.Lock()
 
 @contextmanager
 def _client(config: Config) -> Iterator["S3Client"]:
-    """The process's one client of that kind. A new one costs 0.3 s and a fetch of credentials."""
+    """Give the process's one client of that kind. A new one costs 0.3 s and a login."""
     settings = frozenset(it for it in os.environ.items() if it[0].startswith("AWS_"))
     with _connecting:
         client = _connect(config, settings)

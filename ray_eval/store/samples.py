@@ -72,7 +72,7 @@ def discard(run: Run, cell: CellName, score_keys: Collection[str]) -> None:
 
 
 def runtimes_by_key(run: Run, cell: CellName) -> Iterator[tuple[str, Runtime]]:
-    """For each row that has a reply: its score key, and what made the reply."""
+    """Give the score key of each row that has a reply, and what made the reply."""
     table = _read_parts(run, cell, ["score_key", "runtime", "generated_at"])
     table = table.filter(table["generated_at"].is_valid())
     return zip(table["score_key"].to_pylist(), runtimes_of(table), strict=True)
@@ -83,14 +83,14 @@ def distinct_runtimes(table: pa.Table) -> set[Runtime]:
 
 
 def tried(run: Run, cell: CellName) -> tuple[set[str], set[tuple[str, str]]]:
-    """The score keys that are scored, and the id and error of each try that failed."""
+    """Return the score keys that are scored, and the id and error of each try that failed."""
     rows = _read_parts(run, cell, ["score_key", "status", "id", "error"]).to_pylist()
     scored = {row["score_key"] for row in rows if row["status"] not in UNSCORED}
     return scored, {(row["id"], row["error"]) for row in rows if row["status"] in UNSCORED}
 
 
 def predictions(run: Run, cell: CellName) -> dict[str, str]:
-    """By score key. The earliest counts, so that one which has been used never changes."""
+    """Map score keys to predictions. The earliest counts, so one in use never changes."""
     table = _read_parts(run, cell, ["score_key", "prediction", "scored_at"]).drop_null()
     rows = table.sort_by([("scored_at", "descending")]).to_pylist()
     return {row["score_key"]: row["prediction"] for row in rows}
@@ -99,7 +99,7 @@ def predictions(run: Run, cell: CellName) -> dict[str, str]:
 def collect(
     run: Run, cell: Cell, items: Sequence[WorkItem], why_missing: Exception | None = None
 ) -> pa.Table:
-    """One row for each item, in order. A score beats an error, and a late error an early one."""
+    """Return a row for each item. A score beats an error, and a late error an early one."""
     missing = Grade(Status.ERROR, error=str(why_missing or "no result reached the store"))
     parts = _read_parts(run, cell.name, SAMPLES.names)
     present = set(parts["score_key"].to_pylist())
@@ -153,7 +153,7 @@ def delete_folder(run: Run, name: str) -> None:
 
 
 def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
-    """Each row's grade, with its prediction as text."""
+    """Return each row's grade, with its prediction as text."""
     columns = ["status", "scores", "error", *(["prediction", "reply"] if replies else [])]
     return [
         Grade(**row | {"status": Status(row["status"]), "scores": dict(row["scores"])})

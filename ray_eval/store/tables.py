@@ -83,7 +83,7 @@ class GoneError(DamagedError):
 
 
 def generation_row(generation: Generation) -> dict[str, Any]:
-    # Not `dataclasses.asdict`, whose deep copies cost more than scoring the sample does.
+    # `dataclasses.asdict` would make deep copies, which cost more than scoring the sample does.
     calls = [
         {"prompt": [vars(message) for message in call.prompt], "reply": vars(call.reply)}
         for call in generation.calls
@@ -101,13 +101,13 @@ def row_generation(row: dict[str, Any]) -> Generation:
 
 
 def runtimes_of(table: pa.Table) -> list[Runtime]:
-    """Each row's. A million rows share a few, and so each of those is built once."""
+    """Return each row's runtime. A million rows share a few, so each is built once."""
     columns = (it.fill_null("").to_pylist() for it in table["runtime"].flatten())
     return [*map(cache(Runtime), *columns)]
 
 
 def stacked(schema: pa.Schema, tables: Iterable[pa.Table], columns: Sequence[str]) -> pa.Table:
-    """One table in today's types. Columns that an earlier release did not write are null."""
+    """Stack tables in today's types. Columns that an earlier release did not write are null."""
     empty = schema.empty_table().select(columns)
     return pa.concat_tables([empty, *tables], promote_options="permissive").select(columns)
 

@@ -9,8 +9,7 @@ import pytest
 from ray_eval import InfrastructureError
 from ray_eval.core.generation import Reply
 from ray_eval.executor.blocks import Door
-from ray_eval.executor.exchange import Line, Mailbox
-from ray_eval.executor.router import Roster, Router, Server
+from ray_eval.executor.router import Line, Mailbox, Roster, Router, Server
 
 
 @pytest.mark.parametrize("seed", range(20))

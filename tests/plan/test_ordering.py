@@ -8,7 +8,7 @@ import pytest
 
 from perf.stores import scripted_run
 from ray_eval.core.generation import Reply
-from ray_eval.plan.ordering import known_lengths, order_of
+from ray_eval.plan.backlog import known_lengths, order_of
 from ray_eval.store import open_store
 from tests.support.jobs import backlog_of, job, simulated, sums
 
@@ -50,7 +50,7 @@ def ids(order):
 
 @pytest.fixture(autouse=True)
 def _no_family_from_the_example(monkeypatch):
-    monkeypatch.setattr("ray_eval.plan.ordering.LARGEST_FAMILY", 3)
+    monkeypatch.setattr("ray_eval.plan.backlog.LARGEST_FAMILY", 3)
 
 
 def test_with_no_history_the_deepest_method_is_first(order):

@@ -13,8 +13,8 @@ from ray_eval.engines import start_engine
 from ray_eval.engines.base import EngineConfig, Software
 from ray_eval.executor.pool import Lane
 from ray_eval.executor.router import Tally
+from ray_eval.plan.backlog import Order
 from ray_eval.plan.models import Capacity, ResolvedModel, place_model, worthwhile_replicas
-from ray_eval.plan.ordering import Order
 
 CUDA = Software({}, vllm_runs_on_cpus=False)
 LAPTOP, UNKNOWN = Capacity(()), Capacity((), open_ended=True)

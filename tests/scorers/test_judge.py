@@ -8,7 +8,7 @@ from ray_eval.core.generation import Reply, Sampling
 from ray_eval.methods.running import first_prompts, run_method
 from ray_eval.plan.models import Capacity, place_model, resolve_model
 from ray_eval.plan.tasks import load_tasks, plan_model
-from ray_eval.runner.judge import cases, judge_cell, locate_judge
+from ray_eval.runner.judge import judge_cases, judge_cell, resolve_judge
 from ray_eval.scorers.grading import grade
 from ray_eval.scorers.judge import Judge, maths_prompt, read_verdict
 from tests.support.jobs import job, simulated, write_json_lines
@@ -64,7 +64,7 @@ def planned(tmp_path):
         spec = read_job(job(benchmarks=["olympiadbench_en"], **keys), overrides)
         tasks = load_tasks(spec, str(data), None)
         model = place_model(resolve_model(spec.models[0]), Capacity(()), None)
-        return plan_model(spec, model, tasks).cells[0], locate_judge(spec, tasks)
+        return plan_model(spec, model, tasks).cells[0], resolve_judge(spec, tasks)
 
     return planned
 
@@ -83,7 +83,7 @@ def planned(tmp_path):
 def test_what_the_judge_is_shown(planned, method, text, finish, shown):
     (cell, items), _ = planned("judge=none", methods=[method])
     graded = grade(OLYMPIADBENCH_EN, items[0].sample, [Reply(text, finish)], cell.method)
-    problems = [sample.problem for sample in cases(cell, items, [graded]).values()]
+    problems = [sample.problem for sample in judge_cases(cell, items, [graded]).values()]
     assert problems == ([maths_prompt(shown, "4")] if shown else [])
 
 
@@ -102,7 +102,7 @@ def test_the_default_judge_and_none(planned, monkeypatch):
 
 def test_a_job_with_nothing_to_judge_needs_no_key():
     spec = read_job(job())
-    assert locate_judge(spec, load_tasks(spec, None, None)) is None
+    assert resolve_judge(spec, load_tasks(spec, None, None)) is None
 
 
 def test_the_jobs_sampling_is_not_the_judges(planned):

@@ -52,13 +52,13 @@ def _questions(noun="river"):
 def simulate_models(patch):
     """Jobs are read as they are written. Only where a model is looked for does another answer."""
 
-    def stand_in(spec, role=""):
+    def stand_in(spec, role="", **options):
         if spec.engine not in ("auto", "vllm", "transformers", "openai"):
-            return resolve_model(spec, role)
+            return resolve_model(spec, role, **options)
         check_arguments("vllm" if spec.engine == "auto" else spec.engine, spec.engine_args)
         keys = simulated(spec.adapter or spec.model) | {"name": spec.label}
         keys |= dict.fromkeys(("adapter", "gpus", "replicas"))
-        return resolve_model(spec.model_copy(update=keys), role)
+        return resolve_model(spec.model_copy(update=keys), role, **options)
 
     def limited(function):
         def call(*arguments, limit=None, **options):

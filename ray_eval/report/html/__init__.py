@@ -1,15 +1,22 @@
 """`report.html`: Python works out the statistics, and the scripts in `page/` draw them."""
 
+import hashlib
 import os
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.resources import files
+from typing import Any
 
-from ray_eval.analysis.setups import points_of
+from jinja2 import Environment
+from markupsafe import Markup
+
+from ray_eval.analysis.pairing import points_of
 from ray_eval.core.errors import InputError, RayEvalError, explain, unknown
 from ray_eval.core.processes import rarely_collected
 from ray_eval.core.results import Gate, HistoryPoint, Policy, ProgressReporter
 from ray_eval.report.html.contents import against, contents_of, under_the_gate, within_run
-from ray_eval.report.html.document import document_of
+from ray_eval.report.html.excerpts import encoded
 from ray_eval.store import Address, in_parallel, put_file
 from ray_eval.store.finished import FinishedRun, finished_or_why, is_address, open_finished
 from ray_eval.store.runs import Run, newest_first, read_gate
@@ -84,7 +91,7 @@ def _default(run: FinishedRun, gate: Gate | None) -> tuple[FinishedRun | None, l
 
 
 def _history(run: FinishedRun) -> Sequence[HistoryPoint]:
-    """Of this job, up to this run. Empty unless it has earlier runs, or a series of checkpoints."""
+    """Return this job's results up to this run, if it has earlier runs or a series."""
     earlier = [
         other
         for other, manifest in newest_first(run.run.store, readable_only=True)
@@ -94,3 +101,35 @@ def _history(run: FinishedRun) -> Sequence[HistoryPoint]:
     runs = [it for it in read if isinstance(it, FinishedRun)]
     has_series = any(len(names) > 1 for names in run.manifest.series or ())
     return list(points_of([*runs, run])) if runs or has_series else []
+
+
+_LIBRARIES = ("vendor/d3-7.9.2.min.js", "vendor/plot-0.6.19.min.js")
+# Joined into one module, in this order.
+_SCRIPTS = (
+    *("elements", "contents", "tables", "charts", "verdict", "changes", "leaderboard"),
+    *("statuses", "cost", "time", "history", "suites"),
+    *("outcomes", "browser", "provenance", "main"),
+)
+
+
+def document_of(contents: Mapping[str, Any]) -> bytes:
+    licences = f"/*\n{_read('vendor/LICENSES.txt')}*/"
+    libraries = "\n".join([licences, *map(_read, _LIBRARIES)])
+    script = "\n".join(_read(f"page/{name}.js") for name in _SCRIPTS)
+    hashes = (
+        b64encode(hashlib.sha256(it.encode()).digest()).decode() for it in (libraries, script)
+    )
+    template = Environment(autoescape=True).from_string(_read("page/index.html"))
+    return template.render(
+        run=contents["run"],
+        verdict=contents["verdict"],
+        scripts=" ".join(f"'sha256-{it}'" for it in hashes),
+        style=Markup(_read("page/style.css")),
+        contents=Markup(encoded(contents).decode()),
+        libraries=Markup(libraries),
+        script=Markup(script),
+    ).encode(errors="replace")
+
+
+def _read(path: str) -> str:
+    return files(__package__).joinpath(path).read_text(encoding="utf-8")

@@ -14,9 +14,8 @@ from ray_eval.analysis.ranking import ranked, standings_of
 from ray_eval.benchmarks import SUITES, VLUE_COLUMNS
 from ray_eval.core.cell import CellName, Status, benchmark_in
 from ray_eval.core.results import OVERALL, Comparison, Gate, HistoryPoint, Policy, Result
-from ray_eval.report.html.document import encoded
-from ray_eval.report.html.excerpts import TEXT_CHARACTERS, Excerpts
-from ray_eval.report.html.scan import survey
+from ray_eval.report.html.excerpts import TEXT_CHARACTERS, Excerpts, encoded
+from ray_eval.report.html.scan import scan_samples
 from ray_eval.report.tables import MARKS, first_lines
 from ray_eval.report.terminal import folded
 from ray_eval.store.finished import FinishedRun
@@ -27,16 +26,15 @@ from ray_eval.store.runs import as_stored
 class Findings:
     policy: Policy
     comparisons: Sequence[Comparison]
-    # For the run's cells, the cell of `base` that each is set against.
+    # The cell of `base` that each of the run's cells is set against.
     bases: Mapping[CellName, CellName]
     base: FinishedRun
-    # None if there is no baseline.
     gate: Gate | None = None
     is_the_jobs: bool = False
 
 
 def under_the_gate(run: FinishedRun, base: FinishedRun | None, gate: Gate) -> Findings:
-    """What the job's gate decided stands. `base` is None if the baseline's run has gone."""
+    """Keep what the job's gate decided. `base` is None if the baseline's run has gone."""
     decided = (*gate.comparisons, *gate.overall)
     if base is None:
         return Findings(gate.policy, decided, {}, run, gate, is_the_jobs=True)
@@ -54,7 +52,7 @@ def against(run: FinishedRun, base: FinishedRun, policy: Policy) -> Findings:
 
 
 def within_run(run: FinishedRun) -> Findings:
-    """On each benchmark, a lone model's methods are set against the first, and so its contexts."""
+    """Set a lone model's methods, and its contexts, against the first on each benchmark."""
     firsts: dict[tuple[str, ...], CellName] = {}
     pairs = []
     for cell in run.cells:
@@ -76,7 +74,7 @@ _LINE_CHARACTERS = 600
 
 
 def verdict_of(findings: Findings, run: FinishedRun, shown: Sequence[str]) -> dict[str, Any]:
-    """On all of `run`, though only some of its models may be shown."""
+    """Give the verdict on all of `run`, though only some of its models may be shown."""
     gate, prefixes = findings.gate, tuple(f"{model}/" for model in run.models)
     failures = [it for it in run.results.failures if it.startswith(prefixes)]
     compared = (*gate.comparisons, *gate.overall) if gate else findings.comparisons
@@ -110,7 +108,7 @@ def verdict_of(findings: Findings, run: FinishedRun, shown: Sequence[str]) -> di
 
 
 def _unanswered(run: FinishedRun) -> int:
-    """How many cells were scored without one parsed answer."""
+    """Count the cells that were scored without one parsed answer."""
     wholes = [it for it in run.results.results if it.subset == "all" and it.n]
     # A reply on which the judge failed did have an answer.
     answered = (Status.OK, Status.JUDGE_FAILED)
@@ -123,7 +121,7 @@ def clipped(lines: Sequence[str]) -> list[str]:
 
 
 def _baseline(gate: Gate) -> str:
-    """Its model, its run, or both: whichever tells it from the candidates."""
+    """Name the baseline by its model, its run or both, whichever tells it from the candidates."""
     models = {it.base_model for it in gate.comparisons}
     base, candidate = (
         it.rpartition("/runs/")[2].partition("@")[0] for it in (gate.base, gate.candidate)
@@ -223,8 +221,8 @@ def _figures(
     headlines = _headlines(run)
     standings = standings_of(headlines)
     bases = {cell: findings.bases[cell] for cell in run.cells if cell in findings.bases}
-    found = survey(run, findings.base, bases, standings, BYTES)
-    standings, unbeaten = ranked(standings, found.duels, findings.policy)
+    found = scan_samples(run, findings.base, bases, standings, BYTES)
+    standings, unbeaten = ranked(standings, found.neighbour_comparisons, findings.policy)
     results = [it for it in run.results.results if it.model in run.models]
     numbers = {id(it): number for number, it in enumerate(results)}
     for described, (cell, headline) in zip(found.cells, headlines.items(), strict=False):
@@ -296,13 +294,13 @@ def _timings(run: FinishedRun) -> list[dict[str, Any]]:
 
 
 def _packed(rows: Iterable[Mapping[str, Any]]) -> list[list[Any]]:
-    """The names once, and then each row's values."""
+    """List the names once, and then each row's values."""
     listed = list(rows)
     return [list(listed[0]), *(list(row.values()) for row in listed)] if listed else [[]]
 
 
 def _halved(run: FinishedRun, findings: Findings) -> FinishedRun:
-    """With half of its columns or of its models, whichever are more. What dropped stays."""
+    """Drop half of the columns or of the models, whichever are more, but keep regressions."""
     drops = [it for it in findings.comparisons if it.verdict == "regression"]
     columns = list(dict.fromkeys(cell.column for cell in run.cells))
     if len(columns) >= len(run.models):

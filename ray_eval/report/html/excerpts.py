@@ -5,6 +5,7 @@ side. Each kind of flip and failure of each cell takes its turn, so that a rare 
 crowded out by a common one.
 """
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.analysis.pairing import Side
-from ray_eval.analysis.setups import answer_kind, is_weighed
+from ray_eval.analysis.pairing import Side, answer_kind, is_weighed
 from ray_eval.core.cell import Status
 from ray_eval.core.generation import Reply
-from ray_eval.report.html.document import encoded
 from ray_eval.report.tables import without_middle
 
 TEXT_CHARACTERS = 20_000
@@ -30,7 +29,7 @@ _COLUMNS = (
 # A loss is what readers come for, and gets this many turns to the others' one.
 _LOSS_TURNS = 3
 _QUESTIONS_AT_ONCE = 32
-# Of the room, for one question. A larger one would crowd out all that come after it.
+# The share of the room that one question may take, lest it crowd out all after it.
 _LARGEST_SHARE = 0.25
 # No outcome takes less, which bounds how many replies need to be read.
 _LEAST_BYTES = 150
@@ -55,7 +54,7 @@ class _Group:
 
     texts: dict[str, int] = field(default_factory=dict)
     questions: list[dict[str, Any]] = field(default_factory=list)
-    # For each question: its turn, its bytes, and how many texts there are once it is in.
+    # Each question's turn, its bytes, and how many texts there are once it is in.
     ledger: list[tuple[Turn, int, int]] = field(default_factory=list)
 
     def add(self, turn: Turn, rows: Sequence[tuple[Member, dict[str, Any]]]) -> int:
@@ -84,7 +83,7 @@ class _Group:
 
 
 class Excerpts:
-    """Takes groups one by one, and never holds much more than will fit."""
+    """Take groups one by one, and never holds much more than will fit."""
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
@@ -125,7 +124,7 @@ class Excerpts:
 
 
 def _turns(members: Sequence[Member]) -> list[tuple[str, Turn]]:
-    """Each question's id, in the order in which they are kept."""
+    """Give each question's id, in the order in which they are kept."""
     turns: dict[str, Turn] = {}
     for _, side, flips in members:
         seen: Counter[tuple[str, ...]] = Counter()
@@ -142,7 +141,7 @@ def _turns(members: Sequence[Member]) -> list[tuple[str, Turn]]:
 def _rows(
     members: Sequence[Member], ids: Sequence[str]
 ) -> Iterator[list[tuple[Member, dict[str, Any]]]]:
-    """For each id, its row in every cell that has one."""
+    """Map each id to its row in every cell that has one."""
     if not ids:
         return
     tables = []
@@ -184,7 +183,7 @@ def _outcome(member: Member, row: dict[str, Any], text: Any) -> dict[str, Any]:
 
 
 def _call(call: dict[str, Any], text: Any, weighed: bool) -> list[Any]:
-    """Its prompt's roles and messages in turn, its reasoning, its reply and how that ended."""
+    """List a call's roles and messages in turn, its reasoning, its reply and how that ended."""
     prompt = [text(part) for it in call["prompt"] for part in (it["role"], it["content"])]
     reply = call["reply"]
     said = _likelihood(reply["text"]) if weighed and reply["finish"] == "stop" else reply["text"]
@@ -204,3 +203,9 @@ def _ends(calls: list[Any]) -> list[Any]:
 
 def _clipped(text: str) -> str:
     return without_middle(text, TEXT_CHARACTERS, gap="\n")
+
+
+def encoded(value: object) -> bytes:
+    """Write JSON in which no text can end the HTML element around it."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return text.replace("<", "\\u003c").encode(errors="replace")

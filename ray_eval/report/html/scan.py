@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_eval.analysis.comparing import Measured
-from ray_eval.analysis.pairing import Side, pair_up, side_of
-from ray_eval.analysis.ranking import Standing, duels
-from ray_eval.analysis.setups import answer_kind, is_weighed
+from ray_eval.analysis.pairing import Side, answer_kind, is_weighed, pair_up, side_of
+from ray_eval.analysis.ranking import Standing, neighbour_comparisons
 from ray_eval.core.cell import UNSCORED, CellName
 from ray_eval.core.scorer import Floats
 from ray_eval.report.html.excerpts import Excerpts, Member
@@ -26,20 +25,20 @@ _CELLS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     # The run's own in their order, and then any of the baseline's run.
     cells: list[dict[str, Any]]
-    duels: list[Measured]
+    neighbour_comparisons: list[Measured]
     excerpts: Excerpts
 
 
-def survey(
+def scan_samples(
     run: FinishedRun,
     base: FinishedRun,
     bases: Mapping[CellName, CellName],
     standings: Sequence[Standing],
     budget: int,
-) -> Survey:
+) -> Scan:
     """`bases` has, for the run's cells, the cell of `base` that each is compared with."""
     sources = [(run, cell) for cell in run.cells]
     numbers = {(run.run.uri, cell): number for number, cell in enumerate(run.cells)}
@@ -58,7 +57,7 @@ def survey(
     def read(number: int) -> Side:
         return side_of(*sources[number], more=(*COLUMNS, "prediction"))
 
-    found = Survey([{} for _ in sources], [], Excerpts(budget))
+    found = Scan([{} for _ in sources], [], Excerpts(budget))
     spent: dict[CellName, pa.Table] = {}
     for group in groups.values():
         sides = dict(zip(group, in_parallel(read, group, _CELLS_AT_ONCE), strict=True))
@@ -72,7 +71,7 @@ def survey(
             found.cells[number] = _described(side, flips, run) | {"base": partners.get(number)}
         own = [side for side in sides.values() if side.run is run]
         spent |= {side.cell: side.table.select(COLUMNS) for side in own}
-        found.duels.extend(duels(own, standings))
+        found.neighbour_comparisons.extend(neighbour_comparisons(own, standings))
         found.excerpts.add(members)
     for cell, taken in costs_of(spent):
         found.cells[numbers[run.run.uri, cell]] |= asdict(taken)
@@ -100,7 +99,7 @@ def _described(side: Side, flips: Mapping[str, str], run: FinishedRun) -> dict[s
 
 _NO_LABEL = "(none)"
 
-# From a gold and a prediction as they are stored, the pairs of labels in them.
+# This gives the pairs of labels in a gold and a prediction, as they are stored.
 _Reader = Callable[[str, str | None], Iterable[tuple[str, str | None]]]
 
 
@@ -124,7 +123,7 @@ _READERS: dict[str | None, _Reader] = {"labels": _label, "label_set": _label_set
 
 
 def confusion_of(manifest: Manifest, cell: CellName, table: pa.Table) -> Counter[tuple[str, str]]:
-    """By gold and prediction. Empty for a benchmark that has no labels."""
+    """Count the pairs of gold and predicted labels, if the benchmark has labels."""
     if not (read := _READERS.get(answer_kind(manifest, cell))):
         return Counter()
     return Counter(
@@ -140,10 +139,10 @@ COLUMNS = ("prompt_tokens", "completion_tokens", "seconds", "replica", "generate
 
 @dataclass(frozen=True)
 class Cost:
-    # None if an endpoint did not count those of some reply.
+    # The counts are None if an endpoint did not give those of some reply.
     prompt_tokens: int | None
     completion_tokens: int | None
-    # Its share of the time for which the model's replicas were at work, start-up left out.
+    # The cell's share of the time that the model's replicas were at work, without their start.
     replica_seconds: float
 
 
@@ -177,7 +176,7 @@ def _busy_seconds(table: pa.Table) -> float:
 
 
 def _covered(starts: Floats, ends: Floats) -> float:
-    """The length of the spans' union."""
+    """Return the length of the spans' union."""
     order = np.argsort(starts)
     reached = np.maximum.accumulate(ends[order])
     gaps = np.maximum(starts[order][1:] - reached[:-1], 0)

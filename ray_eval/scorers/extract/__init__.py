@@ -74,7 +74,7 @@ def own_turn(reply: Reply, problem: Problem) -> Reply:
 
 
 def without_working(text: str) -> str:
-    """Without reasoning in tags that a prompt has asked for, unless nothing else is there."""
+    """Drop reasoning in tags that a prompt has asked for, unless nothing else is there."""
     opening = _WORKING.search(text)
     _, closed, after = text.rpartition(f"</{opening[1]}>") if opening else ("", "", "")
     rest = text[: opening.start()] + after if opening and closed else ""
@@ -82,7 +82,7 @@ def without_working(text: str) -> str:
 
 
 def next_problem(text: str, markers: Sequence[Marker], *, in_words: bool) -> int:
-    """Where the model, having answered, sets itself another problem; else the end of the text."""
+    """Find where the model, having answered, sets itself another problem, or else the end."""
     end = _QUESTION.search(text, _answered_at(text, markers, in_words))
     ends = [end.start() if end else len(text)]
     wordings = [text[it.start : it.end] for it in markers]
@@ -96,7 +96,7 @@ def next_problem(text: str, markers: Sequence[Marker], *, in_words: bool) -> int
 
 
 def _answered_at(text: str, markers: Sequence[Marker], in_words: bool) -> int:
-    """Where the first answer is. A "Question:" before it restates the problem, or a part of it."""
+    """Find the first answer. A "Question:" before it restates the problem, or a part of it."""
     final = next((it for it in markers if it.final), None)
     if not final and (in_words or _VALUE_ALONE.match(text)):
         # The answer is on the first line.
@@ -112,7 +112,7 @@ def _answered_at(text: str, markers: Sequence[Marker], in_words: bool) -> int:
 
 
 def _before_prompts_layout(text: str, problem: Problem) -> str | None:
-    """None unless the reply goes on to lay out another text or passage as the prompt does."""
+    """Cut the reply where it lays out another text as the prompt does, or return None."""
     if problem.heading:
         heading, layout, own = problem.heading, '\n"""\n', problem.question
     elif problem.asked_in == "vi" and problem.documents:

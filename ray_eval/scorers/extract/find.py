@@ -51,7 +51,7 @@ class Span:
     """What a marker announces: the inside of a box, tags or a field; or a line, or those below."""
 
     marker: Marker
-    # On one line. A list's items have commas between them.
+    # The text on one line. A list's items have commas between them.
     text: str = ""
     lines: Sequence[str] = ()
     # What was in bold.
@@ -69,7 +69,7 @@ class Span:
 
     @property
     def sentence(self) -> str:
-        """Its first sentence. That is empty if it was cut off: `4` may be the start of `42`."""
+        """Its first sentence is empty if it was cut off, since `4` may be the start of `42`."""
         sentence = self.text if self.form == "box" else first_sentence(self.text)
         return "" if self.cut and sentence == self.text else unquoted(sentence)
 
@@ -107,13 +107,13 @@ def find(reply: Reply, *, in_words: bool = False) -> Found:
 
 
 def joined(lines: Sequence[str]) -> str:
-    """The items of a list with commas between them, or else the first line."""
+    """Return the items of a list with commas between them, or else the first line."""
     items = [it.string[it.end() :] for it in takewhile(bool, map(_LIST_ITEM.match, lines)) if it]
     return ", ".join(it.rstrip(",") for it in items) or "".join(lines[:1])
 
 
 def _in_force(markers: Sequence[Marker], text: str) -> list[Marker]:
-    """The last markers, less those in a JSON answer's other fields or before a final one."""
+    """Keep the last markers, but none in a JSON answer's other fields or before a final one."""
     finals = [it for it in markers if it.final][-_MARKERS_TRIED:]
     if field := next((it for it in reversed(finals) if it.form == "json"), None):
         end = _JSON_END.search(text, field.end)
@@ -151,7 +151,7 @@ def _span(marker: Marker, text: str, finished: bool, in_words: bool) -> Span:
 
 
 def _closed(before: str, rest: str) -> str:
-    """Without what closes the quotation marks, italics or braces that opened before a marker."""
+    """Drop what closes the quotation marks, italics or braces that opened before a marker."""
     if before.count("{") > before.count("}"):
         for index in reversed([*unmatched(rest)]):
             rest = rest[:index] + rest[index + 1 :]
@@ -162,7 +162,7 @@ def _closed(before: str, rest: str) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """Trimmed, with displayed mathematics on one line, and with a code fence as a blank line."""
+    """Split into trimmed lines. Displayed mathematics is one, and a code fence is a blank one."""
     lines = _DISPLAY.sub(lambda maths: " ".join(maths[0].split()), text).split("\n")
     lines = [lines[0], *(line.removeprefix("> ") for line in lines[1:])]
     return ["" if _FENCE.fullmatch(line.strip()) else line.strip() for line in lines]
@@ -197,7 +197,7 @@ def _with_boxes_joined(spans: Sequence[Span], text: str) -> list[Span]:
 
 
 def _json_value(text: str) -> Iterator[str]:
-    """The lines of a text, or a list's items as those of a list in Markdown."""
+    """Give the lines of a JSON text, or a list's items as those of a list in Markdown."""
     if text.startswith("["):
         with suppress(ValueError, RecursionError):
             items, end = json.JSONDecoder(strict=False).raw_decode(text)

@@ -10,7 +10,7 @@ _NARROW = str.maketrans(
     | dict.fromkeys("−‐‑‒–﹣", "-")
     | {"，": ", ", "\u3000": " ", "\r": ""}
 )
-# Each `**`, but none inside code or mathematics. Dollars that begin two amounts enclose nothing.
+# This finds `**` outside code and mathematics. Dollars that begin two amounts enclose nothing.
 _STARS = re.compile(
     r"""
       ```[^`]*``` | `[^`\n]+` | \\\(.*?\\\) | \\\[.*?\\\] | \$ [^\s$] [^$\n]* (?<![\s*]) \$ (?!\d)
@@ -26,14 +26,14 @@ _WRAPPER = re.compile(
 )
 # A space between digits is meant: `1 1/2` is not `11/2`.
 _SPACE = re.compile(r"(?<!\d) | (?!\d)")
-# Not the placeholder `<answer>` that a prompt shows.
+# This does not match the placeholder `<answer>` that a prompt shows.
 _QUOTED = re.compile(r"""["“'*_]+(.*?)["”'*_]+\.?|<(?!.*answer)([^<>]+)>\.?""")
 _EMOJI = re.compile(r"[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 _ONE_CHARACTER = re.compile(r"(?<=[_^])\{(\w)\}")
 
 
 def rewriter(*rules: tuple[str, str | Callable[[re.Match[str]], str]]) -> Callable[[str], str]:
-    """A function that replaces each pattern in turn."""
+    """Return a function that replaces each pattern in turn."""
     compiled = [(re.compile(pattern), replacement) for pattern, replacement in rules]
 
     def rewrite(text: str) -> str:
@@ -65,7 +65,7 @@ def narrow(text: str) -> str:
 
 
 def without_bold(text: str) -> tuple[str, list[str]]:
-    """The text without each pair of `**`, and what stood between them."""
+    """Return the text without each pair of `**`, and what stood between them."""
     pairs, kept, at = list(_bold_pairs(text)) if "**" in text else [], "", 0
     for start, end in pairs:
         kept, at = kept + text[at:start] + text[start + 2 : end], end + 2
@@ -91,13 +91,13 @@ def _bold_pairs(text: str) -> Iterator[tuple[int, int]]:
 
 
 def unquoted(text: str) -> str:
-    """Without emoji, and without quotation marks, italics or angle brackets around all of it."""
+    """Drop emoji, and any quotation marks, italics or angle brackets around all of the text."""
     quoted = _QUOTED.fullmatch(text := _EMOJI.sub("", text).strip())
     return "".join(quoted.groups("")) if quoted else text
 
 
 def unmatched(text: str, brackets: str = "{}") -> Iterator[int]:
-    """The place of each closing bracket that closes none opened in `text`."""
+    """Return the place of each closing bracket that closes none opened in `text`."""
     depth = 0
     for found in re.finditer(rf"\\[\\{{}}]|[{brackets}]", text):
         if found[0] == brackets[1] and depth == 0:
@@ -112,12 +112,12 @@ def without_markup(text: str) -> str:
 
 
 def unwrapped(text: str) -> str:
-    """Without `\\text{...}` and its like around any part."""
+    """Remove `\\text{...}` and its like from around any part."""
     return _WRAPPER.sub(r"\1", _WRAPPER.sub(r"\1", text)).strip()
 
 
 def spelling(text: str) -> str:
-    """One spelling for all LaTeX that differs only in markup. It is for comparing, not reading."""
+    """Give one spelling to all LaTeX that differs only in markup, for comparing it."""
     spaced = " ".join(unwrapped(without_markup(text)).replace("{,}", ",").split())
     return _ONE_CHARACTER.sub(r"\1", _SPACE.sub("", spaced))
 
@@ -135,7 +135,7 @@ _ANSWER = r"""
     (?: [ ] (?: finale? | cuối[ ]cùng | đúng | chính[ ]xác | corr?e[ct]?t[ae]
               | to[ ]th(?:e|is)[ ](?:question|problem) ) )?
 """
-# Not "the answer is consistent with ...", which speaks of an answer and gives none.
+# This leaves out "the answer is consistent with ...", which speaks of an answer and gives none.
 _IS = r"""
     (?: (?: is | are | (?:should|must|would)[ ]be | ist | lautet | est? | è | é | là | adalah ) \b
       | (?:应该?)?[是为] | [は은=] ) (?:[ ]as[ ]follows)? (?:[*_]{0,2}[:：])?

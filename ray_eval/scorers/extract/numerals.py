@@ -36,7 +36,7 @@ SCALE_WORD = "(?i:{})".format("|".join(rf"{it}s?\b" if it[1:] else it for it in 
 # Markup may stand between a number and its scale.
 _GAP = r"(?:[- ~$*{}]|\\[),; ]|\\text\w{0,4}){0,8}"
 SCALE_AFTER = re.compile(rf"{_GAP}({SCALE_WORD})")
-# In the sentence that asks.
+# A scale in the sentence that asks the question.
 _ASKED_SCALE = re.compile(
     r"\b(?:how many|in(?= \w+s\b)) (dozen|hundred|thousand|[mb]illion|lakh|crore)s?\b"
     r"(?=[^.]*(?:\?|\.?\s*$))"
@@ -129,7 +129,7 @@ _IN_WORDS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Numeral:
-    # None for digits that make no number, such as a time of day.
+    # The value is None for digits that make no number, such as a time of day.
     value: str | None
     digits: str
     start: int
@@ -144,7 +144,7 @@ def plain(text: str, language: str = "") -> str:
 
 
 def numbers(text: str) -> list[Numeral]:
-    """The numbers in `plain` text. A unit's exponent, as in `cm^2`, is not one."""
+    """Return the numbers in `plain` text. A unit's exponent, as in `cm^2`, is not one."""
     return [
         Numeral(_value(token), token["digits"], *token.span(), bool(token["money"]))
         for token in _TOKEN.finditer(text)
@@ -153,7 +153,7 @@ def numbers(text: str) -> list[Numeral]:
 
 
 def number_in_words(text: str) -> str | None:
-    """A whole number in English or Chinese that is all of `text`, but for a unit."""
+    """Read a whole number in English or Chinese that is all of `text`, but for a unit."""
     found = _IN_WORDS.fullmatch(text.strip(" .。").lower())
     if not (found and (found[1] or found[2])):
         return None
@@ -177,14 +177,14 @@ def scale_of(words: str) -> int:
 
 
 def in_asked_scale(reply: Reply, question: str) -> Reply:
-    """Without a scale that the question makes the unit, as "how many dozens" does."""
+    """Drop a scale that the question makes the unit, as "how many dozens" does."""
     for scale in set(_ASKED_SCALE.findall(question.lower())):
         reply = replace(reply, text=re.sub(rf"(?i)\b{scale}s?\b", "", reply.text))
     return reply
 
 
 def units_differ(a: str, b: str) -> bool:
-    """Whether each names a unit or a power of one that the other lacks."""
+    """Tell whether each names a unit or a power of one that the other lacks."""
     ours, theirs = (
         {_UNIT_OF.get(word.lower(), word) for word in _UNIT_PART.findall(it)} for it in (a, b)
     )
@@ -192,7 +192,7 @@ def units_differ(a: str, b: str) -> bool:
 
 
 def format_number(value: Fraction) -> str:
-    """As a decimal if that ends, and otherwise as a fraction."""
+    """Write the value as a decimal if that ends, and otherwise as a fraction."""
     with localcontext(prec=4 * _MAX_DIGITS):
         decimal = Decimal(value.numerator) / value.denominator
         return format(decimal, "f") if decimal == value else str(value)

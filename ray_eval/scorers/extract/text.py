@@ -39,17 +39,17 @@ class LongAnswer:
 
 
 def final_text(reply: Reply) -> str | None:
-    """What the last marker announces; without one, the first line of a reply that finished."""
+    """Return what the last marker announces, or else the first line of a finished reply."""
     return bare(announced(reply).text) or None
 
 
 def final_literal(reply: Reply) -> str | None:
-    """For answers that may be code, where `<b>` or `_id_` may be meant as it stands."""
+    """Read an answer that may be code, where `<b>` or `_id_` may be meant as it stands."""
     return announced(reply).text or None
 
 
 def bare(text: str) -> str:
-    """Without italics or angle brackets around all of it."""
+    """Drop italics or angle brackets around all of the text."""
     wrapped = _WRAPPED.fullmatch(text)
     return "".join(wrapped.groups("")).strip() if wrapped else text
 
@@ -69,7 +69,7 @@ def announced(reply: Reply) -> Announced:
 
 
 def long_answers(reply: Reply) -> list[LongAnswer]:
-    """What follows each of the last markers, the last first; and then all of the reply."""
+    """Give what follows each of the last markers, the last first, and then all of the reply."""
     found = find(reply, in_words=True)
     starts = [span.marker.end for span in _surest(found.spans) if span.form != "box"]
     marked = [LongAnswer(found.text[start:], found.finished, True) for start in starts]

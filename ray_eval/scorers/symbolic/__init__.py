@@ -21,7 +21,7 @@ _INTEGER = re.compile(r"-?[1-9]\d*|0")
 
 
 def equivalent(answer: str, gold: str, tolerance: Sequence[float] = ()) -> bool | None:
-    """None if that cannot be decided within the limits."""
+    """Tell whether two answers mean the same, or None if the limits leave that undecided."""
     spelled = spelling(answer), spelling(gold)
     if spelled[0] == spelled[1]:
         return True

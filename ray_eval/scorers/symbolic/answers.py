@@ -80,7 +80,7 @@ def _items(text: str) -> list[str]:
 
 
 def _readings(text: str) -> Iterator[list[str]]:
-    """Each list of answers that the text may mean."""
+    """Return each list of answers that the text may mean."""
     yield (items := _items(text))
     if (joined := as_numbers(text)) != text:
         yield _items(joined)
@@ -102,7 +102,7 @@ def _readings(text: str) -> Iterator[list[str]]:
 
 
 def _pair_off(items: Sequence[str], checks: Sequence[Callable[[str], bool]]) -> bool:
-    """Whether each check can be given an item of its own that passes it."""
+    """Tell whether each check can be given an item of its own that passes it."""
     holders: dict[int, int] = {}
 
     def seat(check: int, tried: set[int]) -> bool:
@@ -170,7 +170,7 @@ def _same_matrix(answer: str, gold: str, bound: float) -> bool:
 
 
 def _rows(text: str) -> list[list[str]]:
-    """A matrix's entries, each times any factor before it. Empty for what is no matrix."""
+    """Return a matrix's entries, each times any factor before it, or nothing for no matrix."""
     if not ((matrix := _MATRIX.fullmatch(text)) and (outer := enclosed(matrix[2]))):
         return []
     factor = "-1" if matrix[1] == "-" else matrix[1]
@@ -190,7 +190,7 @@ def _any_order(items: Sequence[str], golds: Sequence[str], bound: float) -> bool
 
 
 def _named(text: str) -> tuple[str, str]:
-    """The name, if there is one, and the value. Of a chain of equalities, that is the last."""
+    """Return the name, if any, and the value, which in a chain of equalities is the last."""
     match = _NAMED.match(text)
     return (match[1], split(text[match.end() :], "=")[-1]) if match else ("", text)
 
@@ -212,7 +212,7 @@ def _in_golds_variable(value: str, name: str, gold_name: str) -> str:
 
 
 def _union(text: str) -> list[str]:
-    """Its parts, with an inequality in one variable as the intervals that it describes."""
+    """Split a union into its parts. An inequality becomes the intervals that it describes."""
     return [
         interval
         for part in split(text, r"\cup")
@@ -233,7 +233,7 @@ _IN_BASE = re.compile(r"\(?(-?\d[\dA-Z.]*|[A-F][\dA-F]+)\)?(?:(?:_|\(?base)[{(]*
 
 
 def same_form(answer: str, gold: str) -> bool | None:
-    """None if they are to be compared as algebra."""
+    """Compare words, times of day and other bases. Return None for what is algebra."""
     if _WORDS.fullmatch(answer) and _WORDS.fullmatch(gold):
         return re.findall(r"\w", answer.lower()) == re.findall(r"\w", gold.lower())
     spelled = spelling(answer), spelling(gold)

@@ -43,12 +43,12 @@ _PROSE = re.compile(r"(?<![\\a-z])(?:[a-z]{3,}|is|an|if)\b|\\forall|[\u4e00-\u9f
 
 
 def has_cases(text: str) -> bool:
-    """Whether it gives a value for each of several cases, as "1 for x > 0, -1 for x < 0" does."""
+    """Tell whether it gives a value for each case, as "1 for x > 0, -1 for x < 0" does."""
     return bool(_CASES.search(text))
 
 
 def conditions(text: str) -> list[str]:
-    """Each condition, up to the next answer. Those of cases are part of the answer instead."""
+    """Give each condition, up to the next answer. Those of cases are part of the answer."""
     return [] if has_cases(text) else _CONDITION.findall(text)
 
 
@@ -57,7 +57,7 @@ def without_conditions(text: str) -> str:
 
 
 def constraints(text: str) -> list[str]:
-    """The relations that the conditions state, and the kinds of number that they name.
+    """Return the relations that the conditions state, and the kinds of number they name.
 
     After a function's formula, "for all x > 0" only repeats the domain that the question gave.
     """
@@ -72,7 +72,7 @@ def constraints(text: str) -> list[str]:
 
 
 _FUNCTION = "sqrt|pi|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp"
-# As words, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
+# A unit is in words, or in a command for text. `\mathrm{e}` and `\mathrm{i}` are no units.
 _UNIT = re.compile(
     rf"""
     (?: (?<=[\d}}]) | (?<=\\pi) )
@@ -106,7 +106,7 @@ def _fraction(character: re.Match[str]) -> str:
 
 
 def _rows(environment: re.Match[str]) -> str:
-    """A matrix as a list of lists, cases as a set of pairs, and any other rows as a list."""
+    """Rewrite a matrix as a list of lists, cases as a set of pairs, and other rows as a list."""
     bracket, name, body = environment.groups()
     rows = [row.split("&") for row in body.split("\\\\") if row.strip()]
     if name.endswith("matrix") or (name == "array" and bracket != r"\{"):
@@ -152,7 +152,7 @@ _with_plain_commands = rewriter(
     (r"\\equiv", "="),
     (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
     (rf"(?<![\\A-Za-z])(?:C|binom(?:ial)?|comb)\({_ARGUMENT},{_ARGUMENT}\)", r"\\binom{\1}{\2}"),
-    # As Chinese texts write it.
+    # Chinese texts write a binomial coefficient so.
     (r"C_(?:\{([^{}]*)\}|(\w))\^(?:\{([^{}]*)\}|(\w))", r"\\binom{\1\2}{\3\4}"),
     (rf"(?<![\\a-z])(floor|ceil)\({_ARGUMENT}\)", r"\\l\1 \2\\r\1 "),
     (rf"(?<![\\a-z])[Aa]bs\({_ARGUMENT}\)", r"|\1|"),
@@ -180,7 +180,7 @@ _OPENING, _CLOSING = "([{", ")]}"
 
 
 def normalised(text: str) -> tuple[str, str]:
-    """The answer without its units, and those."""
+    """Return the answer without its units, and the units."""
     # A letter that is set apart from its number by a thin space is a unit.
     text = re.sub(r"(?:\\[,;]|~) ?([mgs])(?=(?:\^\{?\d\}?)?\$?$)", r"\\text{ \1}", text)
     text = without_conditions(_with_structure(without_markup(text))).translate(_SYMBOLS)
@@ -200,7 +200,7 @@ def _braced(text: str) -> str:
 
 
 def split(text: str, separator: str) -> list[str]:
-    """At each separator outside all brackets. An interval's brackets need not be alike."""
+    """Split at each separator outside all brackets. An interval's brackets need not be alike."""
     parts, start = [], 0
     for index, depth in enumerate(_depths(text)):
         if depth == 0 and text.startswith(separator, index):
@@ -210,7 +210,7 @@ def split(text: str, separator: str) -> list[str]:
 
 
 def enclosed(text: str) -> tuple[str, list[str]] | None:
-    """The brackets around the whole of `text`, such as `(]`, and the members between them."""
+    """Return the brackets around all of `text`, such as `(]`, and the members between them."""
     if text.startswith(r"\{") and text.endswith(r"\}"):
         text = f"{{{text[2:-2]}}}"
     if len(text) < 2 or text[0] not in _OPENING or text[-1] not in _CLOSING:

@@ -62,7 +62,7 @@ def same_value(answer: str, gold: str, tolerance: float) -> bool:
 
 
 def same_relation(answer: str, gold: str) -> bool:
-    """Whether, with all terms on one side, one is a constant multiple of the other."""
+    """Tell whether, with all terms on one side, one is a constant multiple of the other."""
     return bool(
         all(re.search(r"[=<>]|\\[lgn]e", t) for t in (answer, gold)) and _alike(answer, gold)
     )
@@ -70,7 +70,7 @@ def same_relation(answer: str, gold: str) -> bool:
 
 @_or_none
 def intervals(inequality: str) -> list[str]:
-    """In LaTeX, those where an inequality in one variable holds."""
+    """Return, in LaTeX, the intervals where an inequality in one variable holds."""
     parsed: Any = _parse(inequality)
     [_] = parsed.free_symbols
     conditions = parsed.args if isinstance(parsed, sympy.And) else [parsed]
@@ -145,7 +145,7 @@ def _close(a: Any, b: Any, bound: Any, *, rounded: bool) -> bool:
 
 
 def _at_points(a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
-    """Both sides' values at fixed points where both are defined.
+    """Give both sides' values at fixed points where both are defined.
 
     This settles what simplifying cannot, such as that floor((n+1)/2) is ceil(n/2).
     """
