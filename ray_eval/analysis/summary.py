@@ -151,11 +151,13 @@ def _widened(metric: Metric, value: float, resampled: Floats, clusters: int) -> 
     high += 2 * max(value - defined.mean(), 0)
     # This share of clusters may be unlike any that was seen, and so is in no resample.
     _, unseen = wilson(0, clusters)
-    # A ratio such as errors to words can pass 1, and then has no upper bound.
-    least, most = -1 if metric.signed else 0, 1 if defined.max() <= 1 else np.inf
+    least = -1 if metric.signed else 0
+    # A formula such as errors over words can leave that range, and then has no bound there.
+    floor = least if min(value, defined.min()) >= least else -np.inf
+    ceiling = 1 if max(value, defined.max()) <= 1 else np.inf
     below = hypot(max(value - low, 0), unseen * (value - least))
     above = hypot(max(high - value, 0), unseen * abs(1 - value))
-    return max(value - below, least), min(value + above, most)
+    return max(value - below, floor), min(value + above, ceiling)
 
 
 def _cluster_totals(scores: Sequence[Scores], clusters: Sequence[str]) -> tuple[list[str], Floats]:

@@ -4,18 +4,18 @@ import inspect
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ValidationInfo
+from pydantic import BaseModel, TypeAdapter, ValidationError, ValidationInfo
 from pydantic.fields import FieldInfo
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES
-from ray_eval.config.sections import refuse_unknown
-from ray_eval.core.benchmark import Benchmark, Split
+from ray_eval.config.sections import first_problem, refuse_unknown
+from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.cell import Flag
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.method import Method
@@ -184,9 +184,19 @@ def _benchmark_fault(benchmark: Benchmark) -> str:
     if not (isinstance(benchmark.name, str) and NAME.fullmatch(benchmark.name)):
         return "needs a `name` of letters, digits, _, . and -"
     splits = benchmark.splits.values() if isinstance(benchmark.splits, Mapping) else ()
-    if not (splits and all(isinstance(it, Split) for it in splits)):
-        return 'needs `splits` such as {"test": Split(Path("test.jsonl"))}'
+    if not (splits and all(map(_is_split, splits))):
+        return (
+            'needs `splits` such as {"test": Split(Path("test.jsonl"))}, or with a list of '
+            "Download(path, url, sha256) in place of the path"
+        )
     return "" if isinstance(benchmark.scorer, Scorer) else "needs a `scorer` such as Number()"
+
+
+def _is_split(split: object) -> bool:
+    source = split.source if isinstance(split, Split) else None
+    if isinstance(source, list | tuple) and source:
+        return all(isinstance(it, Download) and it.url and it.sha256 for it in source)
+    return isinstance(source, Path)
 
 
 def _metrics_fault(scorer: Any) -> str:
@@ -195,12 +205,15 @@ def _metrics_fault(scorer: Any) -> str:
         if not (isinstance(metrics, Mapping) and metrics and {bool, float} >= {*metrics.values()}):
             return 'needs `metrics` such as {"right": bool, "overlap": float}'
         metrics = [*map(Metric, metrics)]
+    metrics = metrics if isinstance(metrics, list | tuple) else ()
     if not (
         metrics and all(isinstance(it, Metric) and isinstance(it.formula, str) for it in metrics)
     ):
         return 'needs `metrics` such as [Metric("right"), Metric("wer", "errors / words")]'
     if odd := [it for it in metrics if it.name in ("n", *Flag) or not NAME.fullmatch(str(it.name))]:
         return f"cannot have a metric named {odd[0].name!r}. Rename it"
+    if len({it.name for it in metrics}) < len(metrics) or any(it.primary for it in metrics[1:]):
+        return "must give each metric a name of its own, and list the primary one first"
     for metric in metrics:
         if fault := metric.fault:
             return f"has the metric {metric.name!r}, whose {fault}"
@@ -219,10 +232,22 @@ def plugin_benchmark(reference: PluginRef) -> Benchmark:
 
 
 def _load_samples(reference: PluginRef, path: Path, subset: str) -> list[Sample]:
+    benchmark, adapter, samples = reference.load(), TypeAdapter(Sample), []
     with plugin_errors(reference):
-        samples = list(reference.load().load(path, subset))
-        if not all(isinstance(it, Sample) and isinstance(it.id, str) for it in samples):
-            raise TypeError("`load` must give a Sample for each row, with text as its id")
+        for given in benchmark.load(path, subset):
+            try:
+                # This also turns lists into the tuples that keys and dictionaries need.
+                samples.append(sample := adapter.validate_python(asdict(given)))
+            except ValidationError as error:
+                raise ValueError(f"in the sample {given.id!r}, {first_problem(error)}") from None
+            if sample.subset == "all":
+                raise ValueError("the subset `all` is the name of their total. Rename it")
+            try:
+                benchmark.scorer.format_gold(sample)
+            except Exception as error:
+                raise ValueError(
+                    f"the gold {sample.gold!r} is not in the form that its scorer takes"
+                ) from error
     return samples
 
 

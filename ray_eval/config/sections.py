@@ -101,10 +101,10 @@ def checked(section: type[S], given: object, where: str, context: object = None)
     try:
         return section.model_validate(given, context=context)
     except ValidationError as error:
-        raise InputError(f"{where}: {_first_problem(error)}") from None
+        raise InputError(f"{where}: {first_problem(error)}") from None
 
 
-def _first_problem(error: ValidationError) -> str:
+def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     place = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":

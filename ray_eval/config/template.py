@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -156,6 +156,9 @@ class _Cell(str):
             return first + second
         return str(self) + other if None in map(_number, (self, other)) else self._calculated(other)
 
+    def __radd__(self, other: Any) -> Any:
+        return other + (self.container() if isinstance(other, list) else str(self))
+
     def _calculated(self, other: object) -> NoReturn:
         raise _AmbiguousError(
             f"the cell {self} is text. Calculate with `| int` or `| float`, or join with `~`"
@@ -165,8 +168,10 @@ class _Cell(str):
 
 
 def _sized(value: Any) -> Any:
-    """Unpack a cell that spells a list or an object, if its file has no other way to hold one."""
-    if isinstance(value, _Cell) and not value.cells.row.typed:
+    """Unpack a list or an object that a file with no types holds as text, unless it is printed."""
+    if isinstance(value, _Cell) and not (
+        value.cells.row.typed or value.path in value.cells.printed
+    ):
         with suppress(InputError):
             return value.container()
     return value
@@ -179,6 +184,8 @@ class _Cells:
     row: Row
     # The columns of a choice's options, in the order of their letters.
     options: Sequence[str]
+    # The columns and fields that the template prints as they stand.
+    printed: Collection[str]
 
     def of(self, column: str) -> Any:
         cell = self.seen(column, _written_in(self.row.record, column))
@@ -299,6 +306,7 @@ class Template:
         # The columns that every prompt has as they stand.
         printed = (it for node in tree.body if isinstance(node, nodes.Output) for it in node.nodes)
         self.quoted = sorted({*map(_path, printed)}.intersection(self.columns))
+        self._printed = {_path(it) for node in tree.find_all(nodes.Output) for it in node.nodes}
         named = sorted({it for it in _paths(tree) if it.partition(".")[0] in self.columns})
         self.fields = [path for path in named if "." in path]
         self._shown = {*_paths(tree, shown_only=True)}.intersection(named)
@@ -310,7 +318,7 @@ class Template:
         return any(within(path, column) or within(column, path) for path in self._shown)
 
     def render(self, row: Row, options: Sequence[str]) -> str:
-        cells = _Cells(row, options)
+        cells = _Cells(row, options, self._printed)
         values = {name: cells.of(slug(name)) for name in self._variables}
         try:
             text = without_margins(self._compiled.render(values))

@@ -6,7 +6,8 @@ import json
 import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,6 @@ _PARQUET_ROWS = 64
 _START = 2**16
 # A JSON array that is larger is streamed, since retrieval results run to gigabytes.
 _STREAMED_BYTES = 2**24
-# The first line is a whole object, or else the next two are.
-_JSON_LINES = re.compile(r"\{.*\}\s*\n|.*\n(?:\{.*\}\s*\n){2}")
 _JSON = json.JSONDecoder()
 # Files that were joined keep each one's BOM, and DOS ends a file with Ctrl-Z.
 _NOT_PADDING = re.compile(r"[^\s\ufeff\x1a]")
@@ -117,16 +116,31 @@ def _widened(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def _json(path: Path, under: str) -> Iterator[tuple[str, Any]]:
     """Give each record and its place. A list, by itself or `under` a key, stands for its items."""
-    start = read_text(path, _START).lstrip()
-    if start.startswith("[") and _is_large(path):
-        yield from _numbered(_streamed_items(path))
-        return
+    streamed = 0
+    if read_text(path, _START).lstrip().startswith("["):
+        if _is_large(path):
+            import ijson
+
+            # Python's parser goes on from an error: it takes NaN, and names the line of a fault.
+            with suppress(ijson.JSONError), _open_text(path) as file:
+                pieces = ijson.from_iter(iter(lambda: file.read(_START).encode(), b""))
+                for found in _numbered(ijson.items(pieces, "item", use_float=True)):
+                    streamed += 1
+                    yield found
+                return
+        whole_lines = 0
+    else:
+        first_lines = islice((text for _, text in _json_lines(path) if text), 3)
+        whole_lines = sum(it.startswith("{") and it.endswith("}") for it in first_lines)
     # Line by line, a bad record hides none of the others.
-    is_lines = _JSON_LINES.match(start) or "\n" not in start
-    for line, text in _json_lines(path) if is_lines else [(1, read_text(path))]:
+    for line, text in _json_lines(path) if whole_lines > 1 else [(1, read_text(path))]:
         for place, value in _json_values(text, path, line):
             items = value.get(under) if isinstance(value, dict) else value
-            yield from _numbered(items) if isinstance(items, list) else [(place, value)]
+            if isinstance(items, list):
+                yield from islice(_numbered(items), streamed, None)
+            else:
+                yield place, value
+            streamed = 0
 
 
 def _is_large(path: Path) -> bool:
@@ -158,18 +172,6 @@ def _json_values(text: str, path: Path, line: int) -> Iterator[tuple[str, Any]]:
             return
         yield f"line {line}", value
         line += text.count("\n", start.start(), end)
-
-
-def _streamed_items(path: Path) -> Iterator[Any]:
-    import ijson
-
-    with _open_text(path) as file:
-        pieces = iter(lambda: file.read(_START).encode(), b"")
-        try:
-            yield from ijson.items(ijson.from_iter(pieces), "item", use_float=True)
-        except ijson.JSONError as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"{path} is not valid JSON ({cause}). Mend it.") from error
 
 
 @contextmanager

@@ -132,7 +132,7 @@ def download(file: Download) -> Path:
         ) from error
     except ValueError as error:
         raise DownloadError(
-            f"{file.url} does not have the pinned SHA-256 {file.sha256}. "
+            f"{file.url} is not the pinned file: {str(error).partition('. ')[0]}. "
             f"Check for a proxy that changes downloads, {otherwise}."
         ) from error
 

@@ -13,7 +13,8 @@ from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Sampling
 from ray_eval.core.keys import cell_key, generation_key, request_key, score_key, scorer_version
 from ray_eval.core.method import Method
-from ray_eval.core.sample import Sample, texts
+from ray_eval.core.plugins import plugin_errors
+from ray_eval.core.sample import Problem, Sample, texts
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.datasets import View, load_views
@@ -184,6 +185,10 @@ def _check_scoring(job: Job, view: View, method: Method) -> None:
     benchmark = view.dataset.benchmark
     if job.judge == NO_JUDGE and not benchmark.unjudged_metrics:
         raise InputError(f"only a judge can score {view.label}. Name one in `judge`.")
+    if benchmark.judged_metric:
+        with plugin_errors(benchmark.scorer.plugin):
+            if not isinstance(benchmark.scorer.judge_prompt("", view.samples[0]), Problem):
+                raise TypeError("`judge_prompt` must return a Problem, as `rubric_prompt` does")
     if method.passes_at and not benchmark.test_metric:
         raise InputError(
             f"{view.label} has no metric that calls an answer right or wrong without a judge, "

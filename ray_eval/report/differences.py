@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ray_eval.analysis.gating import doubt_of, drop_of
 from ray_eval.core.results import Comparison, Comparisons, Gate
-from ray_eval.report.tables import explained_marks, first_lines, inert, print_table
+from ray_eval.report.tables import explained_marks, first_lines, inert, metric_label, print_table
 
 FIGURES = ("base", "candidate", "delta", "p", "adjusted p", "gained", "lost", "detectable", "n")
 
@@ -135,7 +135,7 @@ def _row(of: Comparison) -> dict[str, str]:
         "method": versus(of.base_method, of.method),
         "context": versus(of.base_context, of.context),
         "subset": "" if of.subset == "all" else of.subset,
-        "metric": of.metric,
+        "metric": metric_label(of),
         "base": shown(of.base),
         "candidate": shown(of.candidate),
         "delta": shown(of.delta, "+"),

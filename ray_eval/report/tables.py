@@ -11,7 +11,7 @@ from rich.text import Text
 
 from ray_eval.analysis.derived import GAIN
 from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
-from ray_eval.core.results import Result, Results
+from ray_eval.core.results import Comparison, Result, Results
 
 
 def without_middle(text: str, most: int, gap: str = "") -> str:
@@ -136,6 +136,7 @@ def _entry(result: Result, *, named: bool) -> str:
     is_gain = result.metric.endswith(GAIN)
     notes = [
         *([result.metric] if named and not (result.primary or is_gain) else []),
+        *(["lower is better"] if result.lower_is_better else []),
         *(["incomplete"] if result.unscored else []),
         *([f"n={result.n}"] if "few_questions" in result.marks else []),
         *(
@@ -167,7 +168,7 @@ def result_row(result: Result) -> dict[str, str]:
         "context": result.context,
         "documents": result.documents,
         "subset": "" if result.subset == "all" else result.subset,
-        "metric": result.metric,
+        "metric": metric_label(result),
         "value": _shown(result, result.value),
         "95% CI": _interval(result),
         "n": f"{result.n:,}",
@@ -176,3 +177,7 @@ def result_row(result: Result) -> dict[str, str]:
         "judge": result.judge,
         "marks": ", ".join(result.marks),
     }
+
+
+def metric_label(of: Result | Comparison) -> str:
+    return f"{of.metric} (lower is better)" if of.lower_is_better else of.metric

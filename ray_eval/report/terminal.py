@@ -26,7 +26,7 @@ from ray_eval.core.results import (
     State,
     Timings,
 )
-from ray_eval.report.tables import explained_marks, inert, print_table, result_row
+from ray_eval.report.tables import explained_marks, inert, metric_label, print_table, result_row
 from ray_eval.store.cache import CacheEntry
 
 _LOG_SECONDS = 30
@@ -241,7 +241,7 @@ def print_history(history: History) -> None:
     series = defaultdict(list)
     for it in history.points:
         subset = "" if it.subset == "all" else f" [{it.subset}]"
-        series[f"{it.cell.column}{subset}: {it.metric}"].append(it)
+        series[f"{it.cell.column}{subset}: {metric_label(it)}"].append(it)
     for title, points in series.items():
         print(inert(title))
         print_table([_history_row(repeats) for repeats in folded(points)], right=("value", "n"))

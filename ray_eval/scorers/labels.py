@@ -73,7 +73,7 @@ class Labels(Scorer):
             yield draft.completed(self._answer(gold), answer_format=asked, labels=labels)
 
     def parse(self, reply: Reply, problem: Problem) -> Answer:
-        reader = _reader(problem.labels)
+        reader = _reader(problem.labels or self.labels)
         # Names are first tried as they stand, since a label such as "C++" or "a, b" is no word.
         said = final_literal(reply) or ""
         words = _BETWEEN.split(said)

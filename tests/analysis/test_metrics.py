@@ -66,3 +66,11 @@ def test_the_models_failures_stay_in_n_and_ours_do_not():
         ("a", 50, 2, {"ok": 1, "truncated": 1}),
         ("b", None, 0, {"error": 1}),
     ]
+
+
+@pytest.mark.parametrize("formula", ["errors / n", "1 - errors / n"])
+def test_a_formula_that_leaves_the_usual_range_is_within_its_interval(formula):
+    scores = [{"errors": 1 + number % 4} for number in range(40)]
+    [(value, low, high)] = estimates([Metric("m", formula)], scores, [""] * 40)
+    assert value in (2.5, -1.5)
+    assert value - 0.6 < low < value - 0.2 < value + 0.2 < high < value + 0.6

@@ -280,6 +280,7 @@ def test_json_reads_the_same_in_every_layout(tmp_path_factory, records):
     for text in (
         json.dumps(records, indent=1),
         json.dumps({"data": records}, indent=0),
+        '{"data": [' + "\n,".join(map(json.dumps, records)) + "]}",
         "\n".join(map(json.dumps, records)),
         "\n".join(json.dumps(it, indent=2) for it in records),
     ):
@@ -295,8 +296,11 @@ def test_a_large_array_is_streamed(encoding, tmp_path, monkeypatch):
     assert [row.record for row in read_rows(file, ())] == records
     file.write_text(json.dumps(records)[:-9], encoding)
     assert next(read_rows(file, ())).record == records[0]
-    with pytest.raises(InputError, match="is not valid JSON"):
+    with pytest.raises(InputError, match="line 1: not valid JSON"):
         list(read_rows(file, ()))
+    records[5000] = {"a": float("inf"), "b": 10**24}
+    file.write_text(json.dumps(records), encoding)
+    assert [row.record for row in read_rows(file, ())] == records
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from ray_eval import InputError, Reply
 from ray_eval.analysis.ranking import standings_of
 from tests.support.jobs import job, simulated, stored_samples
 from tests.support.own import definition, values
+from tests.support.pages import chromium, opened
 from tests.support.servers import http_server
 from tests.support.shared_cluster import on_both_executors
 
@@ -164,6 +165,7 @@ def test_a_benchmark_with_splits_and_a_pinned_file(local, tmp_path, monkeypatch)
         ('"errors / words"', '"errors /"', "formula may hold only"),
         ('"errors / words"', "lambda sums: 0", "needs `metrics` such as"),
         ("judged=True", "judged=True, lower_is_better=True", "cannot be better when lower"),
+        ('Metric("rude"', 'Metric("wer"', "a name of its own"),
         ("def judge_prompt", "def other", "must then define `judge_prompt`"),
         ('columns = ["Banned word"]', 'columns = ["Baned word"]', "Did you mean 'banned_word'"),
     ],
@@ -185,3 +187,65 @@ def test_scores_that_would_spoil_a_metric_make_an_error(spec, tmp_path, old, new
     broken = spec(SCORER.replace(old, new), rows=ROWS[:2])
     results = ray_eval.run(broken, store=tmp_path / "store", local=True)
     assert message in results.failures[0]
+
+
+LOCAL = """
+from pathlib import Path
+from ray_eval import Benchmark, Download, Metric, Problem, Sample, Split
+from ray_eval.scorers import Choice, Labels
+
+def load(path, subset):
+    problem = Problem("Good?", "", "", options=["a", "b"])
+    return [Sample(str(n), problem, "pos") for n in (0, 1)]
+
+MINE = Benchmark(
+    name="mine",
+    splits={"test": Split(Path(__file__))},
+    load=load,
+    scorer=Labels(labels=["pos", "neg"]),
+)
+"""
+
+
+def run_local(source, folder):
+    (folder / "mine.py").write_text(source)
+    model = simulated(args={"reply": "Final Answer: pos"})
+    spec = job(model, benchmarks=["mine"], plugins=[str(folder / "mine.py")])
+    return ray_eval.run(spec, store=folder / "store", local=True)
+
+
+def test_a_built_in_scorer_serves_a_plug_ins_benchmark(tmp_path):
+    assert values(run_local(LOCAL, tmp_path)) == {"accuracy": 100, "macro_f1": 100}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("Path(__file__)", "__file__", "needs `splits` such as"),
+        ("Path(__file__)", '[Download("a", "http://127.0.0.1/a")]', "url, sha256"),
+        ('"pos") for', '"pos", cluster=n) for', "sample '0', cluster: should be a valid string"),
+        ('"pos") for', '"pos", "all") for', "the subset `all`"),
+        ('"pos") for', '"A") for', None),
+    ],
+)
+def test_a_mistake_in_a_benchmark_is_refused_before_the_run(tmp_path, old, new, message):
+    source = LOCAL.replace(old, new)
+    if not message:
+        source = source.replace('Labels(labels=["pos", "neg"])', "Choice()")
+    with pytest.raises(InputError, match=message or "the gold 'A' is not in the form"):
+        run_local(source, tmp_path)
+
+
+def test_the_report_shows_a_rise_in_errors_as_a_loss(spec, tmp_path):
+    def answer(cell, sample):
+        return Reply(f"Final Answer: {sample.gold}{' x' * (cell.name.model == 'worse')}", "stop")
+
+    run = scripted_run(spec(models=["base", "worse"]), answer, tmp_path / "store", "r")
+    with chromium() as browser, opened(browser, ray_eval.write_report(run)) as page:
+        links = page.locator("a[href*=flip]").evaluate_all("all => all.map(it => it.outerHTML)")
+        assert {"flip=gained" in it for it in links} == {False}
+        assert any("flip=lost" in it for it in links)
+        assert "wer (lower is better)" in page.locator("body").inner_text()
+        chart = page.locator("#changes svg").first
+        zero = chart.locator("[aria-label=rule] line").first.get_attribute("x1")
+        assert float(chart.locator("circle").first.get_attribute("cx")) < float(zero)

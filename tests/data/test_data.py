@@ -51,7 +51,7 @@ def test_a_download_outlasts_passing_faults(upstream):
 
 @pytest.mark.parametrize(
     ("response", "message"),
-    [((200, b"<html>"), "not have the pinned"), ((404, b""), "pass --data")],
+    [((200, b"<html>"), "not the pinned file: .* but got"), ((404, b""), "pass --data")],
 )
 def test_a_failed_download_leaves_nothing(upstream, tmp_path, response, message):
     upstream += [response] * 3

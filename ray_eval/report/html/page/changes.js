@@ -19,7 +19,8 @@ function changesSection() {
       [...contrasts.keys()].map((it) => [it, it]),
       (contrast) => {
         const rows = contrasts.get(contrast);
-        const order = (it) => (it.benchmark === OVERALL ? -Infinity : inPoints(it, "delta"));
+        const order = (it) =>
+          it.benchmark === OVERALL ? -Infinity : inPoints(asGain(it), "delta");
         const ranked = d3.sort(
           rows.filter((it) => it.primary),
           (it) => it.benchmark !== OVERALL,
@@ -51,9 +52,11 @@ function changesSection() {
 
 function forest(title, rows) {
   const details = (it) =>
-    `${placeOf(it)}\n${it.metric} ${signed(it, "delta")} ${range(it, signed)}\n` +
+    `${placeOf(it)}\n${metricOf(it)} ${signed(it, "delta")} ${range(it, signed)}\n` +
     `${spoken(it.verdict)}, adjusted p ${chance(it.p_adjusted)}`;
   const colour = (it) => VERDICT_COLOURS[it.verdict];
+  const measured = (show) => (it) => show(it.measured ?? it);
+  const bars = { colour, of: "delta", href: measured(flipsOf), title: measured(details) };
   return chart(`Changes: ${title}`, (width) => ({
     ...rowsOf(rows.map(placeOf), width),
     marginRight: 52,
@@ -61,7 +64,7 @@ function forest(title, rows) {
     color: { type: "identity" },
     marks: [
       Plot.ruleX([0]),
-      whiskers(rows, "x", { y: placeOf }, { colour, of: "delta", href: flipsOf, title: details }),
+      whiskers(rows.map(asGain), "x", { y: placeOf }, bars),
       Plot.text(rows, {
         y: placeOf,
         text: (it) => signed(it, "delta"),
@@ -95,7 +98,7 @@ function changesTable(title, rows) {
   return table(title, rows, [
     ...named("benchmark", "method", "context"),
     subsetColumn,
-    { name: "metric", text: (it) => it.metric, kind: (it) => it.primary && "strong" },
+    { name: "metric", text: metricOf, kind: (it) => it.primary && "strong" },
     number("base", (it) => figure(it, "base"), ofBase),
     number("candidate", (it) => figure(it, "candidate"), samplesOf),
     number(

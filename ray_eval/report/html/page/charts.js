@@ -70,7 +70,7 @@ const level = (name) => (it) => inPoints(it, name);
 /** That of all of `rows`' intervals, so that panels of them share a scale. */
 const extent = (rows) =>
   d3.extent(["value", "ci_low", "ci_high"].flatMap((name) => rows.map(level(name))));
-const described = (it) => `${cellOf(it)}\n${it.metric} ${figure(it, "value")} ${range(it)}`;
+const described = (it) => `${cellOf(it)}\n${metricOf(it)} ${figure(it, "value")} ${range(it)}`;
 
 /** A dot on its interval. `along` is the axis of the figure, and `place` has the other's channel. */
 function whiskers(

@@ -71,7 +71,16 @@ function samplesOf(it, keys = {}) {
   });
 }
 
-const flipsOf = (it) => samplesOf(it, { flip: it.delta > 0 ? "gained" : "lost" });
+const metricOf = (it) => (it.lower_is_better ? `${it.metric} (lower is better)` : it.metric);
+
+/** A comparison with its change turned round, if need be, so that higher is better. */
+function asGain(it) {
+  const negated = (name) => (it[name] == null ? null : -it[name]);
+  const turned = { delta: negated("delta"), ci_low: negated("ci_high"), ci_high: negated("ci_low") };
+  return it.lower_is_better ? { ...it, ...turned, measured: it } : it;
+}
+
+const flipsOf = (it) => samplesOf(it, { flip: asGain(it).delta > 0 ? "gained" : "lost" });
 
 /** What a comparison sets against what. */
 function contrastOf(it) {

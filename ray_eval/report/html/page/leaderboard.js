@@ -10,6 +10,8 @@ function leaderboardSection() {
   return [
     note(
       "The mean of the primary metrics in points, weighted by samples, with its 95% interval. ",
+      results.some((it) => it.primary && it.lower_is_better) &&
+        "A metric that is better when lower counts as 100 less its points. ",
       several && "Places and ties come from paired tests, which see more than the intervals do. ",
     ),
     ranked.length > 0 &&
@@ -81,7 +83,7 @@ function resultsTable(title, rows) {
   return table(title, rows, [
     ...named("model", "benchmark", "method", "context"),
     subsetColumn,
-    { name: "metric", text: (it) => it.metric, kind: (it) => it.primary && "strong" },
+    { name: "metric", text: metricOf, kind: (it) => it.primary && "strong" },
     number("points", (it) => figure(it, "value"), samplesOf),
     number("95% CI", (it) => range(it)),
     number("n", (it) => whole(it.n), samplesOf),

@@ -77,7 +77,7 @@ function drop(it) {
       h(
         "span.note",
         null,
-        `${it.metric} ${figure(it, "base")} → ${figure(it, "candidate")}; `,
+        `${metricOf(it)} ${figure(it, "base")} → ${figure(it, "candidate")}; `,
         `${whole(it.lost)} lost, ${whole(it.gained)} gained`,
         why,
       ),
