@@ -333,11 +333,11 @@ def test_data_under_an_agreement_is_never_downloaded_unasked(tmp_path, monkeypat
     monkeypatch.setenv("RAY_EVAL_CACHE", str(tmp_path))
     asked = []
 
-    def offline(url, timeout):
+    def offline(url, **options):
         asked.append(url)
         raise OSError("no network")
 
-    monkeypatch.setattr("urllib.request.urlopen", offline)
+    monkeypatch.setattr("requests.get", offline)
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     with pytest.raises(InputError) as raised:
         load_tasks(read_job(ROOT / "jobs/vlue.yaml"), None, None)

@@ -349,8 +349,11 @@ def test_the_check_passes_a_busy_server_but_no_dead_one_and_none_that_cannot_sco
 def test_openais_key_goes_elsewhere_only_on_request(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     model = {"model": "m", "engine": "openai", "base_url": "http://localhost/v1"}
-    assert resolve_model(ModelSpec(**model)).endpoint.api_key != KEY
-    assert resolve_model(ModelSpec(**model, api_key_env="OPENAI_API_KEY")).endpoint.api_key == KEY
+    assert resolve_model(ModelSpec(**model)).config.endpoint.api_key != KEY
+    assert (
+        resolve_model(ModelSpec(**model, api_key_env="OPENAI_API_KEY")).config.endpoint.api_key
+        == KEY
+    )
 
 
 def logprobs(respond, prefix, text):

@@ -84,6 +84,7 @@ def test_what_a_run_stores_and_prints(tmp_path):
         "flags": {},
         "judge": "",
         "documents": "",
+        "lower_is_better": False,
     }
     assert {path.name for path in folder.iterdir()} == {
         "run.json",

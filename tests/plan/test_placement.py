@@ -3,6 +3,7 @@ import os
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,19 +12,31 @@ from ray_eval import InputError, engines
 from ray_eval.config.job import ModelSpec
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import EngineConfig, Software
+from ray_eval.engines.templates import ChatFormat
 from ray_eval.executor.pool import Lane
 from ray_eval.executor.router import Tally
 from ray_eval.plan.backlog import Order
-from ray_eval.plan.models import Capacity, ResolvedModel, place_model, worthwhile_replicas
+from ray_eval.plan.models import Capacity, place_model, resolve_model, worthwhile_replicas
 
 CUDA = Software({}, vllm_runs_on_cpus=False)
 LAPTOP, UNKNOWN = Capacity(()), Capacity((), open_ended=True)
 
 
+def found(spec):
+    """Resolves the model as if its checkpoint were there."""
+    weights = SimpleNamespace(fingerprint="weights")
+    with (
+        patch("ray_eval.engines.checkpoints.find", return_value=weights),
+        patch("ray_eval.plan.models.find_chat_format", return_value=ChatFormat()),
+        patch.object(ChatFormat, "check_variables"),
+    ):
+        return resolve_model(spec)
+
+
 def placed(capacity, software=CUDA, size=None, **keys):
     args = {"tensor_parallel_size": size} if size else {}
     config = place_model(
-        ResolvedModel(ModelSpec(model="m", engine_args=args, **keys)), capacity, software
+        found(ModelSpec(model="m", engine_args=args, **keys)), capacity, software
     ).config
     return config.engine, config.gpus
 
@@ -61,7 +74,7 @@ def test_another_replica_must_outweigh_its_start_and_have_a_batch():
 
 def test_a_replica_leaves_work_for_others_until_they_are_known_not_to_be_worth_it():
     def share(nodes, generated=0, seconds=0, models=1):
-        model = place_model(ResolvedModel(ModelSpec(model="m")), Capacity(nodes), None)
+        model = place_model(found(ModelSpec(model="m")), Capacity(nodes), None)
         order = Order([None] * 1319, [], np.arange(1.0, 1320))
         pool = SimpleNamespace(slots=1024, placed=1, start_seconds=100, members=lambda _: [1])
         pool.note_progress = lambda: None
@@ -79,9 +92,7 @@ def test_a_replica_leaves_work_for_others_until_they_are_known_not_to_be_worth_i
 def test_switches_that_change_replies_change_the_key():
     def placed(gpus=(1,), **keys):
         spec = ModelSpec(model="m", **keys)
-        return place_model(
-            ResolvedModel(spec, SimpleNamespace(fingerprint="weights")), Capacity(gpus), None
-        )
+        return place_model(found(spec), Capacity(gpus), None)
 
     thinking = [placed(chat_template_kwargs={"enable_thinking": it}) for it in (True, False)]
     plain, invariant = placed(batch_invariant=False), placed(batch_invariant=True)
