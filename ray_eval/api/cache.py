@@ -1,12 +1,11 @@
 """`cache ls` and `cache prune`."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.store import Address, FileInfo, Store, cache, in_parallel, open_store, runs
+from ray_eval.store import Address, FileInfo, Store, cache, checked_store, in_parallel, runs
 from ray_eval.store.cache import CacheEntry
 from ray_eval.store.manifest import Manifest
 
@@ -49,8 +48,7 @@ def prune_cache(
 
 
 def _open(address: Address) -> Store:
-    store = open_store(os.fspath(address))
-    store.check()
+    store = checked_store(address)
     if not {"runs", "cache"}.intersection(store.folders("")):
         raise InputError(f"{store.uri} is not a store: it has no runs/ and no cache/ below it.")
     return store

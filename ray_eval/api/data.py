@@ -14,7 +14,7 @@ from ray_eval.data.load import cached, data_address, download, load
 from ray_eval.engines.base import ENGINES
 from ray_eval.methods import METHODS
 from ray_eval.scorers import SCORERS
-from ray_eval.store import Address, open_store
+from ray_eval.store import Address, checked_store
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,7 @@ def pull_data(benchmarks: Sequence[str] = (), *, to: Address | None = None) -> l
 
 
 def _fill(uri: str, files: Sequence[Download]) -> list[str]:
-    mirror = open_store(uri)
-    mirror.check()
+    mirror = checked_store(uri)
     for file in files:
         content = download(file).read_bytes()
         if mirror.get(file.path) not in (None, content):

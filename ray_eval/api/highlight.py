@@ -13,7 +13,7 @@ from ray_eval.config.job import HighlighterSpec
 from ray_eval.config.sections import ContextSpec, checked
 from ray_eval.contexts.highlight import marked, prefix, select
 from ray_eval.contexts.weights import weigh
-from ray_eval.core.errors import InputError
+from ray_eval.core.errors import InputError, storable
 from ray_eval.core.generation import Token
 from ray_eval.data.load import data_address
 from ray_eval.engines import start_engine
@@ -59,9 +59,7 @@ def highlight(
         raise InputError("highlighting needs a query and a text, each one string. Give both.")
     with _loading:
         loaded = _loaded(spec.model_dump_json(exclude_unset=True), data_address(data))
-    # Half of a surrogate pair, which no tokenizer takes, becomes one question mark.
-    asked, shown = (it.encode(errors="replace").decode() for it in (query.strip(), text))
-    asked = unicodedata.normalize("NFC", asked)
+    asked, shown = unicodedata.normalize("NFC", storable(query.strip())), storable(text)
     weighed = weigh(shown, loaded.recaller.mentions(asked, shown), loaded.logprobs(asked, shown))
 
     share = _ALONE if context.threshold is None else context.threshold

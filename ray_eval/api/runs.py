@@ -1,6 +1,5 @@
 """The commands that read stored runs: `show`, `status`, `history`, `compare` and `samples`."""
 
-import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from ray_eval.core.cell import CellName, Status
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.results import Comparisons, History, ModelStatus, Results, RunStatus
 from ray_eval.core.scorer import Metric
-from ray_eval.store import Address, heartbeats, in_parallel, open_store, runs
+from ray_eval.store import Address, checked_store, heartbeats, in_parallel, runs
 from ray_eval.store.finished import (
     FinishedRun,
     chosen,
@@ -118,8 +117,7 @@ def history(
     subset: str = "all",
 ) -> History:
     """Return the results of every finished run. `model` may be a pattern, such as `step-*`."""
-    opened = open_store(os.fspath(store))
-    opened.check()
+    opened = checked_store(store)
     if not (ids := opened.folders("runs")):
         raise InputError(f"{opened.uri} holds no run. Check the store's address.")
     read = in_parallel(finished_or_why, [Run(opened, run_id) for run_id in ids])

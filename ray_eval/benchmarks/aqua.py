@@ -1,21 +1,14 @@
 """AQuA-RAT (Ling et al., arXiv 1705.04146; Apache-2.0): algebra word problems with five options."""
 
 import re
-from itertools import count
-from pathlib import Path
 
-from ray_eval.benchmarks.common import pinned, sample_id, solution
+from ray_eval.benchmarks.common import each_row, pinned, sample_id, solution
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import CHOICE_EXAMPLE, Problem, Sample
-from ray_eval.data.files import read_rows
 from ray_eval.scorers.choice import ChoiceInFull, checked_options, choice_gold
 
 _INSTRUCTION = "Solve the multiple-choice maths problem."
-
-
-def load(path: Path, subset: str) -> list[Sample]:
-    return map_rows(_sample, read_rows(path, ["question"]), count())
 
 
 def _sample(row: Row, number: int) -> Sample:
@@ -38,6 +31,6 @@ AQUA = Benchmark(
     name="aqua",
     summary="Algebra word problems with five options",
     splits=pinned("aqua"),
-    load=load,
+    load=each_row(_sample, "question"),
     scorer=ChoiceInFull(),
 )

@@ -1,14 +1,16 @@
 """What the built-in benchmarks share: their pinned files, and the fields that most rows have."""
 
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ray_eval.core.benchmark import Download, Split
-from ray_eval.core.rows import Row
+from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Sample
+from ray_eval.data.files import read_rows
 
 _PINS = tomllib.loads(Path(__file__).with_name("pins.toml").read_text(encoding="utf-8"))
 # The forms in which people have a table that they must bring. The last is Google Sheets' export.
@@ -30,6 +32,13 @@ def _download(path: str, stems: Sequence[str] = (), **keys: Any) -> Download:
     names = [name.rpartition(".")[0], *stems] if stems else []
     copies = (f"{folder}/{form.format(it)}" for it in names for form in _FORMS_OF_COPIES)
     return Download(path, other_paths=(*keys.pop("other_paths", ()), *copies), **keys)
+
+
+def each_row(
+    sample: Callable[[Row, int], Sample], *columns: str, under: str = ""
+) -> Callable[[Path, str], list[Sample]]:
+    """Make a loader that gives `sample` each row and its number from 0, as `read_rows` has them."""
+    return lambda path, subset: map_rows(sample, read_rows(path, columns, under=under), count())
 
 
 def sample_id(row: Row, number: int, subset: str = "", column: str = "id") -> str:

@@ -1,14 +1,10 @@
 """FELM (Chen et al., arXiv 2310.00741; CC BY-NC-SA 4.0): which segments of a response are wrong."""
 
-from itertools import count
-from pathlib import Path
-
-from ray_eval.benchmarks.common import pinned, sample_id
+from ray_eval.benchmarks.common import each_row, pinned, sample_id
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import unknown
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Answer, Example, Problem, Sample
-from ray_eval.data.files import read_rows
 from ray_eval.scorers.segments import Segments, by_labels
 
 _SUBSETS = {"wk": "wk", "science": "sci_tech", "writing_rec": "wri_rec"}
@@ -30,10 +26,6 @@ _EXAMPLE = Example(
     "Segment 4 is wrong: Mars is about half as wide as the Earth.",
     answer="2, 4",
 )
-
-
-def load(path: Path, subset: str) -> list[Sample]:
-    return map_rows(_sample, read_rows(path, ["segmented_response"]), count())
 
 
 def _sample(row: Row, number: int) -> Sample:
@@ -73,7 +65,7 @@ FELM = Benchmark(
     name="felm",
     summary="Finding the factual errors in a response, by domain",
     splits=pinned("felm"),
-    load=load,
+    load=each_row(_sample, "segmented_response"),
     scorer=Segments(),
     id_columns=("index",),
     greedy=True,

@@ -1,14 +1,11 @@
 """GAOKAO-Bench (Zhang et al., arXiv 2305.12474; no licence stated): the 2023 maths questions."""
 
 import re
-from itertools import count
-from pathlib import Path
 
-from ray_eval.benchmarks.common import pinned, sample_id
+from ray_eval.benchmarks.common import each_row, pinned, sample_id
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import CHOICE_EXAMPLE, Problem, Sample
-from ray_eval.data.files import read_rows
 from ray_eval.scorers.choice import ChoiceInFull, checked_options, choice_gold
 
 _INSTRUCTION = "Solve the multiple-choice maths problem."
@@ -17,10 +14,6 @@ _OPTIONS = re.compile(r"(.+)" + "".join(rf"\n *{letter}[.． ](.+)" for letter i
 _EXAM_NUMBER = re.compile(r"^\d+[.．]\s+")
 # The transcription left these. No model should have to copy it to give an option's full text.
 _STRAY_ARROW = re.compile(r"(?:\s*\\quad)?\s*\\rightarrow(?=\$$)")
-
-
-def load(path: Path, subset: str) -> list[Sample]:
-    return map_rows(_sample, read_rows(path, ["question"], under="example"), count())
 
 
 def _sample(row: Row, number: int) -> Sample:
@@ -41,6 +34,6 @@ GAOKAO = Benchmark(
     name="gaokao",
     summary="Multiple-choice maths from China's 2023 entrance examination",
     splits=pinned("gaokao"),
-    load=load,
+    load=each_row(_sample, "question", under="example"),
     scorer=ChoiceInFull(),
 )

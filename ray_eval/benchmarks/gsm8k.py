@@ -1,22 +1,16 @@
 """GSM8K (Cobbe et al., arXiv 2110.14168; MIT licence): grade-school word problems."""
 
 import re
-from itertools import count
 from pathlib import Path
 
-from ray_eval.benchmarks.common import pinned, sample_id, solution
+from ray_eval.benchmarks.common import each_row, pinned, sample_id, solution
 from ray_eval.core.benchmark import Benchmark, Split
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import EXAMPLE, Problem, Sample
-from ray_eval.data.files import read_rows
 from ray_eval.scorers.number import Number, whole_gold
 
 _INSTRUCTION = "Solve the maths word problem."
 _CALCULATOR = re.compile(r"<<[^<>]*>>")
-
-
-def load(path: Path, subset: str) -> list[Sample]:
-    return map_rows(_sample, read_rows(path, ["question"]), count())
 
 
 def _sample(row: Row, number: int) -> Sample:
@@ -29,7 +23,7 @@ GSM8K = Benchmark(
     name="gsm8k",
     summary="Grade-school maths word problems",
     splits=pinned("gsm8k"),
-    load=load,
+    load=each_row(_sample, "question"),
     scorer=Number(),
 )
 
@@ -44,7 +38,7 @@ DEMO = Benchmark(
     name="demo",
     summary="Bundled demo data for trying an install; not a benchmark",
     splits={"test": Split(_DEMO_FILE, rows=6, fingerprint="683b3706d8bd82a7eac00515695d93ea")},
-    load=load,
+    load=each_row(_sample, "question"),
     scorer=_ShortNumber(),
     marks=("demo",),
 )

@@ -3,25 +3,17 @@
 These are all 600, as Kojima et al. redistribute them. CoMAT's paper uses a third party's 180.
 """
 
-from itertools import count
-from pathlib import Path
-
-from ray_eval.benchmarks.common import pinned, sample_id
+from ray_eval.benchmarks.common import each_row, pinned, sample_id
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import EXAMPLE, Problem, Sample
-from ray_eval.data.files import read_rows
 from ray_eval.scorers.number import Number, whole_gold
 
 _INSTRUCTION = "Solve the maths word problem."
 
 
-def load(path: Path, subset: str) -> list[Sample]:
-    # The other names are those of the hub's copies.
-    return map_rows(_sample, read_rows(path, ["squestion", "question"]), count())
-
-
 def _sample(row: Row, number: int) -> Sample:
+    # The other names are those of the hub's copies.
     question = row.filled(row.column("squestion", "question"))
     return Sample(
         sample_id(row, number, column=row.column("iindex", "id")),
@@ -34,6 +26,6 @@ MULTIARITH = Benchmark(
     name="multiarith",
     summary="Arithmetic word problems of several steps; all 600",
     splits=pinned("multiarith"),
-    load=load,
+    load=each_row(_sample, "squestion", "question"),
     scorer=Number(),
 )

@@ -3,22 +3,15 @@
 import math
 import re
 from dataclasses import replace
-from itertools import count
-from pathlib import Path
 
-from ray_eval.benchmarks.common import pinned, sample_id, solution
+from ray_eval.benchmarks.common import each_row, pinned, sample_id, solution
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import EXAMPLE, Problem, Sample
-from ray_eval.data.files import read_rows
 from ray_eval.scorers.maths import JudgedMaths
 
 _INSTRUCTION = "Solve the competition maths problem."
 _GROUPED = re.compile(r"\$?[1-9]\d{0,2}(?:,\d{3})+\$?")
-
-
-def load(path: Path, subset: str) -> list[Sample]:
-    return map_rows(_sample, read_rows(path, ["question"]), count())
 
 
 def _sample(row: Row, number: int) -> Sample:
@@ -63,7 +56,7 @@ OLYMPIADBENCH_EN, OLYMPIADBENCH_ZH = (
         name=name,
         summary=f"Open-ended competition maths in {language}",
         splits=pinned(name),
-        load=load,
+        load=each_row(_sample, "question"),
         scorer=JudgedMaths(),
     )
     for name, language in (("olympiadbench_en", "English"), ("olympiadbench_zh", "Chinese"))

@@ -24,7 +24,7 @@ from jinja2.filters import do_reverse
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ray_eval.core import limits
-from ray_eval.core.errors import InputError, explain
+from ray_eval.core.errors import InputError, explain, storable
 from ray_eval.core.rows import Row, RowError, slug, without_margins
 
 # The last is the end of a comment that began on an earlier line.
@@ -230,7 +230,7 @@ def _written_in(record: Mapping[str, Any], column: str) -> Any:
 def _to_json(value: Any, indent: int | None = None) -> str:
     """Write it as the file has it. Jinja's own filter sorts fields, and escapes `'`, `<` and é."""
     text = json.dumps(_as_written(_sized(value)), indent=indent, ensure_ascii=False, default=str)
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return unicodedata.normalize("NFC", storable(text))
 
 
 def _as_written(value: Any) -> Any:

@@ -68,9 +68,14 @@ def explain(error: BaseException) -> str:
     """Return any exception as text that is safe to store and to log."""
     ours = isinstance(error, RayEvalError)
     text = str(error) if ours else f"{type(error).__name__}: {error}"
-    return redact(text.strip()).encode(errors="replace").decode()
+    return storable(redact(text.strip()))
 
 
 def first_few(names: Sequence[object]) -> str:
     more = len(names) - _FIRST_FEW
     return "; ".join(map(str, names[:_FIRST_FEW])) + f"; and {more:,} more" * (more > 0)
+
+
+def storable(text: str) -> str:
+    """Replace half of a surrogate pair, which JSON can spell and no encoder accepts."""
+    return str.encode(text, errors="replace").decode()

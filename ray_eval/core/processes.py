@@ -1,13 +1,16 @@
 """Threads, child processes and the settings of this process."""
 
 import asyncio
+import faulthandler
 import gc
 import os
+import pickle
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -115,30 +118,65 @@ def redirected(*descriptors: int, to: int) -> Iterator[None]:
             os.close(original)
 
 
+class ChildEndedError(Exception):
+    """The child process ended in the middle of a call."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
 class Child:
-    """The module must end when its input does, so that it cannot outlive this process for long."""
+    """Calls a function in another process, where it can hang or crash without this one.
+
+    The module must call `serve` when it is run. One process takes all calls until it ends.
+    """
 
     def __init__(self, module: str) -> None:
         self._module = module
         self._idle: subprocess.Popen[bytes] | None = None
 
-    def send(self, request: bytes) -> subprocess.Popen[bytes]:
-        """Gives the process to read the answer from. Unless it is kept, the next is a new one."""
+    def map(self, calls: Sequence[tuple[float, tuple[object, ...]]]) -> Iterator[Any]:
+        """Give each call's result. A call is its limit in seconds, and its arguments."""
         process, self._idle = self._idle, None
         if process is None or process.poll() is not None:
-            process = start_module(self._module)
+            process = _start_module(self._module)
         assert process.stdin
+        assert process.stdout
         with suppress(BrokenPipeError):
-            process.stdin.write(request)
+            process.stdin.write(pickle.dumps(calls))
             process.stdin.flush()
-        return process
-
-    def keep(self, process: subprocess.Popen[bytes]) -> None:
-        """Keep the process for the next request. All of its answer must have been read."""
+        for _ in calls:
+            try:
+                yield pickle.load(process.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                process.communicate()
+                raise ChildEndedError(process.returncode) from None
         self._idle = process
 
 
-def start_module(module: str, *arguments: str) -> subprocess.Popen[bytes]:
+def serve(function: Callable[..., object], timer: int, alarm: signal.Signals) -> None:
+    """Answer a `Child`'s calls until its input ends. The `timer` sends `alarm` at a limit."""
+    # What the function prints goes to the log, and not among the results.
+    results = os.fdopen(os.dup(STDOUT), "wb")
+    os.dup2(STDERR, STDOUT)
+    # The signal ends the process, whatever it is doing.
+    signal.signal(alarm, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [alarm])
+    faulthandler.enable()
+    if alarm == signal.SIGALRM:
+        # A hang is a fault, so the log shows where it was.
+        faulthandler.register(alarm, chain=True)
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            for seconds, arguments in pickle.load(sys.stdin.buffer):
+                signal.setitimer(timer, seconds)
+                result = function(*arguments)
+                signal.setitimer(timer, 0)
+                pickle.dump(result, results)
+                results.flush()
+
+
+def _start_module(module: str, *arguments: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
@@ -157,7 +195,7 @@ _POLL_SECONDS = 0.5
 def reaping() -> Iterator[None]:
     """Have the processes that the block starts killed if this one is. They may hold a GPU."""
     spared = [child.pid for child in psutil.Process().children(recursive=True)]
-    with start_module(__name__, *map(str, [os.getpid(), *spared])) as reaper:
+    with _start_module(__name__, *map(str, [os.getpid(), *spared])) as reaper:
         try:
             yield
         finally:

@@ -90,13 +90,23 @@ class Policy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """One metric of two cells, over the samples that pair. None where a figure is undefined."""
+class OfCell:
+    """The names of the cell that a record is about."""
 
     model: str
     benchmark: str
     method: str
     context: str
+
+    @property
+    def cell(self) -> CellName:
+        return CellName(self.model, self.benchmark, self.method, self.context)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(OfCell):
+    """One metric of two cells, over the samples that pair. None where a figure is undefined."""
+
     base_model: str
     base_method: str
     base_context: str
@@ -129,10 +139,6 @@ class Comparison:
     marks: tuple[str, ...] = ()
     # What differs between the two sides, other than what is being compared.
     notes: tuple[str, ...] = ()
-
-    @property
-    def cell(self) -> CellName:
-        return CellName(self.model, self.benchmark, self.method, self.context)
 
     @property
     def label(self) -> str:
@@ -176,13 +182,9 @@ class Gate(Comparisons):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(OfCell):
     """One metric of one cell, with its 95% interval. None where it is undefined."""
 
-    model: str
-    benchmark: str
-    method: str
-    context: str
     subset: str
     metric: str
     primary: bool
@@ -200,10 +202,6 @@ class Result:
     # For an open-domain benchmark, where its passages are from, or "closed-book".
     documents: str = ""
     lower_is_better: bool = False
-
-    @property
-    def cell(self) -> CellName:
-        return CellName(self.model, self.benchmark, self.method, self.context)
 
     @property
     def unscored(self) -> int:
@@ -263,11 +261,7 @@ class History:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CellPreview:
-    model: str
-    benchmark: str
-    method: str
-    context: str
+class CellPreview(OfCell):
     samples: int
     # Of those, how many have a reply in the store.
     stored: int

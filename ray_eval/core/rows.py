@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from ray_eval.core import limits
-from ray_eval.core.errors import InputError
+from ray_eval.core.errors import InputError, storable
 
 T = TypeVar("T")
 
@@ -126,8 +126,7 @@ class Row:
             raise self.error(f"{column!r} holds a {type(value).__name__}, where text is expected.")
         if isinstance(value, float):
             return "" if value != value else format(Decimal(repr(value)), "f").removesuffix(".0")
-        # JSON can spell half of a surrogate pair, which no encoder accepts.
-        return "" if value is None else str(value).encode(errors="replace").decode()
+        return "" if value is None else storable(str(value))
 
     def optional(self, *names: str) -> str:
         """Return the cell as trimmed text in NFC, or empty text if there is no such column."""

@@ -57,19 +57,11 @@ def _weights(store: Store, names: Collection[str]) -> list[str]:
     return [f"{_WEIGHTS[0]}.index.json" if is_sharded else _WEIGHTS[0]]
 
 
-def _is_cut_short(path: Path) -> bool:
-    """The file starts with the length of a JSON header, which says where each tensor ends."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        if 8 + length > size:
-            return True
-        try:
-            tensors = json.loads(file.read(length)).values()
-        except ValueError:
-            return True
-    ends = (tensor["data_offsets"][1] for tensor in tensors if "data_offsets" in tensor)
-    return bool(8 + length + max(ends, default=0) > size)
+def _is_cut_short(file: Path) -> bool:
+    try:
+        return any(tensor.end > file.stat().st_size for tensor in _tensors(file))
+    except ValueError:
+        return True
 
 
 # Those that vLLM can make room for.
@@ -148,11 +140,8 @@ def signature_of(folder: Path) -> CheckpointSignature | None:
     for tensor, checksum in zip(tensors, in_parallel(_checksum, tensors), strict=True):
         kinds[re.sub(r"\.\d+(?=\.)", ".*", tensor.name)].append(checksum)
     structure_hash = digest(settings_key(folder), [tensor[:3] for tensor in tensors])
-    return (
-        CheckpointSignature(structure_hash, {kind: digest(it) for kind, it in kinds.items()})
-        if tensors
-        else None
-    )
+    checksums = {kind: digest(it) for kind, it in kinds.items()}
+    return CheckpointSignature(structure_hash, checksums) if tensors else None
 
 
 def _content(file: Path) -> object:
@@ -163,9 +152,10 @@ def _content(file: Path) -> object:
 
 
 def _tensors(file: Path) -> list[_Tensor]:
+    """The file starts with the length of a JSON header, which says where each tensor is."""
     with file.open("rb") as stream:
         length = int.from_bytes(stream.read(8), "little")
-        header = json.loads(stream.read(length))
+        header = json.loads(stream.read(min(length, file.stat().st_size)))
     header.pop("__metadata__", None)
     return [
         _Tensor(name, it["dtype"], it["shape"], file, *(8 + length + n for n in it["data_offsets"]))

@@ -7,11 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
 
-from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
+from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, storable
 from ray_eval.core.generation import Finish, Prompt, ReasoningTags, Reply, Runtime, Sampling, Token
 from ray_eval.core.plugins import PluginRef, plugin_errors
 from ray_eval.engines.base import Engine, EngineConfig
-from ray_eval.engines.replies import UnseenTemplate, storable
+from ray_eval.engines.replies import UnseenTemplate
 
 _PAUSE_SECONDS = 0.001
 

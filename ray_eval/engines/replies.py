@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ray_eval.core.errors import InfrastructureError
+from ray_eval.core.errors import InfrastructureError, storable
 from ray_eval.core.generation import (
     Finish,
     Message,
@@ -43,11 +43,6 @@ def first_stop(answer: str, stop: Sequence[str]) -> int | None:
     # White space that comes first may be followed by a reasoning block.
     start = len(answer) - len(answer.lstrip())
     return min((at for string in stop if (at := answer.find(string, start)) >= 0), default=None)
-
-
-def storable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which Parquet cannot store."""
-    return str.encode(text, errors="replace").decode()
 
 
 class UnseenTemplate:

@@ -11,7 +11,7 @@ from ray_eval.config.sections import checked
 from ray_eval.core.errors import InputError, first_few
 from ray_eval.engines.inspection import shortfall
 from ray_eval.plan.models import PlacedModel, naming_model
-from ray_eval.store import Store, open_store
+from ray_eval.store import Store, checked_store, open_store
 from ray_eval.store.runs import is_done, newest_first
 
 _PATTERN_KEYS = {"newest", "ready"}
@@ -83,8 +83,7 @@ def _complete(spec: ModelSpec) -> tuple[list[_Found], list[str]]:
     if root.endswith(":/"):
         raise InputError("a bucket's name cannot be a pattern. Write s3://bucket/step-*.")
     parts = spec.model.removeprefix(root + slash).strip("/").split("/")
-    store = open_store(root or slash or ".")
-    store.check()
+    store = checked_store(root or slash or ".")
     found: list[_Found] = []
     skipped, seen = [], set()
     named = {path: _varying(path, parts) for path in _matches(store, (), parts)}

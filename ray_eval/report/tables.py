@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict
 
 from rich import box
 from rich.console import Console
@@ -162,10 +163,7 @@ def result_row(result: Result) -> dict[str, str]:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
     return {
-        "model": result.model,
-        "benchmark": result.benchmark,
-        "method": result.method,
-        "context": result.context,
+        **asdict(result.cell),
         "documents": result.documents,
         "subset": "" if result.subset == "all" else result.subset,
         "metric": metric_label(result),

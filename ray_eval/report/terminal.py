@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 from rich.console import Console
@@ -13,7 +14,6 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ray_eval.core.cell import CellName
 from ray_eval.core.results import (
     CellPreview,
     History,
@@ -94,28 +94,17 @@ def _figures(model: Progress) -> list[str]:
     return figures
 
 
-_PREVIEW_FIGURES = (
-    "samples",
-    "stored",
-    "prompt tokens",
-    "longest",
-    "window",
-    "over window",
-    "max_tokens",
-)
-
-
 def print_preview(preview: Preview) -> None:
     """The prompts come first, so that the totals are what stays on the screen."""
     askers = defaultdict(list)
     for cell in preview.cells:
-        name = CellName(cell.model, cell.benchmark, cell.method, cell.context)
-        askers[cell.prompt].append(str(name))
+        askers[cell.prompt].append(str(cell.cell))
     if preview.judge_prompt:
         askers[preview.judge_prompt].append(f"judge {preview.judge}")
     for prompt, names in askers.items():
         print(inert("".join(f"=== {name}\n" for name in names) + prompt), end="\n\n")
-    print_table([*map(_preview_row, preview.cells)], right=_PREVIEW_FIGURES)
+    rows = [*map(_preview_row, preview.cells)]
+    print_table(rows, right=rows[0].keys() - asdict(preview.cells[0].cell).keys())
 
     samples = sum(cell.samples for cell in preview.cells)
     stored = sum(cell.stored for cell in preview.cells)
@@ -138,10 +127,7 @@ def _preview_row(cell: CellPreview) -> dict[str, str]:
         return "-" if figure is None else f"{'~' * (counted and not cell.exact)}{figure:,}"
 
     return {
-        "model": cell.model,
-        "benchmark": cell.benchmark,
-        "method": cell.method,
-        "context": cell.context,
+        **asdict(cell.cell),
         "samples": shown(cell.samples),
         "stored": shown(cell.stored),
         "prompt tokens": shown(cell.prompt_tokens, counted=True),

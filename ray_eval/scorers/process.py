@@ -3,15 +3,11 @@
 Left to Ray, such a sample would take its whole batch with it, and after some retries the stream.
 """
 
-import faulthandler
-import os
 import pickle
 import signal
-import sys
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -20,7 +16,7 @@ import cloudpickle
 from ray_eval.core.cell import Cell, CellName, Grade, Status
 from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
-from ray_eval.core.processes import Child
+from ray_eval.core.processes import Child, ChildEndedError, serve
 from ray_eval.core.sample import Sample
 from ray_eval.scorers.grading import grade
 
@@ -63,85 +59,48 @@ class _Tally:
         return self.lost >= _LOSSES_BORNE and self.lost > _SHARE_BORNE * (self.graded + self.lost)
 
 
-class _LostError(Exception):
-    def __init__(self, cause: str, *, may_pass: bool) -> None:
-        super().__init__(cause)
-        self.may_pass = may_pass
-
-
 class ScorerProcess:
     """One child for all batches, since a scorer may take seconds to load what it needs."""
 
     def __init__(self) -> None:
         self._child = Child(__name__)
-        self._records: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
+        self._tallies: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
 
-    def grade_all(self, cell: Cell, rows: Sequence[Case], terms: ScorerLimits) -> list[Grade]:
+    def grade_all(self, cell: Cell, rows: Sequence[Case], limits: ScorerLimits) -> list[Grade]:
         function = cloudpickle.dumps(partial(grade, cell.benchmark, method=cell.method))
-        record = self._records[terms.stream, cell.benchmark.name]
+        calls = [(limits.seconds * max(len(row[1]), 1), (function, row)) for row in rows]
+        tally = self._tallies[limits.stream, cell.benchmark.name]
         grades: list[Grade] = []
         retried = None
-        while len(grades) < len(rows) and not record.is_hopeless:
+        while len(grades) < len(rows) and not tally.is_hopeless:
             try:
-                for result in self._ask(function, rows[len(grades) :], terms.seconds):
+                for result in self._child.map(calls[len(grades) :]):
                     grades.append(result)
-                    record.graded += 1
-            except _LostError as error:
+                    tally.graded += 1
+            except ChildEndedError as error:
+                at = len(grades)
                 # The first death may be no fault of the sample's.
-                if error.may_pass and retried != len(grades):
-                    retried = len(grades)
+                if error.code != -signal.SIGALRM and retried != at:
+                    retried = at
                     continue
-                sample, _ = rows[len(grades)]
-                if (cell.name, sample.id) not in terms.lost_before:
-                    record.lost, record.cause = record.lost + 1, str(error)
-                grades.append(Grade(Status.ERROR, error=f"{LOST}{error}"))
+                cause = _cause(error.code, seconds=calls[at][0])
+                if (cell.name, rows[at][0].id) not in limits.lost_before:
+                    tally.lost, tally.cause = tally.lost + 1, cause
+                grades.append(Grade(Status.ERROR, error=LOST + cause))
         given_up = (
-            f"not tried, after {record.lost} samples on which the scorer {record.cause}. "
+            f"not tried, after {tally.lost} samples on which the scorer {tally.cause}. "
             "Mend the scorer, or run the job again to go on past them."
         )
         return grades + [Grade(Status.ERROR, error=given_up)] * (len(rows) - len(grades))
 
-    def _ask(self, function: bytes, rows: Sequence[Case], seconds: float) -> Iterator[Grade]:
-        limits = [seconds * max(len(finals), 1) for _, finals in rows]
-        child = self._child.send(pickle.dumps((function, rows, limits)))
-        assert child.stdout
-        for limit in limits:
-            try:
-                yield pickle.load(child.stdout)
-            except (EOFError, pickle.UnpicklingError):
-                child.communicate()
-                raise _lost(child.returncode, limit) from None
-        self._child.keep(child)
 
-
-def _lost(code: int, limit: float) -> _LostError:
+def _cause(code: int, seconds: float) -> str:
     if code == -signal.SIGALRM:
-        return _LostError(f"did not finish in {limit:g} s", may_pass=False)
-    cause = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-    return _LostError(cause, may_pass=True)
+        return f"did not finish in {seconds:g} s"
+    return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
 
 
 _load = lru_cache(maxsize=8)(pickle.loads)
-
-
-def _serve() -> None:
-    # What a scorer prints goes to the log, and not among the grades.
-    grades = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    # The signal ends the process, whatever it is doing, and the log shows where that was.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    faulthandler.enable()
-    faulthandler.register(signal.SIGALRM, chain=True)
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            function, rows, limits = pickle.load(sys.stdin.buffer)
-            for row, seconds in zip(rows, limits, strict=True):
-                signal.setitimer(signal.ITIMER_REAL, seconds)
-                grade = _grade_case(function, row)
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                pickle.dump(grade, grades)
-                grades.flush()
 
 
 def _grade_case(function: bytes, row: Case) -> Grade:
@@ -153,4 +112,4 @@ def _grade_case(function: bytes, row: Case) -> Grade:
 
 
 if __name__ == "__main__":
-    _serve()
+    serve(_grade_case, signal.ITIMER_REAL, signal.SIGALRM)

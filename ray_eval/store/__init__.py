@@ -185,6 +185,13 @@ def open_store(uri: str) -> Store:
     return open_s3(uri)
 
 
+def checked_store(address: Address) -> Store:
+    """Open a store, and fail soon and with the remedy if it cannot be used."""
+    store = open_store(os.fspath(address))
+    store.check()
+    return store
+
+
 def open_s3(uri: str) -> "S3":
     from ray_eval.store.s3 import S3  # boto3 is slow to import
 
@@ -197,9 +204,7 @@ def open_mirror(uri: str) -> Mirror:
         from ray_eval.store.hub import Hub  # slow to import
 
         return Hub(uri)
-    store = open_store(uri)
-    store.check()
-    return store
+    return checked_store(uri)
 
 
 def fetch_file(uri: str) -> Path | None:

@@ -25,7 +25,7 @@ from ray_eval.core.errors import (
     unknown,
 )
 from ray_eval.core.results import Results
-from ray_eval.store import Address, Store, open_store
+from ray_eval.store import Address, Store, checked_store
 from ray_eval.store.manifest import Manifest
 from ray_eval.store.runs import (
     Run,
@@ -64,8 +64,7 @@ def parse_address(address: Address) -> tuple[Store, Run | None, str | None]:
             f"{address!r} is not a run. Write <store>/runs/<run-id> or <store>/latest."
         )
     root, run_id, inner, model = match.groups()
-    store = open_store("." if root is None else root or "/")
-    store.check()
+    store = checked_store("." if root is None else root or "/")
     return store, Run(store, run_id, inner=inner or "") if run_id else None, model
 
 

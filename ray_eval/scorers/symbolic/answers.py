@@ -1,20 +1,19 @@
 """Compares whole answers: lists in any order, tuples, matrices, intervals, sets and named values.
 
-It runs as a child process, which reads one JSON request a line and writes one result a line.
+It runs as a child process of `equivalent`.
 """
 
-import json
 import re
 import resource
 import signal
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import suppress
 from functools import partial
 
 import psutil
 
+from ray_eval.core.processes import serve
 from ray_eval.scorers.extract.markup import spelling, unwrapped, without_markup
 from ray_eval.scorers.extract.numerals import number_in_words, units_differ
 from ray_eval.scorers.symbolic import values
@@ -262,25 +261,15 @@ def _same_time(a: re.Match[str], b: re.Match[str]) -> bool:
 _SPARE_MEMORY = 2**30
 
 
-def main() -> None:
-    warnings.simplefilter("ignore")
-    # The signal's default action ends the process, whatever it is doing.
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
-    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
-        limit = psutil.Process().memory_info().vms + _SPARE_MEMORY
-        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-    for line in sys.stdin:
-        answer, gold, tolerance, seconds = json.loads(line)
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-        try:
-            with redirect_stdout(sys.stderr):
-                verdict = same_answer(answer, gold, tolerance)
-        except (TooLargeError, MemoryError, RecursionError):
-            verdict = None
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(verdict), flush=True)
+def _unless_too_large(answer: str, gold: str, tolerance: Sequence[float]) -> bool | None:
+    with suppress(TooLargeError, MemoryError, RecursionError):
+        return same_answer(answer, gold, tolerance)
+    return None
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        limit = psutil.Process().memory_info().vms + _SPARE_MEMORY
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    serve(_unless_too_large, signal.ITIMER_PROF, signal.SIGPROF)
