@@ -19,16 +19,8 @@ from ray_eval.analysis.paired import (
     p_value,
     shifts_of,
 )
-from ray_eval.analysis.pairing import (
-    Matches,
-    Pairs,
-    differences,
-    pair_up,
-    setup_of,
-    side_of,
-    unknowns,
-    unscored,
-)
+from ray_eval.analysis.pairing import Matches, Pairs, pair_up, side_of, unscored
+from ray_eval.analysis.setups import differences, setup_of, unknowns
 from ray_eval.analysis.summary import scaled
 from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
 from ray_eval.core.cell import UNANSWERED, CellName, Status
@@ -79,7 +71,7 @@ def overall(members: Sequence[Measured], name: str) -> Measured:
 
 
 def vlue_changes(measured: Sequence[Measured]) -> Iterator[Measured]:
-    """Wherever all of the leaderboard's columns can be compared."""
+    """Give the change in the VLUE score, wherever all of its columns can be compared."""
     suites = defaultdict(list)
     for it in measured:
         of = it.comparison
@@ -132,12 +124,8 @@ def _measured(pairs: Pairs, metric: Metric, subset: str, *, primary: bool) -> Me
 
 
 def _tested(blank: Comparison, change: Change) -> Comparison:
-    base, candidate, delta, (low, high) = (
-        change.base,
-        change.candidate,
-        change.delta,
-        interval(change),
-    )
+    base, candidate, delta = change.base, change.candidate, change.delta
+    low, high = interval(change)
     if blank.lower_is_better:
         base, candidate, delta, low, high = 1 - base, 1 - candidate, 0 - delta, -high, -low
     return replace(

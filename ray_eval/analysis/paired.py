@@ -181,7 +181,7 @@ def p_value(shifts: Floats, delta: float) -> float:
     along = shifts[shifts != 0] * np.sign(delta)
     if along.sum() <= 0:
         return 1.0
-    # Sorted, so that the order of the rows has no bearing on the draws.
+    # Sorting keeps the order of the rows from bearing on the draws.
     along = np.sort(along / np.abs(along).max())
     sizes, against = np.abs(along), along < 0
     if sizes.min() > 1 - _TIE:
@@ -190,7 +190,7 @@ def p_value(shifts: Floats, delta: float) -> float:
 
 
 def _chance_of_at_most(bound: float, sizes: Floats) -> float:
-    """That the sizes picked by fair coins sum to no more than `bound`.
+    """Return the chance that the sizes picked by fair coins sum to no more than `bound`.
 
     Fair coins would take millions of resamples to resolve a p-value that survives correction.
     These are biased so that about half of the resamples fall within the bound, and each resample

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.store import Address, FileInfo, Store, cache, checked_store, in_parallel, runs
 from ray_eval.store.cache import CacheEntry
-from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Manifest
 
 _DAY = 86_400
 

@@ -21,8 +21,7 @@ from ray_eval.runner.rescore import plan_rescoring, stage
 from ray_eval.runner.run import RunPlan, execute
 from ray_eval.store import Address
 from ray_eval.store.finished import find_run
-from ray_eval.store.manifest import Manifest
-from ray_eval.store.runs import Run, write_manifest
+from ray_eval.store.runs import Manifest, Run, write_manifest
 
 _MAY_CHANGE = re.compile(r"(?:judge|plugins|tasks\.[^=]*\.(?:path|corpus|gold|scorer))[.=]")
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_eval.analysis.comparing import comparisons_of, measure_runs
-from ray_eval.analysis.pairing import CellFilter, Pairs, match, pair_up, points_of, side_of
+from ray_eval.analysis.pairing import CellFilter, Pairs, match, pair_up, side_of
+from ray_eval.analysis.setups import points_of
 from ray_eval.config.sections import read_policy
 from ray_eval.core.cell import CellName, Status
 from ray_eval.core.errors import InputError, unknown
@@ -28,8 +29,7 @@ from ray_eval.store.finished import (
     overtaken_by,
 )
 from ray_eval.store.heartbeats import Heartbeat
-from ray_eval.store.manifest import Manifest
-from ray_eval.store.runs import Run, read_gate, read_results
+from ray_eval.store.runs import Manifest, Run, read_gate, read_results
 from ray_eval.store.tables import SAMPLES
 
 

@@ -66,7 +66,7 @@ def score(
 
 
 def _writer(address: str, inputs: Sequence[str]) -> Callable[[Iterable[Row]], None]:
-    """Refuses a bad address before anything is scored."""
+    """Return what writes the samples. A bad address is refused before anything is scored."""
     form = address.rpartition(".")[2].lower()
     if form not in ("jsonl", "json", "csv"):
         raise InputError(f"{address} has no known format. End it in .jsonl, .json or .csv.")

@@ -8,7 +8,7 @@ from ray_eval.benchmarks.common import pinned
 from ray_eval.benchmarks.ud_vtb import tagged_samples
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import MissingDataError
-from ray_eval.data.treebanks import Sentence, read_trees
+from ray_eval.data.nested import Sentence, read_trees
 from ray_eval.scorers.tags import PartsOfSpeech
 
 _TAGS = {

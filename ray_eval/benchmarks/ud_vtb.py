@@ -8,7 +8,7 @@ from ray_eval.benchmarks.common import pinned
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import InputError
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.data.treebanks import Sentence, read_conllu
+from ray_eval.data.nested import Sentence, read_conllu
 from ray_eval.scorers.tags import PartsOfSpeech, numbered
 
 _TAGS = {

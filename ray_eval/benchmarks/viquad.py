@@ -15,7 +15,7 @@ from ray_eval.core.errors import InputError
 from ray_eval.core.keys import digest
 from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Problem, Sample
-from ray_eval.data.treebanks import squad_answers, squad_questions
+from ray_eval.data.nested import squad_answers, squad_questions
 from ray_eval.scorers.text import NO_ANSWER, PassageSpan
 
 _INSTRUCTION = "Hãy đọc đoạn văn rồi trả lời câu hỏi, chỉ dựa vào đoạn văn đó."

@@ -1,7 +1,7 @@
 """The commands. Each is a thin call of a public function."""
 
 import sys
-from dataclasses import asdict
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -188,16 +188,13 @@ def highlight(
             highlighter={"scorer": scorer, "graph": graph, "labels": labels, "nlp": nlp},
             data=data,
         )
-    if as_json:
-        print_json(asdict(result))
-    else:
-        sys.stdout.buffer.write(result.marked.encode())
+    print_as(as_json, result, lambda it: sys.stdout.buffer.write(it.marked.encode()))
 
 
 @app.command("list")
 def list_(as_json: Json = False) -> None:
     """List the benchmarks, suites, methods, engines and scorers."""
-    _print_records([asdict(entry) for entry in ray_eval.catalog()], as_json=as_json)
+    print_as(as_json, ray_eval.catalog(), _print_records)
 
 
 @app.command()
@@ -225,7 +222,7 @@ def check(benchmarks: Benchmarks = None, data: Data = None, as_json: Json = Fals
     """Load the data, and say whether it is the reference copy."""
     with reported():
         statuses = ray_eval.check_data(names_in(*benchmarks or []), data=data)
-    _print_records([asdict(status) for status in statuses], as_json=as_json)
+    print_as(as_json, statuses, _print_records)
     if any(status.state == "unusable" for status in statuses):
         sys.exit(Exit.BAD_INPUT)
 
@@ -295,13 +292,10 @@ def _text(file: str) -> str:
     return decoded(sys.stdin.buffer.read() if file == "-" else read_bytes(Path(file)), Path(file))
 
 
-def _print_records(records: list[dict[str, Any]], *, as_json: bool) -> None:
+def _print_records(records: Sequence[object]) -> None:
     from ray_eval.report.tables import print_table
 
     def shown(value: object) -> str:
         return ", ".join(value) if isinstance(value, tuple) else str(value or "")
 
-    if as_json:
-        print_json(records)
-    else:
-        print_table([{name: shown(value) for name, value in row.items()} for row in records])
+    print_table([{name: shown(value) for name, value in vars(it).items()} for it in records])

@@ -35,7 +35,7 @@ _RUN_AGAIN = "run the same job again to finish it"
 
 @contextmanager
 def reported(*, is_run: bool = False, advice: str = _RUN_AGAIN) -> Iterator[None]:
-    """Ends the command with one message if the block fails. Libraries' prints go to stderr."""
+    """End the command with one message if the block fails. Libraries' prints go to stderr."""
     # A local run's engines and their child processes write straight to the descriptor.
     engines_output = redirected(STDOUT, to=STDERR) if is_run else nullcontext()
     try:
@@ -94,15 +94,17 @@ def end_with(
     sys.exit(code)
 
 
-def print_as(as_json: bool, value: Any, printer: Callable[[Any], None]) -> None:
+def print_as(as_json: bool, value: Any, printer: Callable[[Any], object]) -> None:
     """Print a record, or a list of them, as JSON or else for a terminal."""
-    if as_json:
-        print_json([*map(asdict, value)] if isinstance(value, list) else asdict(value))
-    else:
+    if not as_json:
         printer(value)
+    elif isinstance(value, list):
+        print_json([*map(asdict, value)])
+    else:
+        print_json(value.to_dict() if hasattr(value, "to_dict") else asdict(value))
 
 
 def _last_line(run: str | None, ending: str, code: Exit, advice: str) -> str:
-    """For logs and schedulers, since `ray job submit` passes on only 0 or 1."""
+    """Spell out the exit code for logs, since `ray job submit` passes on only 0 or 1."""
     advice = f"; {advice}" if run and advice and code == Exit.INCOMPLETE else ""
     return f"ray-eval: run {f'{run} ' if run else ''}{ending} (exit {code.value}){advice}"

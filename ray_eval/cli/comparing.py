@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
@@ -17,7 +18,6 @@ from ray_eval.cli.common import (
     StoreAddress,
     names_in,
     print_as,
-    print_json,
     reported,
 )
 from ray_eval.core.errors import Exit, InputError, unknown
@@ -67,10 +67,7 @@ def compare(
             level=level,
             correction=correction,
         )
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        print_comparisons(found)
+    print_as(as_json, found, print_comparisons)
     sys.exit(Exit.DONE if found.complete else Exit.INCOMPLETE)
 
 
@@ -90,10 +87,7 @@ def gate(
 
     with reported():
         found = ray_eval.gate(base, candidate, policy=policy, markdown=markdown, junit=junit)
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        print_gate(found)
+    print_as(as_json, found, print_gate)
     sys.exit(GATE_EXITS[found.verdict])
 
 
@@ -206,13 +200,10 @@ def report(
 
 
 def _stream(pieces: Iterable[str], descriptor: int) -> int:
-    """As UTF-8 whatever the locale. Says how many bytes it wrote."""
+    """Write UTF-8 whatever the locale, and return the number of bytes."""
     written = 0
-    try:
-        with os.fdopen(descriptor, "wb", closefd=False) as file:
-            for piece in pieces:
-                written += file.write(piece.encode())
-    except BrokenPipeError:
-        # As after `| head`, which is no failure.
-        pass
+    # A pipe that closes early, as after `| head`, is no failure.
+    with suppress(BrokenPipeError), os.fdopen(descriptor, "wb", closefd=False) as file:
+        for piece in pieces:
+            written += file.write(piece.encode())
     return written

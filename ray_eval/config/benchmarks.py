@@ -343,7 +343,7 @@ def benchmark_spec(value: Any, info: ValidationInfo) -> BenchmarkSpec:
 
 
 def read_spec(value: Any, registry: Registry) -> BenchmarkSpec:
-    """Raises ValueError or InputError."""
+    """Read an entry of a task's `benchmarks`, or raise ValueError or InputError."""
     keys = {"name": value} if isinstance(value, str) else value
     if not isinstance(keys, dict) or keys.get("name") is None:
         return BenchmarkSpec.model_validate(keys)

@@ -38,16 +38,12 @@ def _scalar(text: str) -> Unquoted | None:
     return None if Unquoted(text).typed() is None else Unquoted(text)
 
 
-class _MangledError(Exception):
-    pass
-
-
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {"<": [(_MERGE, re.compile("^<<$"))]}  # noqa: RUF012
 
     def construct_text(self, node: yaml.ScalarNode) -> str | None:
         if node.style == '"' and (command := mangled_command(node.value)):
-            raise _MangledError(
+            raise InputError(
                 f"line {node.start_mark.line + 1} has {command} in double quotes, where YAML takes "
                 "it for an escape. Use single quotes."
             )
@@ -143,11 +139,11 @@ def template_variables(value: Any) -> Any:
 
 def _parse(text: str, source: str) -> Any:
     try:
-        _check_size(yaml.compose(text, _Loader), source)
+        _check_size(yaml.compose(text, _Loader))
         return yaml.load(text, _Loader)
     except RecursionError:
         raise InputError(f"{source} has over {limits.JOB_DEPTH} levels. Flatten it.") from None
-    except _MangledError as error:
+    except InputError as error:
         raise InputError(f"{source}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -193,7 +189,7 @@ def _variable(match: re.Match[str]) -> str:
     return value
 
 
-def _check_size(root: yaml.Node | None, source: str) -> None:
+def _check_size(root: yaml.Node | None) -> None:
     """Walk the YAML before it is built: ten lines of aliases can stand for a billion values."""
     nodes, values, characters = [(root, 1)] if root else [], 0, 0
     while nodes:
@@ -210,7 +206,6 @@ def _check_size(root: yaml.Node | None, source: str) -> None:
         ):
             if count > limit:
                 raise InputError(
-                    f"{source}, line {node.start_mark.line + 1}: with its aliases spelled out, the "
-                    f"job has over {limit:,} {what}. Look for an alias that holds itself, or split "
-                    "the job."
+                    f"line {node.start_mark.line + 1}: with its aliases spelled out, the job has "
+                    f"over {limit:,} {what}. Look for an alias that holds itself, or split the job."
                 )

@@ -37,7 +37,7 @@ WIKI27K = tuple(Download(f"kg/{name}", f"{_ORIGIN}/{name}", it) for name, it in 
 
 @dataclass(frozen=True)
 class Graph:
-    """By name, and in either direction. A name is a phrase, joined by spaces."""
+    """Each name's neighbours, in either direction. A name is a phrase, joined by spaces."""
 
     neighbours: Mapping[str, tuple[str, ...]] = field(repr=False)
     fingerprint: str
@@ -159,7 +159,7 @@ class Recaller:
 
 
 def make_recaller(nlp: str, graph: Graph) -> Recaller:
-    """Checks that the pipeline is there, without the seconds that importing spaCy takes."""
+    """Check that the pipeline is there, without the seconds that importing spaCy takes."""
     if find_spec("spacy") is None:
         raise InputError(
             "highlighting needs spaCy. Install ray-eval's 'coft' extra on every node: "

@@ -32,6 +32,11 @@ def in_background(work: Callable[[], T]) -> Future[T]:
     return outcome
 
 
+def run_in_thread(work: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, but also for a caller whose own event loop runs, as a notebook's does."""
+    return in_background(lambda: asyncio.run(work)).result()
+
+
 class _DaemonThreads(ThreadPoolExecutor):
     """A thread for each call, so that one that is stuck holds up neither the rest nor the exit."""
 

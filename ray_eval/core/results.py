@@ -40,7 +40,7 @@ class ModelTime:
 
 @dataclass(frozen=True, kw_only=True)
 class Timings:
-    """Of one attempt at a run, from the call of `run` until its metrics were known."""
+    """The times of one attempt at a run, from the call of `run` until its metrics were known."""
 
     seconds: float
     # The time before the first stream began, and the time after the last one ended.
@@ -51,7 +51,7 @@ class Timings:
 
 
 def duration(seconds: float) -> str:
-    """As a job would write it, such as 1h30m."""
+    """Spell a length of time as a job would, such as 1h30m."""
     minutes, rest = divmod(seconds, 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{count:g}{unit}" for count, unit in parts if count)
@@ -242,7 +242,7 @@ class Results:
 @dataclass(frozen=True, kw_only=True)
 class HistoryPoint(Result):
     run: str
-    # Of the run that made the replies, which for a rescoring is an earlier one.
+    # This is the start of the run that made the replies, which for a rescoring is an earlier one.
     started_at: str
     # The model as the job names it, and its identity in the cache.
     checkpoint: str
@@ -308,7 +308,7 @@ class Progress:
     seconds: float
     # Why the model was given up, or else why its first sample failed.
     cause: str = ""
-    # Of the expected tokens, which is more than of the samples: the longest are started first.
+    # This is a share of the expected tokens. The longest samples start first, so theirs is less.
     share_done: float = 0
 
     @property

@@ -46,7 +46,7 @@ class Problem(Slotted):
     options: tuple[str, ...] = ()
     # An ISO 639-1 code, where it bears on how a reply is read.
     language: str = ""
-    # Of a response to the question, each of which is to be checked.
+    # These are the parts of a response to the question, each of which is to be checked.
     segments: tuple[str, ...] = ()
     # What every method shows before the question.
     documents: tuple[str, ...] = ()

@@ -42,14 +42,14 @@ def declare_url(url: str) -> None:
 
 
 def declare(values: Iterable[str]) -> None:
-    """Has this process redact them from now on."""
+    """Have this process redact the values from now on."""
     for value in values:
         if len(value) >= _SHORTEST_SECRET:
             _values.update((value, quote(value, safe="")))
 
 
 def hide_variables(url: str, written: str) -> None:
-    """Masks those parts of the path of `url` that the job file does not spell out in `written`."""
+    """Mask those parts of the path of `url` that the job file does not spell out in `written`."""
     public = {"", "v1", *re.split("[/?]", written)}
     path = url.partition("?")[0].split("/")[3:]
     if parts := tuple(part for part in path if part not in public):

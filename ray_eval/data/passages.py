@@ -25,7 +25,7 @@ MOST_DOCUMENTS = 20
 _COLUMNS = ("ctxs", "passages", "contexts")
 # DPR's tokens: a run of letters, digits and combining marks, or any other visible character.
 _TOKEN = regex.compile(r"[\p{L}\p{N}\p{M}]+|[^\p{Z}\p{C}]")
-# ActiveRAG's, whose number would give the retrieval rank away.
+# ActiveRAG's passages begin so, and the number would give the retrieval rank away.
 _HEADING = re.compile(r"Document \d+ \(Title: (.*?)\): ")
 
 

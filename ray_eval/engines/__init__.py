@@ -12,7 +12,7 @@ _is_batch_invariant = False
 
 
 def start_engine(config: EngineConfig) -> Engine:
-    """Loads the model, which can take minutes."""
+    """Load the model, which can take minutes."""
     if config.plugin:
         return start_plugin(config.plugin, config)
     if config.engine == "vllm":

@@ -21,7 +21,7 @@ from ray_eval.core.generation import (
 )
 from ray_eval.core.plugins import PluginRef
 from ray_eval.engines.checkpoints import Checkpoint
-from ray_eval.engines.templates import ChatFormat
+from ray_eval.engines.inspection import ChatFormat
 
 ENGINES = {
     "vllm": "vLLM inside Ray actors; the default where there is a GPU",
@@ -170,10 +170,6 @@ def missing_extra(engine: str) -> str:
         f"the {engine} engine needs {' and '.join(missing)}. Install ray-eval's {extra!r} extra "
         f"on every node that runs it: pip install '.[{extra}]' in a checkout, or 'WHEEL[{extra}]'."
     )
-
-
-def has_tokenizers() -> bool:
-    return find_spec("transformers") is not None
 
 
 def versions() -> dict[str, str]:

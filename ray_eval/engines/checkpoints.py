@@ -183,7 +183,7 @@ def _hub_commit(repository: str, revision: str | None, needs: str, token: str | 
     from huggingface_hub import errors, hf_hub_download  # slow to import
 
     try:
-        # Into `snapshots/<commit>/`. Offline, this finds what was downloaded before.
+        # The file lands in `snapshots/<commit>/`. Offline, this finds an earlier download.
         return Path(hf_hub_download(repository, needs, revision=revision, token=token)).parent.name
     except errors.HFValidationError:
         raise InputError(f"there is no folder {repository}. Check the model's path.") from None
@@ -232,7 +232,7 @@ def copy_here(address: str, fingerprint: str, files: Sequence[FileInfo]) -> Path
 
 @contextmanager
 def in_use(fingerprint: str) -> Iterator[None]:
-    """Keeps a copy from being evicted, until the block or the process ends."""
+    """Keep a copy from being evicted, until the block or the process ends."""
     with (_root() / f"{fingerprint}.use").open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         yield

@@ -13,7 +13,7 @@ import openai
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt, Reply, Sampling, Token, with_system
-from ray_eval.core.processes import in_background
+from ray_eval.core.processes import run_in_thread
 from ray_eval.core.secrets import declare, declare_url, masked
 from ray_eval.engines.arguments import OpenAIArguments
 from ray_eval.engines.base import EngineConfig, OverWindowError
@@ -216,15 +216,14 @@ def start(config: EngineConfig) -> OpenAI:
 
 
 def check(config: EngineConfig, samplings: Iterable[Sampling], system: str = "") -> str:
-    """Makes a short call with each distinct set of the job's parameters, to hear any refusal.
+    """Make a short call with each distinct set of the job's parameters, to hear any refusal.
 
-    Gives the dated snapshot that the server names, if it names one.
+    Return the dated snapshot that the server names, if it names one.
     """
     longest: dict[Sampling, Sampling] = {}
     for sampling in sorted(samplings, key=lambda it: it.max_tokens):
-        longest[replace(sampling.in_effect, max_tokens=not sampling.only_scores, stop=())] = (
-            sampling
-        )
+        kind = replace(sampling.in_effect, max_tokens=not sampling.only_scores, stop=())
+        longest[kind] = sampling
     retries = min(OpenAIArguments.model_validate(config.args).max_retries, _CHECK_RETRIES)
 
     async def try_each() -> str:
@@ -238,8 +237,7 @@ def check(config: EngineConfig, samplings: Iterable[Sampling], system: str = "")
             await engine.close()
         return engine.snapshot
 
-    # In a thread, since the caller may be a notebook whose own event loop is running.
-    return in_background(lambda: asyncio.run(try_each())).result()
+    return run_in_thread(try_each())
 
 
 async def _try(engine: OpenAI, config: EngineConfig, sampling: Sampling, system: str) -> None:

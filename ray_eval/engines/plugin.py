@@ -31,7 +31,7 @@ class EnginePlugin(ABC):
         """Return the raw text. Reasoning and stop strings are dealt with afterwards."""
 
     async def close(self) -> None:  # noqa: B027
-        """Lets go of what it holds."""
+        """Release whatever the engine holds."""
 
 
 class _Plugged:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Prompt
 from ray_eval.engines.arguments import SimulatedArguments, set_window
-from ray_eval.engines.base import EngineConfig, has_tokenizers
+from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
 from ray_eval.engines.simulated import count_tokens
 
@@ -40,15 +41,13 @@ def reader_of(config: EngineConfig) -> Reader:
         return Reader(as_messages, _estimate, None, "an endpoint's tokenizer is not known")
     if config.plugin:
         return Reader(as_messages, _estimate, None, "a plug-in's tokenizer is not known")
-    if not has_tokenizers():
-        return Reader(as_messages, _estimate, _set_window(config), "transformers is not installed")
+    estimating = partial(Reader, as_messages, _estimate, _set_window(config))
+    if not find_spec("transformers"):
+        return estimating("transformers is not installed")
     if config.chat_template and config.chat_format.source == "vllm":
-        doubt = "the chat format is in vLLM's code"
-        return Reader(as_messages, _estimate, _set_window(config), doubt)
+        return estimating("the chat format is in vLLM's code")
     if config.chat_format.source == "mistral" and not find_spec("mistral_common"):
-        return Reader(
-            as_messages, _estimate, _set_window(config), "mistral-common is not installed"
-        )
+        return estimating("mistral-common is not installed")
     try:
         return _tokenizing(config)
     except RayEvalError:

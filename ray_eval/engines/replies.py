@@ -116,7 +116,7 @@ class ChatCompletion:
         self.finish_reason = ""
 
     def add(self, chunk: Any) -> bool:
-        """Takes a chunk or a whole response, and tells whether it held any tokens."""
+        """Take a chunk or a whole response, and tell whether it held any tokens."""
         fields = chunk if isinstance(chunk, dict) else {}
         self._usage = fields.get("usage") or self._usage
         self._model = self._model or fields.get("model")

@@ -215,7 +215,7 @@ class Completion:
         return self.room < 1
 
     def extend(self, tokens: Sequence[int]) -> bool:
-        """Adds tokens up to the one that ends a stop string, and tells whether one did."""
+        """Add tokens up to the one that ends a stop string, and tell whether one did."""
         for token in tokens:
             self.tokens.append(token)
             if self.sampling.stop and self._has_stopped():
@@ -248,7 +248,7 @@ Score = Callable[[list[int]], Awaitable[list[float]]]
 async def windowed_logprobs(
     tokenizer: Tokenizer, window: int, prefix: str, text: str, score: Score, *, whole: bool = False
 ) -> list[Token]:
-    # Together, since some tokenizers treat the start of a string apart.
+    # The two are encoded together, since some tokenizers treat the start of a string apart.
     ids, spans = tokenizer.locate(prefix + text)
     # A first token has nothing before it, and so counts as prefix even if it reaches into the text.
     first = max(sum(end <= len(prefix) for _, end in spans), 1)

@@ -23,9 +23,8 @@ from ray_eval.core.generation import Prompt, Reply, Runtime, Sampling, Token
 from ray_eval.engines.arguments import set_window
 from ray_eval.engines.base import EngineConfig, EngineDiedError
 from ray_eval.engines.checkpoints import Checkpoint, download, fetch
-from ray_eval.engines.inspection import CheckpointSignature, signature_of
+from ray_eval.engines.inspection import JINJA_MODES, CheckpointSignature, signature_of
 from ray_eval.engines.swapping import Probe
-from ray_eval.engines.templates import JINJA_MODES
 from ray_eval.engines.tokens import Completion, Tokenizer, windowed_logprobs
 from ray_eval.engines.vllm_start import Log, aliased, launch, shut_down
 
@@ -199,7 +198,7 @@ def start(config: EngineConfig) -> Vllm:
     with nullcontext(source) if config.weights.on_hub else aliased(Path(source)) as model:
         llm = launch(config, str(model), log)
         try:
-            # While the alias holds, since vLLM looks for the template on its first use.
+            # The alias must still hold, since vLLM looks for the template on its first use.
             return Vllm(llm, config, log)
         except Exception:
             shut_down(llm, config.gpus)
@@ -208,11 +207,8 @@ def start(config: EngineConfig) -> Vllm:
 
 def tokenizer_of(renderer: Any, config: EngineConfig) -> Tokenizer:
     """vLLM's own tokenizer, and prompts as its `chat` renders them."""
-    tokenizer, chat, mode = (
-        renderer.tokenizer,
-        config.chat_format,
-        renderer.model_config.tokenizer_mode,
-    )
+    tokenizer, chat = renderer.tokenizer, config.chat_format
+    mode = renderer.model_config.tokenizer_mode
     is_mistrals = is_mistral_tokenizer(tokenizer)
 
     def template(messages: list[dict[str, Any]], variables: Mapping[str, Any]) -> str | list[int]:

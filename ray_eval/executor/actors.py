@@ -38,7 +38,7 @@ class ReplicaActor(Replica):
         return await super().start(config)
 
     async def leave(self) -> None:
-        """Closes the engine and ends the actor, with nobody waiting for it."""
+        """Close the engine and end the actor, with nobody waiting for it."""
         with suppress(Exception):
             await asyncio.wait_for(self.close(), self._timeouts.start)
         ray.kill(ray.get_runtime_context().current_actor)

@@ -21,8 +21,9 @@ from ray_eval.engines.base import EngineDiedError, Software
 from ray_eval.executor.replica import Ready
 from ray_eval.executor.router import Tally
 from ray_eval.executor.stages import DEATHS_TO_SUSPECT
-from ray_eval.plan.backlog import Backlog, Order, damage_warnings, known_lengths, order_of
+from ray_eval.plan.backlog import Backlog, damage_warnings
 from ray_eval.plan.models import Capacity, PlacedModel, ResolvedModel, place_model
+from ray_eval.plan.order import Order, known_lengths, order_of
 from ray_eval.store.runs import Run
 
 # Replicas lost in a row, with no sample finished in between, before the model is given up.
@@ -61,7 +62,7 @@ class ReplicaLog:
         return f"replica-{next(self._numbers)}"
 
     def may_start(self, others: int) -> bool:
-        """Whether another replica may be tried, beside those that the model has."""
+        """Tell whether another replica may be tried, beside those that the model has."""
         # A model that has never loaded gets one more try, for a hub or a neighbour at fault.
         allowed = 2 if self.start_seconds is None else _MAX_FAILED_STARTS
         may_start = self._failed_starts < allowed and self._losses < _MAX_LOSSES + others
@@ -130,9 +131,9 @@ NO_DEADLINE = Deadline()
 @dataclass(frozen=True)
 class Outcome:
     failure: RayEvalError | None
-    # Of the libraries on the node where the model ran. Empty if it was never loaded.
+    # These are the libraries on the model's node. There are none if it was never loaded.
     versions: dict[str, str]
-    # Of the replicas that it had.
+    # These are the runtimes of the replicas that it had.
     runtimes: frozenset[Runtime]
     time: ModelTime
 
@@ -155,10 +156,10 @@ class Executor(ABC):
         return place_model(model, self._capacity, self._software)
 
     def start_engines(self, models: Sequence[PlacedModel]) -> None:  # noqa: B027
-        """May start those that are sure to have work, while that work is still being prepared."""
+        """Start the models that are sure to have work, while that work is being prepared."""
 
     def release(self) -> None:  # noqa: B027
-        """Ends the engines that were started ahead of their work."""
+        """End the engines that were started ahead of their work."""
 
     def run(
         self, run: Run, backlogs: Sequence[Backlog], reporter: ProgressReporter
@@ -177,7 +178,7 @@ class Executor(ABC):
         return {outcome.time.model: outcome for outcome in outcomes}
 
     def timings(self) -> Timings:
-        """Until now."""
+        """Return the run's times up to now."""
         now, began = time.monotonic(), self.deadline.began
         return Timings(
             seconds=round(now - began, 3),

@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ray_eval.core.cell import WorkItem
-from ray_eval.plan.backlog import Backlog, Order
+from ray_eval.plan.backlog import Backlog
+from ray_eval.plan.order import Order
 
 T = TypeVar("T")
 

@@ -69,7 +69,7 @@ def connected() -> Iterator[None]:
 
 
 def exists() -> bool:
-    """Whether `connected` would join a cluster, and not start one."""
+    """Tell whether `connected` would join a cluster, and not start one."""
     return ray.is_initialized() or _address() not in (None, "", "local")
 
 
@@ -98,7 +98,7 @@ def _check_address() -> None:
 
 
 def on_driver_node() -> dict[str, str]:
-    """A label selector. That node lasts as long as the job, which a spot worker may not."""
+    """Select the driver's node, which lasts as long as the job. A spot worker may not."""
     return {_NODE_ID: ray.get_runtime_context().get_node_id()}
 
 
@@ -177,7 +177,7 @@ def unwrap(error: BaseException) -> BaseException:
 
 
 def node_cpus() -> int:
-    """Of the node that this process is on."""
+    """Count the CPUs of the node that this process is on."""
     here = ray.get_runtime_context().get_node_id()
     node = next(node for node in _nodes() if node["NodeID"] == here)
     return int(node["Resources"].get("CPU") or os.cpu_count() or 1)
@@ -189,7 +189,7 @@ _LINES_SHOWN = 3
 
 
 def why_no_gpus() -> str:
-    """What the cluster has, and what its autoscaler says of the nodes that it has asked for."""
+    """Say what the cluster has, and what its autoscaler says of the nodes that it has asked for."""
     total, free = (it.get("GPU", 0) for it in (ray.cluster_resources(), ray.available_resources()))
     said = [f"The cluster has {total:g} GPU(s), of which {free:g} are free."]
     status = _ray_status()
@@ -202,7 +202,7 @@ def why_no_gpus() -> str:
 
 
 def _ray_status() -> str:
-    """The command, since it alone reads both versions of the autoscaler."""
+    """Run `ray status`, which alone reads both versions of the autoscaler."""
     address = ray.get_runtime_context().gcs_address
     command = [sys.executable, "-m", "ray.scripts.scripts", "status", "-v", "--address", address]
     try:
@@ -214,7 +214,7 @@ def _ray_status() -> str:
 
 
 def autoscaler_limits(gcs_address: str) -> Capacity | None:
-    """None for a cluster of fixed size. It must be called on the head node."""
+    """Return how far the cluster can grow, or None if it cannot. Call this on the head node."""
     options = _monitor_options(gcs_address)
     if options is None:
         # KubeRay starts the head without a monitor when its autoscaler runs in a sidecar.
@@ -229,7 +229,7 @@ def autoscaler_limits(gcs_address: str) -> Capacity | None:
 
 
 def capacity_of(config: dict[str, Any]) -> Capacity:
-    """From a cluster launcher's file. `ray up` fills in each node type's resources."""
+    """Read a cluster launcher's file, in which `ray up` fills in each node type's resources."""
     types = config.get("available_node_types")
     if not types or "max_workers" not in config:
         return _UNKNOWN

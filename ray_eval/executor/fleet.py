@@ -19,8 +19,9 @@ from ray_eval.executor.base import Deadline, Executor, Outcome, outcome_of
 from ray_eval.executor.cluster import on_driver_node, why_no_gpus
 from ray_eval.executor.pool import Lane, Pool, dismiss
 from ray_eval.executor.router import Board
-from ray_eval.plan.backlog import Backlog, Order
+from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import Capacity, PlacedModel
+from ray_eval.plan.order import Order
 from ray_eval.store.cache import SwapResult, add_swap_result, read_swap_results
 from ray_eval.store.runs import Run
 
@@ -28,7 +29,7 @@ from ray_eval.store.runs import Run
 def share_out(
     lanes: Sequence[Lane], capacity: Capacity, verdicts: Mapping[str, SwapResult]
 ) -> None:
-    """A replica that has run dry goes on to a model that is waiting, without its fellows."""
+    """Pass each idle replica on to a waiting model, even while its model's others still work."""
     dry = [member for lane in lanes for member in lane.pool.give_up(lane.dry_replicas())]
     for lane in lanes:
         if not lane.needs_replicas:
@@ -53,7 +54,7 @@ def share_out(
 
 
 def look_ahead(lanes: Sequence[Lane]) -> list[Lane]:
-    """Has each serving replica fetch a model that is waiting. Gives the models next in line."""
+    """Have each serving replica fetch a waiting model, and return the models next in line."""
     serving = [member for lane in lanes for member in lane.pool.members("serving")]
     promised = Counter(member.heir for member in serving)
     for lane in lanes:

@@ -23,8 +23,9 @@ from ray_eval.executor.base import Deadline, Executor, Outcome, ReplicaLog, outc
 from ray_eval.executor.replica import CLOSE_SECONDS, Ready, Replica, can_follow
 from ray_eval.executor.router import Roster, Server
 from ray_eval.executor.stages import Generate, merge_parts, score_attempts
-from ray_eval.plan.backlog import Backlog, Order
+from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import Capacity
+from ray_eval.plan.order import Order
 from ray_eval.scorers.process import ScorerLimits
 from ray_eval.store import Store, cache
 from ray_eval.store.cache import add_swap_result, read_swap_results
@@ -160,7 +161,7 @@ class _Turn:
         await self._in_caller(partial(score_attempts, *arguments, local=True))
 
     async def _serve_until(self, deadline: Deadline) -> None:
-        """Return the model up at the deadline, or once it has lost too many replicas."""
+        """Give the model up at the deadline, or once it has lost too many replicas."""
         async with asyncio.TaskGroup() as tasks:
             serving = tasks.create_task(self._serve())
             while not (serving.done() or deadline.has_passed):
@@ -172,7 +173,7 @@ class _Turn:
         self._stage.router.update(Roster(given_up=str(self._log.failure or "")))
 
     async def _serve(self) -> None:
-        """With one replica after another, for as long as there is something to generate."""
+        """Start one replica after another, for as long as there is something to generate."""
         log, generated = self._log, 0
         while self._stage.unanswered and not log.failure:
             name, is_inherited = log.new_name(), self._host.can_pass_to(log.model.config)

@@ -17,8 +17,9 @@ from ray_eval.executor.base import ReplicaLog, progress_of
 from ray_eval.executor.cluster import on_driver_node, unwrap
 from ray_eval.executor.replica import CLOSE_SECONDS, Ready, can_follow
 from ray_eval.executor.router import Roster, Server, Tally
-from ray_eval.plan.backlog import Backlog, Order
+from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import Capacity, PlacedModel, least_batch, starts_in, worthwhile_replicas
+from ray_eval.plan.order import Order
 from ray_eval.store.cache import SwapResult
 
 _REPORT_SLACK = 10
@@ -71,7 +72,7 @@ class Pool(ReplicaLog):
         return Roster(servers, str(self.failure or ""), share)
 
     def resize(self, wanted: int) -> None:
-        """Asks Ray for replicas, which is also what makes an autoscaler add nodes.
+        """Ask Ray for replicas, which is also what makes an autoscaler add nodes.
 
         One that has begun to start is kept, since its cost is already being paid.
         """
@@ -94,7 +95,7 @@ class Pool(ReplicaLog):
         )
 
     def give_up(self, members: Iterable[Member]) -> list[Member]:
-        """Takes serving replicas out of the pool, and gives those that can serve again."""
+        """Take serving replicas out of the pool, and return those that can serve again."""
         rested = []
         for member in members:
             try:
@@ -167,7 +168,7 @@ class Pool(ReplicaLog):
             options["scheduling_strategy"] = "SPREAD"
         # No CPU is reserved: replicas could otherwise take them all, and starve the scorers.
         actor: Any = ray.remote(ReplicaActor).options(num_cpus=0, **options).remote(self._timeouts)
-        # Both at once, so that the engine starts whether or not the driver is looking.
+        # Both calls are sent at once, so that the engine starts without waiting for the driver.
         calls = [actor.placed.remote(), actor.begin.remote(name, config)]
         return Member(name, self.model, actor, "pending", calls)
 

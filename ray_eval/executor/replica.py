@@ -1,4 +1,4 @@
-"""Times a replica's work for one model."""
+"""A replica: one engine at a time, with a meter of its work and a watchdog against stalls."""
 
 import asyncio
 import time
@@ -94,7 +94,7 @@ class Watchdog:
         self._last_error = explain(error)
 
     def complaint(self, progress: float, busy_seconds: float) -> str:
-        """Why the engine is to be ended. Empty if it is to go on.
+        """Return why the engine is to be ended, or empty text if it is to go on.
 
         `busy_seconds` is all the time for which it has had a request.
         """
@@ -111,16 +111,16 @@ class Watchdog:
 
 
 _REPORT_SECONDS = 2.0
-# For a replica to end its requests, and again for its engine to close.
+# A replica has this long to end its requests, and as long again to close its engine.
 CLOSE_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Ready:
-    # Callers must show it, so that one who is late gets no reply from the next model.
+    # Each request carries this id, and is refused once the replica has gone on to another model.
     ticket: str
     slots: int
-    # Of the libraries on this node.
+    # These are the versions of the libraries on this node.
     versions: dict[str, str]
     runtime: Runtime
     switch: LoadResult
@@ -175,7 +175,7 @@ class Replica:
         return await answer(self._engines.engine, prompt, sampling)
 
     async def serve(self) -> ReplicaTime:
-        """Gives its times every few seconds. Raises, with the cause, once it can answer no more."""
+        """Return its times after a few seconds, or raise the cause if it can answer no more."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._ended.wait(), _REPORT_SECONDS)
         if self._cause:
@@ -229,7 +229,7 @@ class Replica:
 
 
 def can_follow(old: EngineConfig, new: EngineConfig) -> bool:
-    """Whether a replica of the one model can go on to the other."""
+    """Tell whether a replica of the one model can go on to the other."""
     # vLLM's modules read whether they are batch-invariant as they are imported.
     alike = attrgetter("engine", "gpus", "batch_invariant")
     return bool(alike(old) == alike(new) and not new.endpoint)

@@ -91,7 +91,7 @@ class Mailbox:
         return answers
 
     def abandon(self) -> None:
-        """Cancels the requests in flight, and lets the call that waits for them return."""
+        """Cancel the requests in flight, and let the call that waits for them return."""
         for work in self._working:
             work.cancel()
         self._collector.set()
@@ -190,11 +190,11 @@ class Router:
         self._serve()
 
     def drop(self, server: Server) -> None:
-        """For a replica that is seen to be dead before the driver says so."""
+        """Stop using a replica that is seen to be dead, before the driver says so."""
         self._dropped.add(server.name)
 
     def retire(self) -> set[str]:
-        """Drops the replicas that have nothing to do, and names them."""
+        """Drop the replicas that have nothing to do, and return their names."""
         dry = {server.name for server in self._alive() if not self._load[server.name]}
         self._dropped |= dry
         return dry
@@ -238,7 +238,7 @@ class Router:
         alive = [it for it in self._alive() if self._load[it.name] < self._roster.share]
         if (least := min(alive, key=self._use, default=None)) is None:
             return None
-        # No sample queues at home while a slot is free elsewhere.
+        # Prefer the replica that has the prefix cached, unless it is full and another is not.
         room = 1 if self._use(least) < 1 else _OVERBOOKING_AT_HOME
         for server in alive:
             if server.name == self._homes.get(family) and self._use(server) < room:

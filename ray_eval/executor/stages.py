@@ -54,7 +54,7 @@ class ReplyWriter:
         await asyncio.shield(self._flushes[cell])
 
     def hurry(self) -> None:
-        """For when no more replies are coming, so that waiting would gather nothing."""
+        """Stop waiting for more replies before each write, since none are coming."""
         self._hurried.set()
 
     async def close(self) -> None:
@@ -74,7 +74,7 @@ class ReplyWriter:
 
 
 def merge_parts(run: Run, backlog: Backlog) -> None:
-    """Only once the model's rows are scored, since it deletes parts that scorers read."""
+    """Merge the model's replies. Its rows must be scored, since parts that scorers read go."""
     # The cells of a sweep have their parts in common.
     cells = {cell.key: cell for cell in backlog.cells.values() if backlog.to_generate}
     in_parallel(partial(cache.compact, run.store, run.id), cells.values(), _MERGES_AT_ONCE)
@@ -198,14 +198,14 @@ _GRADER = ScorerProcess()
 def score(
     block: pa.Table, run: Run, cells: Mapping[CellName, Cell], terms: ScorerLimits
 ) -> pa.Table:
-    """Stores the scored rows, and passes on only their number."""
+    """Store the scored rows, and pass on only their number."""
     return pa.table({"scored": [score_attempts(unpack(block), run, cells, terms)]})
 
 
 def score_stored(
     block: pa.Table, run: Run, cells: Mapping[CellName, Cell], terms: ScorerLimits
 ) -> pa.Table:
-    """Takes `(item, part)` records, and reads their replies itself."""
+    """Read the replies of `(item, part)` records, and score them."""
     attempts = cache.attempts(run.store, list(unpack(block)))
     return pa.table({"scored": [score_attempts(attempts, run, cells, terms)]})
 
@@ -218,7 +218,7 @@ def score_attempts(
     *,
     local: bool = False,
 ) -> int:
-    """Stores the scored rows, and gives their number."""
+    """Store the scored rows, and return their number."""
     by_cell = defaultdict(list)
     for attempt in attempts:
         by_cell[attempt.item.cell].append(attempt)

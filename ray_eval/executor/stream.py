@@ -21,7 +21,8 @@ from ray_eval.executor.blocks import (
 )
 from ray_eval.executor.cluster import on_driver_node
 from ray_eval.executor.stages import merge_parts, score, score_stored
-from ray_eval.plan.backlog import Backlog, Order
+from ray_eval.plan.backlog import Backlog
+from ray_eval.plan.order import Order
 from ray_eval.scorers.process import ScorerLimits
 from ray_eval.store import Folder
 from ray_eval.store.runs import Run
@@ -49,7 +50,7 @@ def configure() -> None:
 
 
 def run_stream(run: Run, backlog: Backlog, order: Order, board: Any) -> None:
-    """Returns once every row is scored."""
+    """Return once every row is scored."""
     terms = ScorerLimits.new(backlog.lost_by_scorer)
     scorer: dict[str, Any] = {"run": run, "cells": backlog.cells, "terms": terms}
     branches, where = [], _scorers_place(run, backlog)

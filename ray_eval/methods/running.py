@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar, cast
 
@@ -11,6 +10,7 @@ from ray_eval.core.generation import Call, Message, Prompt, Reply, Sampling, wit
 from ray_eval.core.keys import call_seed
 from ray_eval.core.method import Method
 from ray_eval.core.plugins import plugin_failure
+from ray_eval.core.processes import run_in_thread
 from ray_eval.core.sample import Problem
 
 T = TypeVar("T")
@@ -88,9 +88,7 @@ def first_prompts(method: Method, problems: Sequence[Problem]) -> list[Prompt]:
     async def probe_all() -> list[Prompt | BaseException]:
         return [await _first_prompt(method, problem) for problem in problems]
 
-    # In a thread, since the caller may be a notebook whose own event loop is running.
-    with ThreadPoolExecutor(1) as thread:
-        found = thread.submit(asyncio.run, probe_all()).result()
+    found = run_in_thread(probe_all())
     if method.plugin and found and all(isinstance(it, BaseException) for it in found):
         raise InputError(plugin_failure(method.plugin, cast(BaseException, found[0])))
     return [() if isinstance(it, BaseException) else it for it in found]

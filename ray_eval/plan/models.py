@@ -15,9 +15,8 @@ from ray_eval.core.secrets import hidden_in_path, read_secret, secrets_in, url_i
 from ray_eval.engines import checkpoints
 from ray_eval.engines.arguments import check_arguments, parallel_size, reply_settings
 from ray_eval.engines.base import Endpoint, EngineConfig, Software, missing_extra
-from ray_eval.engines.inspection import lora_rank
+from ray_eval.engines.inspection import find_chat_format, lora_rank
 from ray_eval.engines.plugin import check_plugin_arguments
-from ray_eval.engines.templates import find_chat_format
 
 # On a GPU, starting vLLM takes about as long as generating this many tokens.
 _TOKENS_PER_START = 1_000_000
@@ -78,7 +77,7 @@ def choose_gpus(
 
 
 def starts_in(tokens: float) -> float:
-    """That much generation, as a multiple of one engine start."""
+    """Return the time that so many tokens take, as a multiple of one engine start."""
     return tokens / _TOKENS_PER_START
 
 
@@ -240,7 +239,7 @@ def plain_text_warnings(models: Iterable[PlacedModel | None]) -> Iterator[str]:
 
 
 def check_endpoint(model: PlacedModel, samplings: Iterable[Sampling]) -> str:
-    """Gives the dated snapshot that the endpoint names, if it names one."""
+    """Try the model's endpoint, and return the dated snapshot that it names, if any."""
     if not (model.config.endpoint and (samplings := set(samplings))):
         return ""
     from ray_eval.engines.openai import check  # an extra
@@ -297,7 +296,7 @@ def _endpoint(spec: ModelSpec, given_name: str) -> Endpoint:
 
 @contextmanager
 def naming_model(spec: ModelSpec) -> Iterator[None]:
-    """Puts the model's name before any error."""
+    """Put the model's name before any error."""
     try:
         yield
     except RayEvalError as error:

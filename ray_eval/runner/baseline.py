@@ -24,8 +24,7 @@ from ray_eval.runner.metrics import compute_metrics, mark_finished
 from ray_eval.runner.rescore import Rescoring, over_stored, stage, unloaded_model
 from ray_eval.store import cache, samples
 from ray_eval.store.finished import FinishedRun
-from ray_eval.store.manifest import Manifest, Origin
-from ray_eval.store.runs import Run
+from ray_eval.store.runs import Manifest, Origin, Run
 
 # Its progress goes under another name, since a candidate is often its namesake.
 _PREFIX = "baseline "
@@ -151,9 +150,9 @@ def regenerate_outdated(
     executor: Executor,
     reporter: ProgressReporter,
 ) -> str:
-    """Brings both sides' replies to one engine version and device, and adds to `outcomes`.
+    """Bring both sides' replies to one engine version and device, and add to `outcomes`.
 
-    Gives the reason why that could not be done, if it could not.
+    Return the reason why that could not be done, if it could not.
     """
     names = [*candidates_of(run, manifest, gating), gating.baseline]
     gated = [
@@ -185,13 +184,13 @@ def finalise_baseline(
     judgement: Judgement | None,
     lock: RunLock,
 ) -> tuple[str, ...]:
-    """Gives the failures that are this run's own, and that running it again could mend."""
+    """Store the baseline's metrics, and return the failures that a rerun could mend."""
     results, manifest = compute_metrics(
         run.baseline, manifest, baseline.plans, stopped, judgement, lock
     )
     mark_finished(run.baseline, manifest, results, lock)
     # It is never resumed, but scored afresh, so it needs no parts even if it is incomplete.
-    samples.delete_parts(run.baseline)
+    samples.delete_folder(run.baseline, "parts")
     inherited = Counter(cell for it in baseline.models for cell, _ in it.rescoring.errors)
     has_own = any(
         it.unscored > inherited[it.cell]
@@ -202,7 +201,7 @@ def finalise_baseline(
 
 
 def _on_one_engine(gated: Sequence[_Gated]) -> list[list[_Gated]]:
-    """Where the job itself gives the two sides different engines, nothing can make them alike."""
+    """Group the models by engine, since nothing can make two different engines alike."""
     groups = defaultdict(list)
     for it in gated:
         if (config := it.plan.model.config).engine in LOCAL_ENGINES:
@@ -217,7 +216,7 @@ def _regenerate(
     executor: Executor,
     reporter: ProgressReporter,
 ) -> bool:
-    """Tells whether there was anything to do."""
+    """Replace the group's outdated replies, and tell whether there were any."""
     held = [(it, replies) for it in group if (replies := _replies(it))]
     platforms = {made.platform for _, replies in held for made in replies.values()}
     is_alike = len(platforms) == 1 and Runtime().platform not in platforms

@@ -38,8 +38,8 @@ from ray_eval.store.finished import (
     open_sides,
     parse_address,
 )
-from ray_eval.store.manifest import Manifest
 from ray_eval.store.runs import (
+    Manifest,
     Run,
     is_done,
     newest_first,
@@ -100,7 +100,7 @@ def plan_gate(
 
 
 def candidates_of(run: Run, manifest: Manifest, gating: Gating) -> list[str]:
-    """Leaves out a pattern's checkpoints that have had a verdict, once it has a newer one."""
+    """List the models to gate, but no checkpoint that has had a verdict and has a successor."""
     models = [it for it in manifest.models if it != gating.baseline]
     series = manifest.series or ()
     decided = _decided(run, manifest, gating) if any(names[1:] for names in series) else set()
@@ -179,7 +179,7 @@ def accept(run: Address) -> str:
 
 
 def gate_job(run: Run, gating: Gating, warnings: Sequence[str] = (), news: str = "") -> Gate:
-    """Stores its verdict with the run. `news` heads it, and the `warnings` go with it."""
+    """Gate the run and store the verdict, with `news` at its head and `warnings` as notes."""
     this = open_finished(run.uri)
     base = gating.baseline
     base = replace(this, models=[base]) if isinstance(base, str) else base

@@ -22,8 +22,7 @@ from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, request_keys
 from ray_eval.runner.judge import check_judge
 from ray_eval.runner.manifest import model_info
 from ray_eval.store import Store, cache, samples
-from ray_eval.store.manifest import HighlighterInfo
-from ray_eval.store.runs import Run
+from ray_eval.store.runs import HighlighterInfo, Run
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,7 @@ from ray_eval.plan.models import (
 from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, request_keys
 from ray_eval.scorers.judge import VERDICTS, Judge
 from ray_eval.store import samples
-from ray_eval.store.manifest import Manifest
-from ray_eval.store.runs import Run
+from ray_eval.store.runs import Manifest, Run
 
 DEFAULT_JUDGE = ModelSpec(model="gpt-4o-mini", engine="openai")
 _PREFIX = "judge "
@@ -74,7 +73,7 @@ def judge_cell(judge: PlacedModel) -> Cell:
 
 
 def check_judge(judge: PlacedModel | None) -> str:
-    """Gives the dated snapshot that its endpoint names, if it names one."""
+    """Try the judge's endpoint, and return the dated snapshot that it names, if any."""
     return check_endpoint(judge, [judge_cell(judge).sampling]) if judge else ""
 
 

@@ -31,7 +31,7 @@ _FAREWELL_SECONDS = 3.0
 
 
 class RunLock:
-    """A watcher that also tells the store, and ends the run if another driver has taken it."""
+    """It reports progress to the store too, and ends the run if another driver has taken it."""
 
     def __init__(self, run: Run, beat: Heartbeat, reporter: ProgressReporter) -> None:
         self._run = run

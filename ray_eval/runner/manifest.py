@@ -23,8 +23,19 @@ from ray_eval.plan.models import FRESH_HOURS, PlacedModel
 from ray_eval.plan.tasks import ModelPlan, Task
 from ray_eval.runner.judge import Judgement, judge_cell, judge_name
 from ray_eval.store import Store, heartbeats
-from ray_eval.store.manifest import CellInfo, DataInfo, Manifest, ModelInfo, Origin, PromptInfo
-from ray_eval.store.runs import Run, is_complete, is_done, newest_first, read_manifest
+from ray_eval.store.runs import (
+    CellInfo,
+    DataInfo,
+    Manifest,
+    ModelInfo,
+    Origin,
+    PromptInfo,
+    Run,
+    is_complete,
+    is_done,
+    newest_first,
+    read_manifest,
+)
 
 
 def now() -> str:

@@ -17,8 +17,7 @@ from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import PlacedModel
 from ray_eval.plan.tasks import ModelPlan, Task, plan_model
 from ray_eval.store import samples
-from ray_eval.store.manifest import Manifest, ModelInfo
-from ray_eval.store.runs import Run
+from ray_eval.store.runs import Manifest, ModelInfo, Run
 from ray_eval.store.tables import REPLIES, get_table, stacked
 
 _COLUMNS = (
@@ -96,7 +95,7 @@ def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
 
 
 def stage(run: Run, rescoring: Rescoring) -> Backlog:
-    """Copies the replies into the run, where its scorers reach them, and stores the errors."""
+    """Copy the replies into the run, where its scorers reach them, and store the errors."""
     source, to_score = rescoring.source, defaultdict(list)
     for cell, items in rescoring.plan.cells:
         table = get_table(source.store, samples.samples_key(source, cell.name), REPLIES.names)

@@ -49,8 +49,7 @@ from ray_eval.runner.metrics import compute_metrics, mark_finished
 from ray_eval.runner.preflight import ResolvedJob, preflight
 from ray_eval.store import Address, runs
 from ray_eval.store.cache import has_replies
-from ray_eval.store.manifest import Manifest
-from ray_eval.store.runs import Run, delete_gate, is_complete
+from ray_eval.store.runs import Manifest, Run, delete_gate, is_complete
 
 
 @dataclass(frozen=True)

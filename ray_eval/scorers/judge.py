@@ -107,7 +107,7 @@ def read_verdict(reply: Reply, problem: Problem) -> Answer:
 
 
 def fenced(text: str) -> str:
-    """Inside a fence that the text cannot close, and with no chat control token left whole."""
+    """Put the text in a fence that it cannot close, and break up any chat control token."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     inert = re.sub(r"(<(?=[|｜]|/?(?:s|(?:start|end)_of_turn)>)|\[(?=/?INST\]))", r"\1 ", text)
     return f"{fence}\n{inert}\n{fence}"

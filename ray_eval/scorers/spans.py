@@ -94,7 +94,7 @@ class SpansAndFloors(Spans):
 
 
 class _List(NamedTuple):
-    # Counted by the blank lines before it.
+    # This is the number of blank lines before it.
     paragraph: int
     items: tuple[str, ...]
 
@@ -195,12 +195,12 @@ def quoted(offsets: Collection[int], text: str) -> list[str]:
 
 
 def span_f1(predicted: set[int], gold: set[int]) -> float:
-    """SemEval-2021 Task 5's: 1 if both are empty."""
+    """Return the F1 of SemEval-2021 Task 5, which is 1 if both sets are empty."""
     return 2 * len(predicted & gold) / (len(predicted) + len(gold)) if predicted or gold else 1
 
 
 def character_macro_f1(predicted: set[int], gold: set[int], length: int) -> float:
-    """ViHOS's: the mean F1 of the marked and the unmarked characters, of those that occur."""
+    """Return ViHOS's mean F1 of the marked and the unmarked characters, where they occur."""
     every = set(range(length))
     classes = [(predicted, gold), (every - predicted, every - gold)]
     scores = [span_f1(*pair) for pair in classes if any(pair)]

@@ -151,7 +151,7 @@ def newest_runtime(store: Store, cells: Iterable[Cell]) -> Runtime:
 
 
 def compact(store: Store, run_id: str, cell: Cell) -> bool:
-    """Merges the run's small parts. False if that failed, which at worst leaves replies twice."""
+    """Merge the run's small parts, and tell if that worked. At worst, replies stay twice."""
     try:
         for parts in _mergeable(_parts(store, _folder(cell)), run_id):
             # Two models with the same weights share their parts, and the other may have been first.
@@ -215,7 +215,7 @@ def _has_replaced_replies(table: pa.Table) -> bool:
 def _stored_in(
     store: Store, part: str, usable: Usable | None, *, with_endings: bool
 ) -> list[_Stored] | None:
-    """Gives None for a damaged part. It is read whole, so that no damage shows only later."""
+    """List a part's replies, or return None if it is damaged. All of it is read, to be sure."""
     try:
         table = _get(store, part)
     except GoneError:
@@ -311,7 +311,7 @@ def read_swap_results(store: Store) -> dict[str, SwapResult]:
 
 
 def add_swap_result(store: Store, result: SwapResult) -> SwapResult:
-    """Gives what is now known."""
+    """Store a trial's result together with earlier ones, and return what is now known."""
     name = f"swaps/{result.key}.json"
     known = result.after(_read_swap_result(store, name))
     store.put(name, f"{json.dumps({'format': FORMAT, **asdict(known)}, indent=2)}\n".encode())

@@ -26,8 +26,8 @@ from ray_eval.core.errors import (
 )
 from ray_eval.core.results import Results
 from ray_eval.store import Address, Store, checked_store
-from ray_eval.store.manifest import Manifest
 from ray_eval.store.runs import (
+    Manifest,
     Run,
     check_run_id,
     is_accepted,

@@ -45,7 +45,7 @@ def write_part(run: Run, cell: CellName, table: pa.Table) -> None:
 
 
 def write_replies(run: Run, cell: CellName, table: pa.Table) -> list[str]:
-    """Stores another run's replies in parts that a scorer can read whole. Gives each row's part."""
+    """Store another run's replies in parts of a bounded size, and return each row's part."""
     rows = max(1, len(table) * _PART_BYTES // max(table.nbytes, 1))
     parts: list[str] = []
     for start in range(0, len(table), rows):
@@ -56,7 +56,7 @@ def write_replies(run: Run, cell: CellName, table: pa.Table) -> list[str]:
 
 
 def discard(run: Run, cell: CellName, score_keys: Collection[str]) -> None:
-    """Takes those rows out of the cell's parts, so that they count as not yet scored."""
+    """Take those rows out of the cell's parts, so that they count as not yet scored."""
 
     def rewrite(entry: FileInfo) -> None:
         table = get_table(run.store, entry.key)
@@ -141,10 +141,6 @@ def write_samples(run: Run, cell: CellName, table: pa.Table) -> None:
 
 def samples_key(run: Run, cell: CellName) -> str:
     return run.key(f"samples/{digest(cell)}.parquet")
-
-
-def delete_parts(run: Run) -> None:
-    delete_folder(run, "parts")
 
 
 def delete_folder(run: Run, name: str) -> None:

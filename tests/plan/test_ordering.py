@@ -8,7 +8,7 @@ import pytest
 
 from perf.stores import scripted_run
 from ray_eval.core.generation import Reply
-from ray_eval.plan.backlog import known_lengths, order_of
+from ray_eval.plan.order import known_lengths, order_of
 from ray_eval.store import open_store
 from tests.support.jobs import backlog_of, job, simulated, sums
 

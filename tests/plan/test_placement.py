@@ -12,11 +12,11 @@ from ray_eval import InputError, engines
 from ray_eval.config.job import ModelSpec
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import EngineConfig, Software
-from ray_eval.engines.templates import ChatFormat
+from ray_eval.engines.inspection import ChatFormat
 from ray_eval.executor.pool import Lane
 from ray_eval.executor.router import Tally
-from ray_eval.plan.backlog import Order
 from ray_eval.plan.models import Capacity, place_model, resolve_model, worthwhile_replicas
+from ray_eval.plan.order import Order
 
 CUDA = Software({}, vllm_runs_on_cpus=False)
 LAPTOP, UNKNOWN = Capacity(()), Capacity((), open_ended=True)

@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment
 from markupsafe import Markup
 
-from ray_eval.analysis.pairing import points_of
+from ray_eval.analysis.setups import points_of
 from ray_eval.core.errors import InputError, RayEvalError, explain, unknown
 from ray_eval.core.processes import rarely_collected
 from ray_eval.core.results import Gate, HistoryPoint, Policy, ProgressReporter

@@ -218,7 +218,8 @@ def contents_of(
 def _figures(
     run: FinishedRun, findings: Findings, history: Sequence[HistoryPoint]
 ) -> tuple[dict[str, Any], Excerpts]:
-    headlines = _headlines(run)
+    firsts = run.results.headlines
+    headlines = {cell: firsts[cell] for cell in run.cells}
     standings = standings_of(headlines)
     bases = {cell: findings.bases[cell] for cell in run.cells if cell in findings.bases}
     found = scan_samples(run, findings.base, bases, standings, BYTES)
@@ -253,11 +254,6 @@ def _figures(
         "limits": {"characters": TEXT_CHARACTERS, "points": _POINTS},
     }
     return figures, found.excerpts
-
-
-def _headlines(run: FinishedRun) -> dict[CellName, Result]:
-    firsts = run.results.headlines
-    return {cell: firsts[cell] for cell in run.cells}
 
 
 def _shown(compared: Sequence[Comparison], run: FinishedRun) -> Iterable[dict[str, Any]]:

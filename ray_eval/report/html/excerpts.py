@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.analysis.pairing import Side, answer_kind, is_weighed
+from ray_eval.analysis.pairing import Side
+from ray_eval.analysis.setups import answer_kind, is_weighed
 from ray_eval.core.cell import Status
 from ray_eval.core.generation import Reply
 from ray_eval.report.tables import without_middle
@@ -83,7 +84,7 @@ class _Group:
 
 
 class Excerpts:
-    """Take groups one by one, and never holds much more than will fit."""
+    """It takes groups of cells one by one, and never holds much more than will fit."""
 
     def __init__(self, budget: int) -> None:
         self._budget = budget

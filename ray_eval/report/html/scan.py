@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_eval.analysis.comparing import Measured
-from ray_eval.analysis.pairing import Side, answer_kind, is_weighed, pair_up, side_of
+from ray_eval.analysis.pairing import Side, pair_up, side_of
 from ray_eval.analysis.ranking import Standing, neighbour_comparisons
+from ray_eval.analysis.setups import answer_kind, is_weighed
 from ray_eval.core.cell import UNSCORED, CellName
 from ray_eval.core.scorer import Floats
 from ray_eval.report.html.excerpts import Excerpts, Member
 from ray_eval.store import in_parallel
 from ray_eval.store.finished import FinishedRun
-from ray_eval.store.manifest import Manifest
+from ray_eval.store.runs import Manifest
 
 _CELLS_AT_ONCE = 4
 
@@ -87,7 +88,7 @@ def _described(side: Side, flips: Mapping[str, str], run: FinishedRun) -> dict[s
     name = side.cell.model if side.run is run else f"{side.cell.model} in {source}"
     return {
         **asdict(replace(side.cell, model=name)),
-        # In its own run, if that is the baseline's.
+        # A model of the baseline's run has this name there.
         "foreignName": None if side.run is run else side.cell.model,
         "answers": answer_kind(side.run.manifest, side.cell),
         "isWeighed": is_weighed(side.run.manifest, side.cell),

@@ -203,8 +203,8 @@ def _json_value(text: str) -> Iterator[str]:
             items, end = json.JSONDecoder(strict=False).raw_decode(text)
             is_matrix = any(isinstance(item, list) for item in items)
             yield from [" ".join(text[:end].split())] if is_matrix else map("- {}".format, items)
-    elif (value := _JSON_VALUE.match(re.sub(r'^\{\s*"value": *', "", text))) and value[
-        0
-    ].strip() != "null":
+        return
+    value = _JSON_VALUE.match(re.sub(r'^\{\s*"value": *', "", text))
+    if value and value[0].strip() != "null":
         written = _JSON_ESCAPE.sub(lambda it: json.loads(f'"{it[0]}"'), value[2] or "")
         yield from filter(None, _lines(written if value[1] else value[0]))

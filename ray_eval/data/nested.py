@@ -1,4 +1,4 @@
-"""Tagged sentences, from bracketed trees and from CoNLL-U."""
+"""Nested formats: bracketed trees and CoNLL-U with their tags, and SQuAD's articles."""
 
 import re
 import unicodedata
