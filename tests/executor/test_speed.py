@@ -69,7 +69,7 @@ def test_history_and_swaps_change_no_key_and_no_result(run, tmp_path, replica, m
     before = stored_samples(first.run)
 
     replica(Noting)
-    monkeypatch.setattr("ray_eval.plan.backlog._SOURCES", 1)
+    monkeypatch.setattr("ray_eval.plan.order._SOURCES", 1)
     # In one block, whose order no other can disturb.
     monkeypatch.setattr("ray_eval.executor.blocks._BLOCK_ROWS", (40, 40))
     second = run(*models[::-1], rows=40, sampling=sampling, cache=False)

@@ -50,7 +50,7 @@ def ids(order):
 
 @pytest.fixture(autouse=True)
 def _no_family_from_the_example(monkeypatch):
-    monkeypatch.setattr("ray_eval.plan.backlog.LARGEST_FAMILY", 3)
+    monkeypatch.setattr("ray_eval.plan.order.LARGEST_FAMILY", 3)
 
 
 def test_with_no_history_the_deepest_method_is_first(order):
