@@ -4,9 +4,7 @@ The names in `__all__` are the public interface, with those of `ray_eval.scorers
 first use, so that `ray-eval --help` is quick.
 """
 
-import ast
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -47,20 +45,38 @@ if TYPE_CHECKING:
     from ray_eval.scorers import ScorerPlugin
     from ray_eval.store.cache import CacheEntry
 
-# Each name's module is read from the imports above, which only type checkers follow.
-_HOME_OF = {
-    alias.name: node.module
-    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
-    if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith(__name__)
-    for alias in node.names
+_HOMES = {
+    "api.cache": "list_cache prune_cache",
+    "api.data": "CatalogEntry DataStatus catalog check_data pull_data",
+    "api.highlight": "Highlighted highlight",
+    "api.rescore": "rescore",
+    "api.runs": "compare history samples show status",
+    "api.score": "score",
+    "config.registry": "BenchmarkPlugin",
+    "core.benchmark": "Benchmark Download Split",
+    "core.errors": "InfrastructureError InputError RayEvalError",
+    "core.generation": "Message Reply Sampling",
+    "core.results": "CellPreview Comparison Comparisons Gate History HistoryPoint ModelStatus "
+    "ModelTime Preview ReplicaTime Result Results RunStatus Timings",
+    "core.sample": "Problem Sample",
+    "core.scorer": "Metric Scorer",
+    "engines.plugin": "EnginePlugin",
+    "methods": "MethodPlugin",
+    "report.html": "write_report",
+    "runner.dry_run": "dry_run",
+    "runner.gate": "accept gate",
+    "runner.run": "run",
+    "scorers": "ScorerPlugin",
+    "store.cache": "CacheEntry",
 }
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOME_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOME_OF[name]), name)
+    return getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -159,8 +159,9 @@ class Child:
         self._idle = process
 
 
-def serve(function: Callable[..., object], timer: int, alarm: signal.Signals) -> None:
-    """Answer a `Child`'s calls until its input ends. The `timer` sends `alarm` at a limit."""
+def serve(function: Callable[..., object], timer: int) -> None:
+    """Answer a `Child`'s calls until its input ends. At a limit, the `timer`'s signal ends it."""
+    alarm = {signal.ITIMER_REAL: signal.SIGALRM, signal.ITIMER_PROF: signal.SIGPROF}[timer]
     # What the function prints goes to the log, and not among the results.
     results = os.fdopen(os.dup(STDOUT), "wb")
     os.dup2(STDERR, STDOUT)

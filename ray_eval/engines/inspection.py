@@ -63,8 +63,8 @@ def _weights(store: Store, names: Collection[str]) -> list[str]:
 
 def _is_cut_short(file: Path) -> bool:
     try:
-        return any(tensor.end > file.stat().st_size for tensor in _tensors(file))
-    except ValueError:
+        return max((tensor.end for tensor in _tensors(file)), default=0) > file.stat().st_size
+    except (ValueError, KeyError):
         return True
 
 
@@ -159,7 +159,9 @@ def _tensors(file: Path) -> list[_Tensor]:
     """The file starts with the length of a JSON header, which says where each tensor is."""
     with file.open("rb") as stream:
         length = int.from_bytes(stream.read(8), "little")
-        header = json.loads(stream.read(min(length, file.stat().st_size)))
+        if 8 + length > file.stat().st_size:
+            raise ValueError(f"{file} ends within its header")
+        header = json.loads(stream.read(length))
     header.pop("__metadata__", None)
     return [
         _Tensor(name, it["dtype"], it["shape"], file, *(8 + length + n for n in it["data_offsets"]))

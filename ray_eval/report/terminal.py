@@ -94,6 +94,17 @@ def _figures(model: Progress) -> list[str]:
     return figures
 
 
+_PREVIEW_FIGURES = (
+    "samples",
+    "stored",
+    "prompt tokens",
+    "longest",
+    "window",
+    "over window",
+    "max_tokens",
+)
+
+
 def print_preview(preview: Preview) -> None:
     """The prompts come first, so that the totals are what stays on the screen."""
     askers = defaultdict(list)
@@ -103,8 +114,7 @@ def print_preview(preview: Preview) -> None:
         askers[preview.judge_prompt].append(f"judge {preview.judge}")
     for prompt, names in askers.items():
         print(inert("".join(f"=== {name}\n" for name in names) + prompt), end="\n\n")
-    rows = [*map(_preview_row, preview.cells)]
-    print_table(rows, right=rows[0].keys() - asdict(preview.cells[0].cell).keys())
+    print_table([*map(_preview_row, preview.cells)], right=_PREVIEW_FIGURES)
 
     samples = sum(cell.samples for cell in preview.cells)
     stored = sum(cell.stored for cell in preview.cells)

@@ -190,7 +190,7 @@ def finalise_baseline(
     )
     mark_finished(run.baseline, manifest, results, lock)
     # It is never resumed, but scored afresh, so it needs no parts even if it is incomplete.
-    samples.delete_folder(run.baseline, "parts")
+    samples.delete_parts(run.baseline)
     inherited = Counter(cell for it in baseline.models for cell, _ in it.rescoring.errors)
     has_own = any(
         it.unscored > inherited[it.cell]

@@ -69,7 +69,7 @@ def dry_run(
     marked = _highlighted(checked.store, inputs, capacity, software)
     tasks = marked or inputs.tasks
     plans = [plan_model(checked.job, model, tasks) for model in models]
-    cells = [pair for plan in plans for pair in plan.cells]
+
     manifest = new_manifest(checked.job, tasks, plans, judge, checked.data, limit, cache)
     run = choose_run(checked.store, run_id, manifest) if marked else new_run(checked.store, "")
     earlier = earlier_manifest(run, manifest)
@@ -86,12 +86,11 @@ def dry_run(
         has_cached = any(it.to_score and it.model.config.engine in LOCAL_ENGINES for it in backlogs)
         if inputs.gating and (has_cached or not isinstance(inputs.gating.baseline, str)):
             notes.append(_MAY_BE_OUTDATED)
-        if judge:
-            judged = [(of, it) for of, items in cells if of.benchmark.judged_metric for it in items]
+        judged = _to_judge(plans) if judge else []
     if not marked:
         # Without their marks, these prompts may have found the replies to the unmarked ones.
         missing |= Counter(
-            {cell.name: len(items) for cell, items in cells if cell.unmarked is not None}
+            {cell.name: len(items) for cell, items in _cells(plans) if cell.unmarked is not None}
         )
         notes.append(_UNWEIGHED)
 
@@ -138,6 +137,16 @@ def _highlighted(
         return inputs.tasks
     scorer = place_model(highlighter.scorer, capacity, software)
     return highlight_from_store(store, inputs.tasks, highlighter.recaller, scorer)
+
+
+def _cells(plans: Sequence[ModelPlan]) -> list[tuple[Cell, Sequence[WorkItem]]]:
+    return [pair for plan in plans for pair in plan.cells]
+
+
+def _to_judge(plans: Sequence[ModelPlan]) -> list[tuple[Cell, WorkItem]]:
+    return [
+        (cell, it) for cell, items in _cells(plans) if cell.benchmark.judged_metric for it in items
+    ]
 
 
 def _reader(model: PlacedModel) -> Reader:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from ray_eval.analysis.derived import ablation_results, highlighting_gains, vlue_scores
 from ray_eval.analysis.summary import Graded, cell_results, failures
-from ray_eval.core.cell import Cell, Flag
+from ray_eval.core.cell import Cell, Flag, WorkItem
 from ray_eval.core.errors import RayEvalError
 from ray_eval.core.generation import Runtime
 from ray_eval.core.results import Result, Results
@@ -41,9 +43,7 @@ def compute_metrics(
             runtimes |= samples.distinct_runtimes(table)
             in_words = tuple(sorted({*map(str, runtimes)}))
             models[cell.name.model] = replace(models[cell.name.model], runtimes=in_words)
-            # Replies are left out, since every cell of a model is held until the last is done.
-            grades = samples.grades(table, replies=False)
-            scored = final = list(zip((item.sample for item in items), grades, strict=True))
+            scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
                 verdicts = [judgement.verdicts.get((run, it.cell, it.score_key)) for it in items]
                 final = [
@@ -76,7 +76,13 @@ def mark_finished(run: Run, manifest: Manifest, results: Results, lock: RunLock)
     manifest = replace(manifest, state="complete" if results.complete else "incomplete")
     runs.write_manifest(run, replace(manifest, finished_at=now()))
     if results.complete:
-        samples.delete_folder(run, "parts")
+        samples.delete_parts(run)
+
+
+def _graded(items: Sequence[WorkItem], table: pa.Table) -> Graded:
+    # Replies are left out, since every cell of a model is held until the last is done.
+    grades = samples.grades(table, replies=False)
+    return list(zip((item.sample for item in items), grades, strict=True))
 
 
 def _by_judge(results: Iterator[Result], judgement: Judgement) -> Iterator[Result]:

@@ -112,4 +112,4 @@ def _grade_case(function: bytes, row: Case) -> Grade:
 
 
 if __name__ == "__main__":
-    serve(_grade_case, signal.ITIMER_REAL, signal.SIGALRM)
+    serve(_grade_case, signal.ITIMER_REAL)

@@ -43,8 +43,6 @@ _LISTINGS = 5
 
 # This tells whether a reply may be used, from what made it and the id of the run that stored it.
 Usable = Callable[[Runtime, str], bool]
-# A generation's key, and how each of its calls ended if that was asked for.
-_Stored = tuple[str, Sequence[str]]
 
 
 class _Name(NamedTuple):
@@ -61,6 +59,12 @@ class Index(NamedTuple):
     parts: dict[str, str]
     # The addresses of the parts that cannot be read, whose replies count as not stored.
     damaged: list[str]
+
+
+class _Stored(NamedTuple):
+    key: str
+    # How each call ended, if that was asked for.
+    endings: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,38 +94,18 @@ def has_replies(store: Store, model_key: str) -> bool:
 def index(
     store: Store,
     run_id: str,
-    cell: Cell | str,
+    cell: Cell,
     *,
     other_runs: bool,
     unseen_template: bool = False,
     usable: Usable | None = None,
 ) -> Index:
-    """Find the replies that are stored for a cell, or in its folder.
+    """The run's own replies come first and then the oldest, so what is served does not change.
 
-    The run's own come first and then the oldest, so what is served does not change. With
-    `unseen_template`, as for an endpoint, other runs' replies are left out where they show that a
-    thought or a failure was stored as an answer.
+    With `unseen_template`, as for an endpoint, other runs' replies are left out where they show
+    that a thought or a failure was stored as an answer.
     """
-
-    def read(part: str) -> list[_Stored] | None:
-        is_own = _name(part).writer == run_id
-        return _stored_in(store, part, usable, with_endings=unseen_template and not is_own)
-
-    def listed() -> Index:
-        parts = [it.key for it in _parts(store, cell if isinstance(cell, str) else _folder(cell))]
-        own = [part for part in parts if _name(part).writer == run_id]
-        others = [part for part in parts if other_runs and _name(part).writer != run_id]
-        held = dict(zip(own + others, in_parallel(read, own + others), strict=True))
-        replies = [(part, *it) for part, stored in held.items() for it in stored or ()]
-        unsound = _unsound_endings(Counter(end for *_, endings in replies for end in endings))
-        found = {key: part for part, key, ends in reversed(replies) if unsound.isdisjoint(ends)}
-        return Index(found, [f"{store.uri}/{part}" for part in held if held[part] is None])
-
-    # A run that is still going may merge a part between its listing and its reading.
-    for _ in range(_LISTINGS - 1):
-        with suppress(GoneError):
-            return listed()
-    return listed()
+    return _index(store, _folder(cell), run_id, other_runs, unseen_template, usable)
 
 
 def attempts(store: Store, stored: Sequence[tuple[WorkItem, str]]) -> list[GenerationResult]:
@@ -212,6 +196,35 @@ def _has_replaced_replies(table: pa.Table) -> bool:
     return len(set(zip(keys, runtimes_of(table), strict=True))) > len(set(keys))
 
 
+def _index(
+    store: Store,
+    folder: str,
+    run_id: str,
+    other_runs: bool,
+    unseen_template: bool = False,
+    usable: Usable | None = None,
+) -> Index:
+    def read(part: str) -> list[_Stored] | None:
+        is_own = _name(part).writer == run_id
+        return _stored_in(store, part, usable, with_endings=unseen_template and not is_own)
+
+    def listed() -> Index:
+        parts = [entry.key for entry in _parts(store, folder)]
+        own = [part for part in parts if _name(part).writer == run_id]
+        others = [part for part in parts if other_runs and _name(part).writer != run_id]
+        held = dict(zip(own + others, in_parallel(read, own + others), strict=True))
+        replies = [(part, it) for part, stored in held.items() for it in stored or ()]
+        unsound = _unsound_endings(Counter(end for _, it in replies for end in it.endings))
+        found = {it.key: part for part, it in reversed(replies) if unsound.isdisjoint(it.endings)}
+        return Index(found, [f"{store.uri}/{part}" for part in held if held[part] is None])
+
+    # A run that is still going may merge a part between its listing and its reading.
+    for _ in range(_LISTINGS - 1):
+        with suppress(GoneError):
+            return listed()
+    return listed()
+
+
 def _stored_in(
     store: Store, part: str, usable: Usable | None, *, with_endings: bool
 ) -> list[_Stored] | None:
@@ -226,9 +239,9 @@ def _stored_in(
         writer = _name(part).writer
         table = table.filter(pa.array([usable(it, writer) for it in runtimes_of(table)]))
     if not with_endings:
-        return [(key, ()) for key in table["key"].to_pylist()]
+        return [*map(_Stored, table["key"].to_pylist())]
     return [
-        (row["key"], [_ending(call["reply"], row["runtime"]) for call in row["calls"]])
+        _Stored(row["key"], [_ending(call["reply"], row["runtime"]) for call in row["calls"]])
         for row in table.select(["key", "calls", "runtime"]).to_pylist()
     ]
 
@@ -261,7 +274,7 @@ def _read(store: Store, part: str, keys: Collection[str]) -> dict[str, Generatio
         if not _PART.fullmatch(part):
             raise
         # The same replies, if their run has merged them since.
-        now = index(store, _name(part).writer, part.rpartition("/")[0], other_runs=False).parts
+        now = _index(store, part.rpartition("/")[0], _name(part).writer, other_runs=False).parts
         if any(now.get(key, part) == part for key in keys):
             raise
         return _read_all(store, [(key, now[key]) for key in keys])

@@ -143,6 +143,10 @@ def samples_key(run: Run, cell: CellName) -> str:
     return run.key(f"samples/{digest(cell)}.parquet")
 
 
+def delete_parts(run: Run) -> None:
+    delete_folder(run, "parts")
+
+
 def delete_folder(run: Run, name: str) -> None:
     # A request each: services disagree on the checksum that a bulk delete needs.
     in_parallel(run.store.delete, [entry.key for entry in run.store.files(run.key(name))])

@@ -272,4 +272,4 @@ if __name__ == "__main__":
     if resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
         limit = psutil.Process().memory_info().vms + _SPARE_MEMORY
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-    serve(_unless_too_large, signal.ITIMER_PROF, signal.SIGPROF)
+    serve(_unless_too_large, signal.ITIMER_PROF)
