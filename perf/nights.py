@@ -11,8 +11,9 @@ from multiprocessing import Pool
 import numpy as np
 
 from perf.outcomes import Design, counts_of, drawn, luck_of, pairs_of
-from ray_eval.analysis.comparing import Measured, measure, with_verdicts
+from ray_eval.analysis.comparing import with_verdicts
 from ray_eval.analysis.gating import decide
+from ray_eval.analysis.measuring import Measured, measure
 from ray_eval.analysis.paired import change_of, detectable_drop, interval, p_value, shifts_of
 from ray_eval.analysis.summary import estimates
 from ray_eval.core.results import Comparisons, Gate, Policy

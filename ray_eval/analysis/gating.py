@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
-from ray_eval.analysis.comparing import Measured, comparisons_of, drop_in_points
+from ray_eval.analysis.comparing import comparisons_of
+from ray_eval.analysis.measuring import Measured, drop_in_points
 from ray_eval.analysis.pairing import Matches
 from ray_eval.core.cell import UNANSWERED, CellName
 from ray_eval.core.errors import first_few

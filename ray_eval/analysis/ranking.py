@@ -9,7 +9,8 @@ from math import hypot
 import numpy as np
 import scipy  # Its submodules are slow to import, and this way load on first use.
 
-from ray_eval.analysis.comparing import Measured, measure, with_verdicts
+from ray_eval.analysis.comparing import with_verdicts
+from ray_eval.analysis.measuring import Measured, measure
 from ray_eval.analysis.pairing import Side, pair_up
 from ray_eval.core.cell import CellName
 from ray_eval.core.results import Comparison, Policy, Result

@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.analysis.comparing import comparisons_of, measure_runs
+from ray_eval.analysis.comparing import comparisons_of
+from ray_eval.analysis.measuring import measure_runs
 from ray_eval.analysis.pairing import CellFilter, Pairs, match, pair_up, side_of
 from ray_eval.analysis.setups import points_of
 from ray_eval.config.sections import read_policy

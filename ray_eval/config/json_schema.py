@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from ray_eval.config.benchmarks import CustomSpec
+from ray_eval.config.custom import CustomSpec
 from ray_eval.config.job import Job, ModelSpec
 from ray_eval.config.registry import BUILT_IN, Kind
 from ray_eval.config.sections import BenchmarkSpec, ContextSpec, GateSpec, ShotsSpec

@@ -6,10 +6,8 @@ from ray_eval.core.method import Method
 from ray_eval.core.method import Model as Model
 from ray_eval.core.sample import Problem
 from ray_eval.methods.comat import Comat
-from ray_eval.methods.cove import ChainOfVerification
-from ray_eval.methods.loglikelihood import Loglikelihood
+from ray_eval.methods.multi_call import ChainOfVerification, Loglikelihood, SelfConsistency
 from ray_eval.methods.prompting import chat, reasoned_answer
-from ray_eval.methods.self_consistency import SelfConsistency
 from ray_eval.methods.single_call import (
     ChainOfNote,
     ChainOfThought,

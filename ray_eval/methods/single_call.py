@@ -1,12 +1,21 @@
 """The methods that make one call with a fixed prompt."""
 
+import math
+import re
+import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
+from fractions import Fraction
 
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method, Model
-from ray_eval.core.sample import Example, Problem, with_example
+from ray_eval.core.sample import Example, Problem, labelled, unlabelled, with_example
 from ray_eval.methods.prompting import answer_alone, answer_line, chat, reasoned_answer, turns
-from ray_eval.scorers.programs import solve
+from ray_eval.scorers.choice import final_choice, quantity
+from ray_eval.scorers.extract.numerals import format_number
+from ray_eval.scorers.programs import InvalidProgramError, Value, run_program
+from ray_eval.scorers.symbolic import equivalent
 
 DIRECT = "Do not explain or show any working. Reply with the single line"
 
@@ -113,7 +122,73 @@ class FaithfulCot(Method):
         return [await model(turns(system, with_example(problem), lambda *_: PROGRAM))]
 
     def postprocess(self, reply: Reply, problem: Problem) -> Reply:
-        answer = solve(reply, problem.options)
+        answer = _solve(reply, problem.options)
         if answer is None:
             return replace(reply, text="")
         return Reply(answer_line(answer, problem), "stop")
+
+
+_ASSIGNS_ANSWER = re.compile(r"\banswer ?[-+*/]?=")
+# Options are often rounded.
+_NEAR = Fraction(1, 100)
+# These are enough for any answer, and few enough to hide the rounding of roots and logarithms.
+_FLOAT_DIGITS = 12
+
+
+def _solve(reply: Reply, options: Sequence[str]) -> str | None:
+    """Run the reply's program. Return None if it was cut off, or its result is no option."""
+    source = _program(reply)
+    if source is None:
+        return None
+    result = run_program(source, "answer")
+    if options:
+        index = _option(result, options)
+        return None if index is None else labelled(index, options[index])
+    parts = result if isinstance(result, list) else [result]
+    return ", ".join(map(_written, parts))
+
+
+def _program(reply: Reply) -> str | None:
+    """Find the first closed block that sets the answer. Later ones are output, or other tasks."""
+    pieces = reply.text.split("```")
+    blocks = [block.partition("\n")[2] for block in pieces[1:-1:2]]
+    if found := next(filter(_ASSIGNS_ANSWER.search, blocks), None):
+        return textwrap.dedent(found)
+    if reply.finish == "length":
+        return None
+    return textwrap.dedent(pieces[1].partition("\n")[2] if pieces[1:] else reply.text)
+
+
+def _option(result: Value, options: Sequence[str]) -> int | None:
+    if isinstance(result, str):
+        choice = final_choice(Reply(result, "stop"), options)
+        return unlabelled(choice)[0] if choice else None
+    value = _exact(result)
+    bound = abs(value) * _NEAR
+    plain = {index: found[0] for index, it in enumerate(options) if (found := quantity(it))}
+    distances = {index: abs(Fraction(number) - value) for index, number in plain.items()}
+    if distances and min(distances.values()) <= bound:
+        return min(distances, key=distances.__getitem__)
+    # The others may be expressions, such as 4\sqrt{2}.
+    others = (index for index in range(len(options)) if index not in plain)
+    tolerance = [float(min(bound, Fraction(10**9)))]
+    near = [
+        index for index in others if equivalent(format_number(value), options[index], tolerance)
+    ]
+    return near[0] if len(near) == 1 else None
+
+
+def _written(value: Value) -> str:
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_written, value))})"
+    return format_number(_exact(value))
+
+
+def _exact(value: Value) -> Fraction:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | Fraction | float)
+        or abs(value) == math.inf
+    ):
+        raise InvalidProgramError("`answer` is not a number")
+    return Fraction(Decimal(f"{value:.{_FLOAT_DIGITS}g}") if isinstance(value, float) else value)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ray_eval.analysis.comparing import measure_runs
 from ray_eval.analysis.gating import gate_runs, undecided
+from ray_eval.analysis.measuring import measure_runs
 from ray_eval.analysis.pairing import CellFilter, match
 from ray_eval.config.job import Job
 from ray_eval.config.sections import check_metrics, read_policy

@@ -12,7 +12,8 @@ import ray_eval
 from perf.outcomes import Design, counts_of, pairs_of
 from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InfrastructureError, InputError
-from ray_eval.analysis.comparing import measure, with_verdicts
+from ray_eval.analysis.comparing import with_verdicts
+from ray_eval.analysis.measuring import measure
 from ray_eval.config.sections import read_policy
 from ray_eval.core.generation import Reply
 from ray_eval.core.results import Policy

@@ -13,7 +13,7 @@ from statsmodels.stats.multitest import multipletests
 
 from perf import nights
 from perf.outcomes import Design, drawn, pairs_of
-from ray_eval.analysis.comparing import measure
+from ray_eval.analysis.measuring import measure
 from ray_eval.analysis.paired import (
     Counts,
     adjusted,

@@ -7,8 +7,9 @@ from typing import Any
 
 import yaml
 
-from ray_eval.analysis.comparing import drop_in_points, measure_runs, with_verdicts
+from ray_eval.analysis.comparing import with_verdicts
 from ray_eval.analysis.gating import gate_runs
+from ray_eval.analysis.measuring import drop_in_points, measure_runs
 from ray_eval.analysis.pairing import CellFilter, Matches, match
 from ray_eval.analysis.ranking import ranked, standings_of
 from ray_eval.benchmarks import SUITES, VLUE_COLUMNS

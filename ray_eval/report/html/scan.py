@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.analysis.comparing import Measured
+from ray_eval.analysis.measuring import Measured
 from ray_eval.analysis.pairing import Side, pair_up, side_of
 from ray_eval.analysis.ranking import Standing, neighbour_comparisons
 from ray_eval.analysis.setups import answer_kind, is_weighed
