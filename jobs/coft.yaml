@@ -17,9 +17,9 @@ tasks:
     contexts: *granularities
   # Open-domain questions: the whole splits closed-book, then with passages under noise.
   - benchmarks: [nq, triviaqa, webq]
-  # The default passages fill all five ratios for only 29, 68 and 16 questions.
-  # For figures to rely on, name DPR's results: {name: nq, path: nq-test.json.gz}.
-  - benchmarks: &open_book [nq, triviaqa, webq]
+  # NQ has the paper's own source, DPR's results. That download has not been tried for real.
+  # The other two's passages fill all five ratios for only 68 and 16 questions.
+  - benchmarks: &open_book [{name: nq, split: dpr}, triviaqa, webq]
     contexts: {noise: &ratios [0, 0.2, 0.4, 0.6, 0.8], highlight: [none, word, sentence]}
   - benchmarks: *open_book
     methods: [cot, cove, chain_of_note]

@@ -151,7 +151,7 @@ def _shares(grades: Mapping[Coalition, Grade], metric: Metric) -> Grade:
     """A sample counts only if it is scored under every subset."""
     if unscored := [grade for grade in grades.values() if grade.status in UNSCORED]:
         return unscored[0]
-    values = shapley({steps: grade.scores[metric.name] for steps, grade in grades.items()})
+    values = shapley({steps: grade.scores[metric.score] for steps, grade in grades.items()})
     scores = {_name(step): value for step, value in values.items()}
     return replace(grades[frozenset(STEPS)], scores=scores)
 

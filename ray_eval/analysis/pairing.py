@@ -215,11 +215,10 @@ def pair_up(base: Side, candidate: Side) -> Pairs:
 def _metrics(base: Side, candidate: Side) -> Sequence[Metric]:
     name = base.cell.benchmark_name
     reported = base.run.metrics[base.cell] & candidate.run.metrics[candidate.cell]
-    recorded = candidate.run.manifest.metrics.get(candidate.cell.column, ())
-    known = [Metric(**metric) for metric in recorded]
-    # A user's own benchmark has its primary metric among those.
-    if is_built_in := not any(it.primary for it in known):
-        known = [*(BENCHMARKS[name].metrics if name in BENCHMARKS else ()), *known]
+    manifest = candidate.run.manifest
+    known = [Metric(**metric) for metric in manifest.metrics.get(candidate.cell.column, ())]
+    if (is_built_in := not manifest.data_of(candidate.cell)[0].scorer) and name in BENCHMARKS:
+        known = sorted([*BENCHMARKS[name].metrics, *known], key=lambda it: not it.primary)
     if not (shared := [it for it in known if it.name in reported]):
         remedy = "Upgrade ray-eval" if is_built_in else "Rescore one with the other's scorer"
         raise InputError(f"the runs have no known metric of {name} in common. {remedy}.")

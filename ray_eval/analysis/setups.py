@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.core.cell import CellName, benchmark_in
+from ray_eval.core.cell import CellName
 from ray_eval.core.generation import Runtime, Sampling
 from ray_eval.core.results import HistoryPoint
 from ray_eval.engines.base import LOCAL_ENGINES
@@ -52,11 +52,7 @@ class Difference:
 
 def setup_of(manifest: Manifest, cell: CellName) -> Setup:
     described, model = manifest.cells[str(cell)], manifest.models[cell.model]
-    # A context may have chosen the split, and then the cell's label does not show it.
-    data = [it for label, it in manifest.data.items() if label == cell.benchmark] or [
-        it for label, it in manifest.data.items() if benchmark_in(label) == cell.benchmark_name
-    ]
-    prompts = manifest.prompts[cell.column]
+    data, prompts = manifest.data_of(cell), manifest.prompts[cell.column]
     judge = described.judge
     return Setup(
         data=frozenset(it.fingerprint for it in data),

@@ -10,7 +10,7 @@ from ray_eval.config.registry import Kind, installed
 from ray_eval.contexts.recaller import WIKI27K
 from ray_eval.core.benchmark import Benchmark, DataState, Download
 from ray_eval.core.errors import InputError, MissingDataError
-from ray_eval.data.load import cached, data_address, download, load
+from ray_eval.data.load import cached, data_address, download, downloaded, load
 from ray_eval.engines.base import ENGINES
 from ray_eval.methods import METHODS
 from ray_eval.scorers import SCORERS
@@ -60,17 +60,24 @@ def pull_data(benchmarks: Sequence[str] = (), *, to: Address | None = None) -> l
     """Download every split of the benchmarks (by default, of all), and give the files' addresses.
 
     They go to the local cache and, with `to`, also into a mirror: a folder or `s3://`.
-    The highlighter's graph comes with any of COFT's benchmarks. Data under an agreement is never
-    downloaded: if some is named and is not in place, an error says so once the rest is pulled.
+    The highlighter's graph comes with any of COFT's benchmarks. Data under an agreement is looked
+    for only if it is named: if it cannot be had, an error says so once the rest is pulled.
     """
     chosen, mirror = _chosen(benchmarks), None if to is None else os.fspath(to)
-    splits = [split for it in chosen if not it.access for split in it.splits.values()]
-    files = [file for split in splits for file in split.downloads]
+    files: list[Download] = []
+    missing = []
+    for benchmark in (it for it in chosen if benchmarks or not it.access):
+        splits = [it for it in benchmark.splits.values() if all(file.url for file in it.downloads)]
+        try:
+            files += [file for split in splits for file, _ in downloaded(benchmark, split)]
+        except MissingDataError as error:
+            missing.append(str(error))
+        if not splits and (status := _status(benchmark, mirror, alone=False)).rows is None:
+            missing.append(status.detail)
     if any(benchmark.name in SUITES["coft"] for benchmark in chosen):
         files += WIKI27K
     addresses = [str(download(file)) for file in files] if mirror is None else _fill(mirror, files)
-    brought = [_status(it, mirror, alone=False) for it in chosen if benchmarks and it.access]
-    if missing := [status.detail for status in brought if status.rows is None]:
+    if missing:
         pulled = [f"The other {len(addresses)} file(s) were pulled."] if addresses else []
         raise MissingDataError("\n".join([*missing, *pulled]))
     return addresses
@@ -118,7 +125,7 @@ def _status(benchmark: Benchmark, data: str | None, alone: bool) -> DataStatus:
         expected_rows=split.rows,
         detail=f"not downloaded. Run `ray-eval data pull {benchmark.name}`, or pass --data.",
     )
-    if not (data or benchmark.access) and not all(map(cached, split.downloads)):
+    if not data and any(file.url and not cached(file) for file in split.downloads):
         return absent
     try:
         dataset = load(benchmark, None, data, alone=alone)

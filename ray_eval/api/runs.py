@@ -18,6 +18,7 @@ from ray_eval.config.sections import read_policy
 from ray_eval.core.cell import CellName, Status
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.results import Comparisons, History, ModelStatus, Results, RunStatus
+from ray_eval.core.sample import repeat_id
 from ray_eval.core.scorer import Metric
 from ray_eval.store import Address, checked_store, heartbeats, in_parallel, runs
 from ray_eval.store.finished import (
@@ -197,6 +198,7 @@ def samples(
             raise InputError(unknown(kind, strange[0], map(str, known)))
     found = open_finished(run)
     cells = chosen(found.cells, benchmark=benchmark, method=method, context=context)
+    wanted["id"] += _repeats_of(wanted["id"], found)
     if subset is not None:
         subsets = {it.subset for it in found.results.results if it.cell in cells} - {"all"}
         if subset not in subsets:
@@ -217,6 +219,12 @@ def samples(
 
 def _several(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else [*map(str, names)]
+
+
+def _repeats_of(ids: Sequence[str], found: FinishedRun) -> list[str]:
+    """A question's id stands for all of its repeats."""
+    most = max(task.get("repeats", 0) for task in found.manifest.job["tasks"])
+    return [repeat_id(id_, number) for id_ in ids for number in range(1, most + 1)]
 
 
 def _with_metric(

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ray_eval.analysis.summary import failures, summarise
@@ -10,17 +11,21 @@ from ray_eval.benchmarks import get_benchmark
 from ray_eval.config.benchmarks import read_spec
 from ray_eval.config.registry import BUILT_IN, Registry
 from ray_eval.config.sections import BenchmarkSpec
+from ray_eval.core import limits
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.cell import CellName, Grade, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Reply
+from ray_eval.core.processes import CORES
 from ray_eval.core.results import Results
-from ray_eval.core.sample import Sample
+from ray_eval.core.sample import Sample, repeated
 from ray_eval.data.load import data_address, load, with_subsets
+from ray_eval.data.options import with_shuffled_options
 from ray_eval.data.predictions import Accepted, read_outputs
 from ray_eval.report.samples import FORMATS, Row
 from ray_eval.scorers.grading import bad_golds_warning, grade, graded, with_bad_golds_marked
-from ray_eval.store import Address, fetch_file, put_file
+from ray_eval.scorers.votes import across_repeats
+from ray_eval.store import Address, fetch_file, in_parallel, put_file
 
 
 def score(
@@ -31,30 +36,41 @@ def score(
     split: str | None = None,
     column: str | None = None,
     subsets: Sequence[str] = (),
+    repeats: int = 1,
     samples: Address | None = None,
 ) -> Results:
     """Score a JSON Lines, CSV, Parquet or Excel file, local or on S3.
 
     A row has an `output` or a `prediction`, or else the `column` named, and an `id`. Without ids,
     rows are in the data's order. Samples that have no row make the results incomplete.
-    No judge is asked. `benchmark` may be the file that defines one. Each sample's prediction,
-    status and scores are written to `samples`, a `.jsonl`, `.json` or `.csv` file.
+    With `repeats`, a question has that many rows, or a list of that many replies. No judge is
+    asked. `benchmark` may be the file that defines one. Each sample's prediction, status and
+    scores are written to `samples`, a `.jsonl`, `.json` or `.csv` file.
     """
+    if not 1 <= repeats <= limits.REPEATS:
+        raise InputError(f"the repeats are {repeats}. Give 1 to {limits.REPEATS:,}.")
     spec, address = _named(os.fspath(benchmark), data)
-    definition = spec.benchmark
+    definition = replace(spec.benchmark, repeats=repeats)
+    threads = CORES if definition.scorer.probe_sandbox() else 1
     path = fetch_file(os.fspath(predictions))
     if path is None:
         raise InputError(f"there is no file {predictions}. Check the path.")
     dataset = load(definition, split, address)
     subsets = [subsets] if isinstance(subsets, str) else subsets
     dataset = with_subsets(dataset, subsets or spec.subsets)
+    if spec.shuffle is not None:
+        dataset = with_shuffled_options(dataset, spec.shuffle)
     inputs = [os.fspath(it) for it in (predictions, benchmark, dataset.origin)]
     write = _writer(os.fspath(samples), inputs) if samples else None
-    outputs = read_outputs(path, dataset, column)
+    outputs = read_outputs(path, dataset, column, repeats)
     checked = with_bad_golds_marked(definition, dataset.samples)
     if warning := bad_golds_warning(dataset.label, checked):
         logging.getLogger(__name__).warning("warning: %s", warning)
-    grades = [(it, _grade(definition, it, outputs.get(it.id))) for it in checked]
+    asked = repeated(checked, repeats)
+    grades = in_parallel(
+        lambda it: (it, _grade(definition, it, outputs.get(it.id))), asked, threads
+    )
+    grades = across_repeats(definition, grades)
     if write:
         write(_row(*pair) for pair in grades)
     cell = CellName(column or path.name.removesuffix(".gz").rsplit(".", 1)[0], dataset.label, "")
@@ -90,7 +106,7 @@ def _row(sample: Sample, grade: Grade) -> Row:
 
 
 def _named(name: str, data: Address | None) -> tuple[BenchmarkSpec, str | None]:
-    if name in BUILT_IN["benchmark"]:
+    if name in BUILT_IN["benchmark"] and name not in Registry().own("benchmark"):
         return BenchmarkSpec(name=get_benchmark(name).name), data_address(data)
     try:
         spec = read_spec(name, Registry())

@@ -1,13 +1,19 @@
 """The built-in benchmarks and suites, by name."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TypeVar
 
+from ray_eval.benchmarks.aime import AIME24, AIME25
 from ray_eval.benchmarks.aqua import AQUA
 from ray_eval.benchmarks.felm import FELM
 from ray_eval.benchmarks.gaokao import GAOKAO
+from ray_eval.benchmarks.gpqa import GPQA_DIAMOND
 from ray_eval.benchmarks.gsm8k import DEMO, GSM8K
+from ray_eval.benchmarks.humaneval import HUMANEVAL
+from ray_eval.benchmarks.math500 import MATH500
+from ray_eval.benchmarks.mbpp import MBPP
 from ray_eval.benchmarks.mgsm import MGSM
+from ray_eval.benchmarks.mmlu_pro import MMLU_PRO
 from ray_eval.benchmarks.mmlu_redux import MMLU_REDUX
 from ray_eval.benchmarks.multiarith import MULTIARITH
 from ray_eval.benchmarks.niivtb import NIIVTB_POS
@@ -28,14 +34,17 @@ _COMAT = (AQUA, MULTIARITH, GSM8K, MMLU_REDUX, GAOKAO, OLYMPIADBENCH_EN, OLYMPIA
 _COFT = (FELM, RACE_HIGH, RACE_MIDDLE, NQ, TRIVIAQA, WEBQ)
 _VLUE = (VIQUAD, VINLI, VSMEC, VIHOS, NIIVTB_POS)
 
+_STANDARD = (MATH500, AIME24, AIME25, MMLU_PRO, GPQA_DIAMOND, HUMANEVAL, MBPP)
+
 SUITES = {
+    "standard": tuple(benchmark.name for benchmark in _STANDARD),
     "comat": tuple(benchmark.name for benchmark in _COMAT),
     "coft": tuple(benchmark.name for benchmark in _COFT),
     "vlue": tuple(benchmark.name for benchmark in _VLUE),
 }
 BENCHMARKS = {
     benchmark.name: benchmark
-    for benchmark in (*_COMAT, MGSM, *_COFT, *_VLUE, XQUAD_VI, UD_VTB_POS, DEMO)
+    for benchmark in (*_STANDARD, *_COMAT, MGSM, *_COFT, *_VLUE, XQUAD_VI, UD_VTB_POS, DEMO)
 }
 # The columns of VLUE's leaderboard. The VLUE score is their mean.
 VLUE_COLUMNS = {
@@ -55,10 +64,11 @@ def get_benchmark(name: str) -> Benchmark:
     return BENCHMARKS[name]
 
 
-def without_suites(entries: Iterable[T]) -> list[T | str]:
-    """Replace each suite's name by the names of its benchmarks."""
+def without_suites(entries: Iterable[T], own: Collection[str] = ()) -> list[T | str]:
+    """Replace each suite's name by those of its benchmarks, unless a user's `own` has that name."""
+    suites = {name: members for name, members in SUITES.items() if name not in own}
     return [
         member
         for entry in entries
-        for member in (SUITES[entry] if isinstance(entry, str) and entry in SUITES else [entry])
+        for member in (suites[entry] if isinstance(entry, str) and entry in suites else [entry])
     ]

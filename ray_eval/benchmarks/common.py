@@ -12,6 +12,9 @@ from ray_eval.core.rows import Row, map_rows
 from ray_eval.core.sample import Sample
 from ray_eval.data.files import read_rows
 
+# Room for a reasoning model to think. A smaller window gives a reply what it has left.
+REASONING_TOKENS = 32_768
+
 _PINS = tomllib.loads(Path(__file__).with_name("pins.toml").read_text(encoding="utf-8"))
 # The forms in which people have a table that they must bring. The last is Google Sheets' export.
 _FORMS = ("{}.json", "{}.jsonl", "{}.parquet", "{}.xlsx", "{}.csv", "data/{}-*", "{}-*.parquet")

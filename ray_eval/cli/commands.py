@@ -140,6 +140,7 @@ def score(
     subsets: Annotated[
         str, Option(metavar="A,B", help="The subsets that the file covers. Default: all.")
     ] = "",
+    repeats: Annotated[int, Option(metavar="K", help="Replies to each question.")] = 1,
     samples: Annotated[
         str | None, Option(metavar="FILE", help="Write each row's result to a .jsonl or .csv file.")
     ] = None,
@@ -154,6 +155,7 @@ def score(
             split=split,
             column=column,
             subsets=names_in(subsets),
+            repeats=repeats,
             samples=samples,
         )
     end_with(results, as_json=as_json)

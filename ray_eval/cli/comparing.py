@@ -192,10 +192,15 @@ def report(
     output: Annotated[
         str | None, Option(metavar="FILE", help="Default: report.html, in the run's folder.")
     ] = None,
+    confidential: Annotated[
+        bool, Option("--confidential", help="With the samples of benchmarks such as GPQA.")
+    ] = False,
 ) -> None:
     """Write a run's report as one HTML file, and print its address."""
     with reported():
-        address = ray_eval.write_report(run, baseline=baseline, output=output)
+        address = ray_eval.write_report(
+            run, baseline=baseline, output=output, confidential=confidential
+        )
     print(address)
 
 

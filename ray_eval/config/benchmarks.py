@@ -35,7 +35,7 @@ def read_spec(value: Any, registry: Registry) -> BenchmarkSpec:
         return _from_file(name, keys, registry)
     if any(key in keys for key in _DEFINING):
         return _with_path(CustomSpec.model_validate(keys, context=registry), registry.folder)
-    if name in SUITES:
+    if name in SUITES and name not in registry.own("benchmark"):
         raise ValueError(f"a suite takes no keys. Write `{name}` alone, or list its parts.")
     try:
         plugin = registry.plugin("benchmark", name)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, PrivateAttr, model_validator
 
-from ray_eval.config.registry import BUILT_IN, NAME, BenchmarkPlugin, scorer_of
+from ray_eval.config.registry import NAME, RESERVED, BenchmarkPlugin, scorer_of
 from ray_eval.config.sections import BenchmarkSpec, OneOrMore, Text
 from ray_eval.config.template import Template, within
 from ray_eval.core.benchmark import Benchmark, Split
@@ -32,7 +32,7 @@ _FAILED_FORMULA = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPIL
 
 
 def _free(name: str) -> str:
-    if name in (*BUILT_IN["benchmark"], OVERALL, "default"):
+    if name in (*RESERVED["benchmark"], OVERALL, "default"):
         raise ValueError(f"{name!r} is taken. Give your benchmark a name of its own.")
     if not NAME.fullmatch(name):
         raise ValueError(f"{name!r} will not do. Use letters, digits, _, . and -.")

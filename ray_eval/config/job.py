@@ -180,15 +180,20 @@ def _single(spec: ModelSpec) -> ModelSpec:
     return spec
 
 
+def _with_suites_spelled_out(value: Any, info: ValidationInfo) -> list[Any]:
+    return without_suites(listed(value), registry_in(info).own("benchmark"))
+
+
 class TaskSpec(Section):
     benchmarks: Annotated[
         tuple[Annotated[BenchmarkSpec, BeforeValidator(benchmark_spec)], ...],
-        BeforeValidator(lambda value: without_suites(listed(value))),
+        BeforeValidator(_with_suites_spelled_out),
     ]
     methods: OneOrMore[Annotated[Method, BeforeValidator(method_of)]] = ()
     contexts: Annotated[tuple[ContextSpec, ...], BeforeValidator(combinations)] = (ContextSpec(),)
     # By default a prompt shows the benchmark's own example, if it has one.
     shots: Annotated[ShotsSpec | None, short_for("count", str | int | list)] = None
+    repeats: Annotated[Count, Field(le=limits.REPEATS)] = 1
     sampling: SamplingSpec = SamplingSpec()
     limit: Count | None = None
 

@@ -46,6 +46,14 @@ BUILT_IN: Mapping[Kind, Mapping[str, Any]] = {
 }
 
 
+# Users' own definitions may take any other built-in name, so that adding one breaks no job.
+RESERVED: Mapping[Kind, Set[str]] = {
+    **{kind: known.keys() for kind, known in BUILT_IN.items()},
+    "benchmark": BUILT_IN["benchmark"].keys() - {"standard", *SUITES["standard"]},
+    "scorer": SCORERS.keys() - {"code", "json"},
+}
+
+
 class BenchmarkPlugin(Configurable):
     """Set `name` and `definition`, and define `rows`. Fields are the options that a job may set."""
 
@@ -75,12 +83,16 @@ class Registry:
         """Return None for a built-in name, and raise ValueError for one that nothing has."""
         if (kind, name) in self.plugins:
             return self.plugins[kind, name]
+        if name in self.own(kind):
+            return _from_package(kind, name)
         if name in BUILT_IN[kind]:
             return None
-        if name in installed(kind):
-            return _from_package(kind, name)
-        own = (known for of, known in self.plugins if of == kind)
-        raise ValueError(unknown(kind, name, [*BUILT_IN[kind], *own, *installed(kind)]))
+        raise ValueError(unknown(kind, name, {*BUILT_IN[kind], *self.own(kind)}))
+
+    def own(self, kind: Kind) -> Set[str]:
+        """Return the names that stand for plug-ins."""
+        in_files = {name for of, name in self.plugins if of == kind}
+        return in_files | (installed(kind).keys() - RESERVED[kind])
 
 
 def registry_of(files: Iterable[str], folder: Path) -> Registry:
@@ -93,7 +105,7 @@ def registry_of(files: Iterable[str], folder: Path) -> Registry:
             )
         for kind, name, reference in found:
             other = plugins.setdefault((kind, name), reference)
-            if name in BUILT_IN[kind] or other.load() is not reference.load():
+            if name in RESERVED[kind] or other.load() is not reference.load():
                 holder = "ray_eval" if other == reference else other.source.address
                 raise InputError(
                     f"the plug-in {file} has a {kind} named {name!r}, and so has {holder}. "

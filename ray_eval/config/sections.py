@@ -215,14 +215,19 @@ class ShotsSpec(Section):
     format: Annotated[Literal["chat", "plain"], among("format", ("chat", "plain"))] = "chat"
     split: Text | None = None
     path: Text | None = None
+    same_subset: bool | None = None
 
     def each(self, source: Dataset | None) -> Iterator[Shots]:
-        plain = self.format == "plain"
+        plain, usual = self.format == "plain", bool(source and source.benchmark.shots_from_subset)
+        same_subset = usual if self.same_subset is None else self.same_subset
         for count, seed in product(self.count, self.seed):
-            drawn = {"shots_seed": seed, "shots_split": self.split} if count else {}
-            keys = {**drawn, "shots_format": plain and self.format}
+            drawn: dict[str, object] = {"shots_seed": seed, "shots_split": self.split}
+            drawn["shots_subset"] = same_subset != usual and ("same" if same_subset else "any")
+            keys = {**(drawn if count else {}), "shots_format": plain and self.format}
             label = [f"shots={count}", *(f"{key}={value}" for key, value in keys.items() if value)]
-            yield Shots(count, seed, plain, source if count else None, ", ".join(label))
+            yield Shots(
+                count, seed, plain, source if count else None, ", ".join(label), same_subset
+            )
 
 
 _DEFAULT_KEY = "default"
@@ -245,8 +250,9 @@ def _tolerances(given: Any, info: ValidationInfo) -> dict[str, Any]:
     refuse_unknown(
         given, dict.fromkeys([_DEFAULT_KEY, OVERALL, *_names(info), *SUITES]), "benchmark"
     )
-    of_suites = {name: given[suite] for suite in SUITES if suite in given for name in SUITES[suite]}
-    return of_suites | {name: points for name, points in given.items() if name not in SUITES}
+    suites = [name for name in SUITES if name in given and name not in _names(info)]
+    of_suites = {name: given[suite] for suite in suites for name in SUITES[suite]}
+    return of_suites | {name: points for name, points in given.items() if name not in suites}
 
 
 class PolicySpec(Section):
@@ -257,7 +263,7 @@ class PolicySpec(Section):
     ] = Field(default_factory=dict)
     required: Annotated[
         tuple[Annotated[str, AfterValidator(_benchmark)], ...] | None,
-        BeforeValidator(lambda value: without_suites(listed(value))),
+        BeforeValidator(lambda value, info: without_suites(listed(value), _names(info))),
     ] = None
     missing_rows: Annotated[int, Field(ge=0)] = Policy.missing_rows
     metrics: OneOrMore[Text] = ()
@@ -289,11 +295,19 @@ def read_policy(
     return checked(PolicySpec, expand(document), address, benchmarks).policy
 
 
+def _seed(given: Any) -> Any:
+    return {"true": 0, "false": None}.get(str(given).lower(), given)
+
+
+_SEED_OR_FLAG = WithJsonSchema({"type": ["integer", "boolean", "string"]})
+
+
 class BenchmarkSpec(Section):
     name: Text
     split: Text | None = None
     path: Text | None = None
     subsets: OneOrMore[Text] = ()
+    shuffle: Annotated[int | None, BeforeValidator(_seed), _SEED_OR_FLAG] = None
     swap_seed: int | None = None
     corpus: Text | None = None
 

@@ -20,7 +20,7 @@ class Download:
     """A file at a fixed address. `path` is its place in a mirror."""
 
     path: str
-    # The address is empty if users must bring the file, whose hash may then be unknown too.
+    # The address is empty if users must bring the file. With no hash, its rows are counted.
     url: str = ""
     sha256: str = ""
     # Where a split has several files, each is one subset.
@@ -56,6 +56,13 @@ class Benchmark:
     # This gives the samples, with their prompts, from a file and its subset if that is known.
     load: Callable[[Path, str], Iterable[Sample]]
     scorer: Scorer
+    # A job's defaults for it, where they are not the scorer's.
+    max_tokens: int = 0
+    method: str = ""
+    # Whether a sample's examples are from its own subset, unless the job says otherwise.
+    shots_from_subset: bool = False
+    # Whether its questions must not be published, so that a report leaves its samples out.
+    confidential: bool = False
     # Marks that all of its results carry, such as "demo".
     marks: tuple[str, ...] = ()
     # Other names for the column of sample ids in a file of predictions.
@@ -68,7 +75,7 @@ class Benchmark:
     by_subset: bool = False
     # The split that contexts use for an open-domain benchmark, if the job names no documents.
     open_book_split: str = ""
-    # How to get the data, if it is never downloaded unasked.
+    # How to get the data, if that takes an agreement.
     access: str = ""
     # Splits that people have and that cannot be scored, each with the reason.
     unscorable: Mapping[str, str] = field(default_factory=dict)
@@ -79,6 +86,8 @@ class Benchmark:
     plugin: PluginRef | None = None
     # Each k for which the method adds the metric pass@k.
     pass_at: tuple[int, ...] = ()
+    # How often each question is asked.
+    repeats: int = 1
 
     @property
     def is_built_in(self) -> bool:
@@ -88,11 +97,32 @@ class Benchmark:
     def default_split(self) -> str:
         return next(iter(self.splits))
 
+    @property
+    def default_method(self) -> str:
+        return self.method or self.scorer.default_method
+
+    @property
+    def default_max_tokens(self) -> int:
+        return self.max_tokens or self.scorer.max_tokens
+
     @cached_property
     def metrics(self) -> tuple[Metric, ...]:
         first, *others = self.scorer.metrics
-        passes = (Metric(f"pass@{k}", unit=first.unit) for k in self.pass_at)
-        return replace(first, primary=True), *others, *passes
+        if self.repeats > 1 and first.formula == "mean":
+            first = replace(first, name=f"avg@{self.repeats}", averages=first.name)
+        added = [f"maj@{self.repeats}"] * self.has_majority + [f"pass@{k}" for k in self.passes]
+        return replace(first, primary=True), *others, *(Metric(it, unit=first.unit) for it in added)
+
+    @property
+    def has_majority(self) -> bool:
+        return self.repeats > 1 and self.scorer.can_vote and bool(self.test_metric)
+
+    @property
+    def passes(self) -> tuple[int, ...]:
+        """Each k that has a pass@k. With repeats, those are the powers of 2, and their number."""
+        if self.repeats == 1 or not self.test_metric:
+            return self.pass_at
+        return (*(2**n for n in range(1, (self.repeats - 1).bit_length())), self.repeats)
 
     @property
     def judged_metric(self) -> Metric | None:
@@ -105,8 +135,8 @@ class Benchmark:
     @property
     def test_metric(self) -> Metric | None:
         """The metric that tells a right answer from a wrong one with no judge, if there is one."""
-        tests = (it for it in self.unjudged_metrics if it.right_or_wrong and not it.lower_is_better)
-        return next(tests, None)
+        tests = (it for it in self.scorer.metrics if it.right_or_wrong and not it.lower_is_better)
+        return next((it for it in tests if not it.judged), None)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ class Flag(StrEnum):
     WRONG_LENGTH = "wrong_length"
     # The gold itself, given as the reply, does not score as right.
     BAD_GOLD = "bad_gold"
+    # The program was stopped at one of the sandbox's limits.
+    OVER_LIMIT = "over_limit"
 
 
 @dataclass(frozen=True)

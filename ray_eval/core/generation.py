@@ -30,6 +30,10 @@ def with_system(prompt: Prompt, system: str) -> Prompt:
     return (Message("system", system), *prompt)
 
 
+# For several samples of one question, where the job sets no temperature.
+SAMPLED_TEMPERATURE = 0.7
+
+
 @dataclass(frozen=True)
 class Sampling:
     max_tokens: int

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 RENDERING_VERSION = 1
 _SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
 _SCORING_PACKAGES = ("benchmarks", "methods", "scorers")
-_SCORING_MODULES = ("benchmark", "generation", "method", "plugins", "processes", "sample", "scorer")
+_SCORING_MODULES = (
+    *("benchmark", "generation", "method", "plugins"),
+    *("processes", "rows", "sample", "scorer"),
+)
 # Annotates a method's option that changes no reply, and so is in no generation's key.
 AT_SCORING = object()
 
@@ -49,8 +52,9 @@ def method_key(method: "Method") -> str:
     return digest(*_method_identity(method))
 
 
-def request_key(problem: Problem, first_prompt: Prompt) -> str:
-    return digest(problem, first_prompt)
+def request_key(problem: Problem, first_prompt: Prompt, repeat: int = 0) -> str:
+    """The first repeat is the request of a question that is asked once."""
+    return digest(problem, first_prompt, *[repeat] * (repeat > 1))
 
 
 def generation_key(model: str, cell: str, request: str) -> str:
@@ -101,6 +105,11 @@ def scoring_sources() -> list[Path]:
     core = Path(__file__).parent
     files = [file for name in _SCORING_PACKAGES for file in (core.parent / name).rglob("*.py")]
     return sorted([*files, *(core / f"{name}.py" for name in _SCORING_MODULES)])
+
+
+def repeat_seed(seed: int, repeat: int) -> int:
+    """Give each repeat of a question its own seed, however many repeats there are."""
+    return int(digest(seed, repeat), 16) % 2**31 if repeat > 1 else seed
 
 
 def call_seed(seed: int, prompt: Prompt, repeat: int) -> int:
@@ -160,6 +169,7 @@ def _hashed(it: object) -> dict[str, object]:
                 solution=it.solution,
                 bad_gold=it.bad_gold,
                 columns=it.columns,
+                repeat=it.repeat,
             )
         case Passage():
             return {"text": it.text, "relevant": it.relevant}

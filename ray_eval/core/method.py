@@ -30,6 +30,9 @@ class Method(Configurable):
     # Whether it writes no answer, and has the model weigh each option or label.
     ranks: ClassVar[bool] = False
 
+    # Whether it gives several final replies, of which the commonest answer counts.
+    votes: ClassVar[bool] = False
+
     @abstractmethod
     async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:
         """Return the replies that hold the answer. Several are put to a vote at scoring."""

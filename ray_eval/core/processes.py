@@ -22,6 +22,9 @@ import psutil
 T = TypeVar("T")
 InCaller = Callable[[Callable[[], object]], Awaitable[object]]
 
+# For work that a child process does, this many threads can usefully wait on one each.
+CORES = min(os.cpu_count() or 1, 8)
+
 _STOP_SECONDS = 30
 
 

@@ -1,6 +1,6 @@
 """A sample: the problem that a model sees, and the gold answer that it does not."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -100,6 +100,8 @@ class Sample(Slotted):
     bad_gold: bool = False
     # More of its row, for the scorer alone.
     columns: Mapping[str, Answer] | None = None
+    # Which of its question's repeats it is, from 1. It is 0 if the question is asked once.
+    repeat: int = 0
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,25 @@ class Flagged:
 
     answer: Answer
     flag: str
+
+
+def repeated(samples: Iterable[Sample], times: int) -> list[Sample]:
+    """Ask each question several times. Its repeats share a cluster, and so are resampled as one."""
+    if times == 1:
+        return list(samples)
+    return [
+        replace(it, id=repeat_id(it.id, number), cluster=it.cluster or it.id, repeat=number)
+        for it in samples
+        for number in range(1, times + 1)
+    ]
+
+
+def repeat_id(question: str, number: int) -> str:
+    return f"{question}#{number}"
+
+
+def question_id(repeat: str) -> str:
+    return repeat.rpartition("#")[0]
 
 
 def labelled(index: int, text: str = "") -> str:

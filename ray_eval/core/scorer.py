@@ -33,6 +33,14 @@ _OPERATORS: dict[type, Callable[[Floats, Floats], Floats]] = {
 }
 
 
+class Explained(dict[str, float]):
+    """Scores with the reason why the answer is wrong, which is stored as the sample's `error`."""
+
+    def __init__(self, scores: Scores, reason: str) -> None:
+        super().__init__(scores)
+        self.reason = reason
+
+
 @dataclass(frozen=True)
 class Metric:
     """A function of summed scores, so that one routine gives intervals and tests for them all.
@@ -55,6 +63,13 @@ class Metric:
     signed: bool = False
     # A benchmark sets this on its scorer's first metric.
     primary: bool = False
+    # The name that it had before it became avg@k, which is still that of its score.
+    averages: str = ""
+
+    @property
+    def score(self) -> str:
+        """The score of which it is the mean, if it is a mean."""
+        return self.averages or self.name
 
     @property
     def fault(self) -> str:
@@ -76,7 +91,7 @@ class Metric:
         if callable(self.formula):
             return self.formula(sums)
         if self.formula == "mean":
-            return sums[self.name] / sums["n"]
+            return sums[self.score] / sums["n"]
         if self.formula == "macro_f1":
             labels = sorted({name[3:] for name in sums if name.startswith(("tp ", "fn "))})
             return label_f1(labels, np.sign, sums)
@@ -155,6 +170,8 @@ class Scorer(Configurable):
     marks_prompt: ClassVar[bool] = False
     # Whether empty text is an answer, namely that there is none.
     abstains: ClassVar[bool] = False
+    # Whether right answers agree with one another, as programs do not, so that a vote has a sense.
+    can_vote: ClassVar[bool] = True
 
     @abstractmethod
     def parse(self, reply: Reply, problem: Problem) -> Answer | Flagged:
@@ -171,6 +188,10 @@ class Scorer(Configurable):
     def format_gold(self, sample: Sample) -> str:
         """Return the gold as a right reply would give it."""
         return next(iter(texts(sample.gold)), "")
+
+    def probe_sandbox(self) -> dict[str, Any]:
+        """A scorer that runs code returns what its sandbox enforces, or raises if there is none."""
+        return {}
 
     def judge_prompt(self, response: str, sample: Sample) -> Problem:
         """Return what the judge is shown. Only a scorer with a judged metric needs this."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 from ray_eval.core.benchmark import CLOSED_BOOK, Benchmark, Dataset, DataState, Download, Split
 from ray_eval.core.errors import DownloadError, InputError, MissingDataError, unknown
 from ray_eval.core.keys import data_fingerprint, digest
-from ray_eval.core.sample import Sample, labelled, unlabelled
+from ray_eval.core.sample import Sample
 from ray_eval.store import (
     Address,
     Mirror,
@@ -39,8 +40,8 @@ def locate(benchmark: Benchmark, split: Split, data: str | None, alone: bool) ->
         raise MissingDataError(f"{benchmark.name}: there is no file {data}. Check its `path`.")
     if isinstance(split.source, Path):
         return [("", split.source)], "bundled" if benchmark.is_built_in else str(split.source)
-    if not (data or benchmark.access):
-        files = [(file.subset, download(file)) for file in split.source]
+    if not data and all(file.url for file in split.source):
+        files = [(it.subset, path) for it, path in downloaded(benchmark, split)]
         return files, _common([file.url for file in split.source])
     mirror = open_mirror(data or str(downloads_folder()))
     files, places = [], []
@@ -108,7 +109,30 @@ def downloads_folder() -> Path:
 
 def cached(file: Download) -> Path | None:
     path = downloads_folder() / file.path
-    return path if path.is_file() and file_sha256(path) == file.sha256 else None
+    return (
+        path if path.is_file() and (not file.sha256 or file_sha256(path) == file.sha256) else None
+    )
+
+
+def downloaded(benchmark: Benchmark, split: Split) -> list[tuple[Download, Path]]:
+    """Fetch the split's files. New ones that have no known hash must have its number of rows."""
+    unchecked = [file for file in split.downloads if not (file.sha256 or cached(file))]
+    try:
+        files = [(file, download(file)) for file in split.downloads]
+    except InputError as error:
+        raise MissingDataError(f"{benchmark.name}: {error} {benchmark.access}".strip()) from error
+    try:
+        if unchecked:
+            rows = sum(1 for file, path in files for _ in benchmark.load(path, file.subset))
+            if rows != split.rows:
+                raise InputError(f"it has {rows:,} rows, and not {split.rows:,}.")
+    except InputError as error:
+        for file in unchecked:
+            (downloads_folder() / file.path).unlink()
+        raise DownloadError(
+            f"{unchecked[0].url} is not the expected file: {error} Name a copy in `path`."
+        ) from error
+    return files
 
 
 def download(file: Download) -> Path:
@@ -119,13 +143,13 @@ def download(file: Download) -> Path:
     files = pooch.create(
         downloads_folder(),
         "",
-        registry={file.path: file.sha256},
+        registry={file.path: file.sha256 or None},
         urls={file.path: file.url},
         retry_if_failed=2,
     )
     otherwise = f"or put a copy at <mirror>/{file.path} and pass --data <mirror>"
     try:
-        return Path(files.fetch(file.path))
+        return Path(files.fetch(file.path, downloader=_from_hub if is_gated(file) else None))
     except OSError as error:
         raise DownloadError(
             f"cannot download {file.url}: {error}. Check the network, {otherwise}."
@@ -135,6 +159,17 @@ def download(file: Download) -> Path:
             f"{file.url} is not the pinned file: {str(error).partition('. ')[0]}. "
             f"Check for a proxy that changes downloads, {otherwise}."
         ) from error
+
+
+def is_gated(file: Download) -> bool:
+    """Tell whether it is fetched with the hub's own client, which sends the user's token."""
+    return file.url.startswith("hf://")
+
+
+def _from_hub(url: str, target: str, _: object) -> None:
+    if not (path := fetch_file(url)):
+        raise FileNotFoundError("the hub has no such file")
+    shutil.copyfile(path, target)
 
 
 def data_address(given: Address | None) -> str | None:
@@ -163,7 +198,7 @@ def load(
     standing: DataState = "custom"
     if not benchmark.is_custom and _is_reference(source, files, samples, fingerprint):
         standing = "reference"
-    elif benchmark.access and len(samples) == source.rows:
+    elif len(samples) == source.rows and not _can_be_verified(source):
         standing = "unverified"
     dataset = Dataset(
         benchmark, split, samples, excluded, tuple(ids), origin, fingerprint, standing
@@ -200,21 +235,14 @@ def _is_reference(split: Split, files: Files, samples: Sequence[Sample], fingerp
     return fingerprint == split.fingerprint or data_fingerprint(by_id) == split.fingerprint
 
 
+def _can_be_verified(split: Split) -> bool:
+    return all(file.url and file.sha256 for file in split.downloads)
+
+
 def _documents(dataset: Dataset) -> str:
     if not any(sample.retrieved for sample in dataset.samples):
         return CLOSED_BOOK
-    return dataset.split if dataset.is_reference else dataset.origin.rpartition("/")[2]
-
-
-IRRELEVANT = (
-    "A blue umbrella",
-    "The smell of rain",
-    "An old violin",
-    "Tomorrow's newspaper",
-    "A bowl of cherries",
-)
-_CITES_LETTER = re.compile(r"\b(?i:both|neither|either|only) \(?[a-eA-E]\)? (?:and|nor|or) ")
-_CITES_ABOVE = re.compile(r"\bof the above\b", re.IGNORECASE)
+    return dataset.origin.rpartition("/")[2] if dataset.standing == "custom" else dataset.split
 
 
 def with_subsets(dataset: Dataset, subsets: Sequence[str]) -> Dataset:
@@ -235,32 +263,3 @@ def with_subsets(dataset: Dataset, subsets: Sequence[str]) -> Dataset:
         ids=tuple(name for name in dataset.ids if name in kept),
         variant=(*dataset.variant, f"subsets={'+'.join(sorted(set(subsets)))}"),
     )
-
-
-def with_swapped_options(dataset: Dataset, seed: int) -> Dataset:
-    """CoMAT's test of robustness: one irrelevant option is added, and all are shuffled."""
-    if not all(sample.problem.options for sample in dataset.samples):
-        raise InputError(f"{dataset.label} has no options to swap. Remove its `swap_seed`.")
-    if not all(sample.problem.lists_options for sample in dataset.samples):
-        raise InputError(
-            f"the prompt of {dataset.label} lists the options itself, so they cannot be swapped. "
-            "Remove them from it."
-        )
-    samples = tuple(_swapped(sample, seed) for sample in dataset.samples)
-    return replace(dataset, samples=samples, variant=(*dataset.variant, f"swap_seed={seed}"))
-
-
-def _swapped(sample: Sample, seed: int) -> Sample:
-    # Ordered by hashes, which unlike `random.shuffle` are the same in every release of Python.
-    added = min(IRRELEVANT, key=lambda text: digest(seed, sample.id, text))
-    options = (*sample.problem.options, added)
-    order = list(range(len(options)))
-    # An option that cites others would change its meaning if they moved.
-    if not any(map(_CITES_LETTER.search, options)):
-        order.sort(
-            key=lambda i: (bool(_CITES_ABOVE.search(options[i])), digest(seed, sample.id, i))
-        )
-    # By position, since two options may have one text.
-    index, text = unlabelled(sample.gold)
-    problem = replace(sample.problem, options=tuple(options[i] for i in order))
-    return replace(sample, problem=problem, gold=labelled(order.index(index), text))

@@ -4,14 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.rows import Row, column_name, map_rows, slug
-from ray_eval.core.sample import Answer, Flagged, Sample
+from ray_eval.core.sample import Answer, Flagged, Sample, repeat_id
 from ray_eval.core.scorer import Scorer
 from ray_eval.data.files import read_bytes, read_rows
 
@@ -39,7 +39,9 @@ class Accepted:
     prediction: Answer | Flagged
 
 
-def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, str | Accepted]:
+def read_outputs(
+    path: Path, dataset: Dataset, column: str | None, repeats: int = 1
+) -> dict[str, str | Accepted]:
     """Return each sample's reply or prediction, by its id."""
     wanted = [column_name(column)] if column else _COLUMNS
     rows = _rows(path, wanted, dataset)
@@ -51,9 +53,48 @@ def read_outputs(path: Path, dataset: Dataset, column: str | None) -> dict[str, 
             f"{path} has no `output` or `prediction`; it has {', '.join(sorted(present))}. "
             "Name the one that holds the replies with --column."
         )
+    if repeats == 1:
+        return _matched(rows, dataset, wanted, path)
+    return {
+        repeat_id(id_, number): output
+        for number, own in enumerate(_by_repeat(rows, dataset, wanted, repeats), 1)
+        for id_, output in (_matched(own, dataset, wanted, path) if own else {}).items()
+    }
+
+
+def _by_repeat(
+    rows: Sequence[Row], dataset: Dataset, wanted: Sequence[str], repeats: int
+) -> list[list[Row]]:
+    """Deal the rows out to the repeats: a list's items in turn, and so the rows of one id."""
+    dealt: list[list[Row]] = [[] for _ in range(repeats)]
+    ids, seen = _id_columns(rows, dataset), Counter[str]()
+
+    def deal(row: Row) -> None:
+        cell = row.cells.get(column := row.column(*wanted))
+        name = row.filled(ids[0]) if ids else row.where
+        if not (ids or isinstance(cell, list)):
+            raise row.error("it has no `id`, and no list of replies. Give it one or the other.")
+        for reply in cell if isinstance(cell, list) else [cell]:
+            if seen[name] == repeats:
+                raise row.error(f"its question has over {repeats} replies. Raise --repeats.")
+            dealt[seen[name]].append(replace(row, cells={**row.cells, column: reply}))
+            seen[name] += 1
+
+    map_rows(deal, rows)
+    return dealt
+
+
+def _id_columns(rows: Sequence[Row], dataset: Dataset) -> list[str]:
+    present = {name for row in rows for name in row.cells}
     ids = _among(present, ("id", *dataset.benchmark.id_columns))
     # A copy of the data may have new ids beside the authors'.
-    ids.sort(key=lambda name: str(rows[0].cells.get(name)) not in dataset.ids)
+    return sorted(ids, key=lambda name: str(rows[0].cells.get(name)) not in dataset.ids)
+
+
+def _matched(
+    rows: Sequence[Row], dataset: Dataset, wanted: Sequence[str], path: Path
+) -> dict[str, str | Accepted]:
+    present, ids = {name for row in rows for name in row.cells}, _id_columns(rows, dataset)
     by_id = _by_id(rows, dataset, ids[0]) if ids else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
     for shown in _among(present, dataset.benchmark.prompt_columns):
@@ -137,7 +178,9 @@ def _by_id(rows: Sequence[Row], dataset: Dataset, column: str) -> dict[str, Row]
                 f"{dataset.ids[0]!r} to {dataset.ids[-1]!r}."
             )
         if found.setdefault(name, row) is not row:
-            raise row.error(f"the id {name!r} is also at {found[name].where}. Keep one row.")
+            raise row.error(
+                f"the id {name!r} is also at {found[name].where}. Keep one row, or add --repeats."
+            )
 
     map_rows(place, rows)
     return found

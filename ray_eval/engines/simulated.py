@@ -103,6 +103,8 @@ class Simulated:
             return chance.choice("01")
         if question.endswith(" a question mark."):
             return "\n".join(f"Is claim {number} true?" for number in range(chance.randint(1, 3)))
+        if "```python" in question:
+            return "simulated " * max(length - 3, 0) + "\n```python\npass\n```"
         guess = _label(prompt, chance) or _answer(prompt, chance)
         return "simulated " * max(length - 3, 0) + f"\nFinal Answer: {guess}"
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from ray_eval.core.cell import Cell, CellName, GenerationResult, Grade, Status, WorkItem
 from ray_eval.core.errors import InputError, explain
 from ray_eval.core.generation import Generation
+from ray_eval.core.keys import repeat_seed
 from ray_eval.engines.base import EngineDiedError
 from ray_eval.executor.blocks import unpack
 from ray_eval.executor.router import Answer, Line, Request, Router, Server, Tally
@@ -184,7 +185,10 @@ class Generate:
 
 async def generate(cell: Cell, item: WorkItem, ask: running.Generate, server: Server) -> Generation:
     start, problem = time.monotonic(), item.sample.problem
-    calls, finals = await running.run_method(cell.method, problem, cell.sampling, ask, cell.system)
+    sampling = cell.sampling
+    if item.sample.repeat:
+        sampling = replace(sampling, seed=repeat_seed(sampling.seed, item.sample.repeat))
+    calls, finals = await running.run_method(cell.method, problem, sampling, ask, cell.system)
     seconds = time.monotonic() - start
     return Generation(
         item.key, calls, finals, seconds, server.name, datetime.now(UTC), server.runtime

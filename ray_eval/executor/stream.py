@@ -96,7 +96,9 @@ def _scorers_place(run: Run, backlog: Backlog) -> dict[str, Any]:
     pool = {"compute": ray.data.TaskPoolStrategy(size=2 if in_folder else _SCORERS)}
     # A task that asks for a CPU can make an autoscaler add a GPU node, or wait for ever.
     uses_gpus = backlog.to_generate and backlog.model.config.gpus
-    if in_folder or not (uses_gpus and ray.cluster_resources().get("CPU")):
+    # Programs run only where the sandbox has been probed, which is what `run.json` records.
+    runs_code = any(cell.benchmark.scorer.probe_sandbox() for cell in backlog.cells.values())
+    if in_folder or runs_code or not (uses_gpus and ray.cluster_resources().get("CPU")):
         return pool | {"num_cpus": 0, "label_selector": on_driver_node()}
     return pool | {"num_cpus": 1}
 

@@ -7,7 +7,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from ray_eval.core.generation import SCORE_WHOLE, Message, Prompt, Reply, Sampling
+from ray_eval.core.generation import (
+    SAMPLED_TEMPERATURE,
+    SCORE_WHOLE,
+    Message,
+    Prompt,
+    Reply,
+    Sampling,
+)
 from ray_eval.core.keys import AT_SCORING
 from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Example, Problem, labelled, unlabelled
@@ -21,8 +28,6 @@ from ray_eval.methods.prompting import (
 )
 from ray_eval.methods.running import together
 from ray_eval.methods.single_call import ChainOfThought
-
-_TEMPERATURE = 0.7
 
 
 def _within_samples(ks: tuple[int, ...], info: ValidationInfo) -> tuple[int, ...]:
@@ -44,7 +49,7 @@ class SelfConsistency(Method):
 
     name = "self_consistency"
     summary = "The commonest answer of several samples of another method"
-
+    votes = True
     method: Method = ChainOfThought()
     samples: Annotated[int, Field(ge=2, le=1000)] = 5
     temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
@@ -66,7 +71,7 @@ class SelfConsistency(Method):
 
     def sampling(self, given: Sampling) -> Sampling:
         # Greedy samples would all be the same.
-        temperature = self.temperature or given.temperature or _TEMPERATURE
+        temperature = self.temperature or given.temperature or SAMPLED_TEMPERATURE
         return self.method.sampling(replace(given, temperature=temperature))
 
     def postprocess(self, reply: Reply, problem: Problem) -> Reply:

@@ -14,8 +14,9 @@ from ray_eval.contexts.shots import Shots, shows_rows_of, with_shots
 from ray_eval.core.benchmark import CLOSED_BOOK, Dataset
 from ray_eval.core.errors import DownloadError, InputError, MissingDataError, RayEvalError
 from ray_eval.core.keys import scorer_version
-from ray_eval.core.sample import Sample
-from ray_eval.data.load import first, load, with_subsets, with_swapped_options
+from ray_eval.core.sample import Sample, repeated
+from ray_eval.data.load import first, load, with_subsets
+from ray_eval.data.options import with_shuffled_options, with_swapped_options
 from ray_eval.data.passages import Corpus, with_best, with_corpus, with_noise
 from ray_eval.scorers.grading import with_bad_golds_marked
 from ray_eval.store import fetch_file
@@ -59,7 +60,7 @@ def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
         if spec.corpus and not dataset.benchmark.open_book_split:
             raise InputError(f"{spec.name} retrieves nothing. Remove its `corpus`.")
         dataset = with_corpus(dataset, corpus(spec.corpus)) if spec.corpus else dataset
-        dataset = with_subsets(dataset, spec.subsets)
+        dataset = _shuffled(with_subsets(dataset, spec.subsets), spec)
         return dataset if spec.swap_seed is None else with_swapped_options(dataset, spec.swap_seed)
 
     loaded: list[list[Data]] = [[] for _ in job.tasks]
@@ -76,7 +77,7 @@ def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
         for spec in (_with_split(it, task) for it in task.benchmarks):
             dataset = attempt(spec, "", scored)
             examples = attempt(spec, "For `shots`: ", partial(_examples, task.shots, data, read))
-            found += [Data(dataset, examples)] if dataset else []
+            found += [Data(dataset, examples and _shuffled(examples, spec))] if dataset else []
     if missing:
         passing = all(isinstance(error, DownloadError) for error in missing.values())
         lines = [f"{purpose}{error}" for (_, purpose), error in missing.items()]
@@ -84,6 +85,10 @@ def load_datasets(job: Job, data: str | None) -> list[list[Data]]:
         raise (DownloadError if passing else MissingDataError)("\n".join(lines))
     _refuse_namesakes([it.scored for task in loaded for it in task])
     return loaded
+
+
+def _shuffled(dataset: Dataset, spec: BenchmarkSpec) -> Dataset:
+    return dataset if spec.shuffle is None else with_shuffled_options(dataset, spec.shuffle)
 
 
 def _with_split(spec: BenchmarkSpec, task: TaskSpec) -> BenchmarkSpec:
@@ -101,7 +106,11 @@ def _examples(
         return None
     benchmark = spec.benchmark
     scored = spec.split or benchmark.default_split
-    held_out = (name for name in ("train", "dev") if name in benchmark.splits and name != scored)
+    held_out = (
+        name
+        for name in ("train", "dev", "validation")
+        if name in benchmark.splits and name != scored
+    )
     split = shots.split or next(held_out, None)
     if shots.path:
         return read(spec, split, shots.path)
@@ -185,14 +194,18 @@ class View:
     marks: tuple[str, ...]
     warning: str
     shots: Shots | None = None
+    # `samples` has each question this many times.
+    repeats: int = 1
 
     @property
     def name(self) -> str:
         return f"{self.label}/{self.setting(self.context)}"
 
     def setting(self, context: ContextSpec) -> str:
-        """Return what results call its context, which includes its shots."""
-        return ", ".join(filter(None, [context.label, self.shots.label if self.shots else ""]))
+        """Return what results call its context, which includes its shots and repeats."""
+        repeats = f"repeats={self.repeats}" * (self.repeats > 1)
+        shots = self.shots.label if self.shots else ""
+        return ", ".join(filter(None, [context.label, shots, repeats]))
 
 
 def load_views(job: Job, data: str | None, limit: int | None) -> list[list[View]]:
@@ -216,14 +229,19 @@ def load_views(job: Job, data: str | None, limit: int | None) -> list[list[View]
             view = _view(dataset, label, context, filled[dataset.label], job.same_questions, most)
             checked = with_bad_golds_marked(dataset.benchmark, view.samples, bad_golds)
             view = replace(view, samples=checked)
-            own += [_shown(view, it) for it in task.shots.each(examples)] if task.shots else [view]
+            shown = [_shown(view, it) for it in task.shots.each(examples)] if task.shots else [view]
+            own += [_repeated(it, task.repeats) for it in shown]
     return views
 
 
 def _shown(view: View, shots: Shots) -> View:
-    samples = with_shots(view.samples, shots)
+    samples = with_shots(view.samples, view.whole, shots)
     marks = view.marks + ("shots_from_scored",) * shows_rows_of(samples, view.dataset)
     return replace(view, samples=samples, marks=marks, shots=shots)
+
+
+def _repeated(view: View, times: int) -> View:
+    return replace(view, samples=repeated(view.samples, times), repeats=times)
 
 
 def _label(spec: BenchmarkSpec, dataset: Dataset) -> str:

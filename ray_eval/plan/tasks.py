@@ -10,11 +10,12 @@ from ray_eval.core import limits
 from ray_eval.core.benchmark import Benchmark, Dataset
 from ray_eval.core.cell import Cell, CellName, WorkItem
 from ray_eval.core.errors import InputError
-from ray_eval.core.generation import Sampling
+from ray_eval.core.generation import SAMPLED_TEMPERATURE, Sampling
 from ray_eval.core.keys import cell_key, generation_key, request_key, score_key, scorer_version
 from ray_eval.core.method import Method
 from ray_eval.core.plugins import plugin_errors
 from ray_eval.core.sample import Problem, Sample, texts
+from ray_eval.data.options import one_letter_warning
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.datasets import View, load_views
@@ -32,8 +33,9 @@ class Task:
     given: Mapping[str, Any] = field(default_factory=dict)
 
     def sampling(self, model: ModelSpec) -> Sampling:
-        given = {**self.given, **model.sampling.given}
-        return self.method.sampling(replace(Sampling(self.benchmark.scorer.max_tokens), **given))
+        temperature = SAMPLED_TEMPERATURE if self.view.repeats > 1 else 0.0
+        usual = Sampling(self.benchmark.default_max_tokens, temperature)
+        return self.method.sampling(replace(usual, **{**self.given, **model.sampling.given}))
 
     @property
     def dataset(self) -> Dataset:
@@ -41,8 +43,9 @@ class Task:
 
     @cached_property
     def benchmark(self) -> Benchmark:
-        """This is the data set's benchmark, with the metrics that the method adds."""
-        return replace(self.dataset.benchmark, pass_at=self.method.passes_at)
+        """This is the data set's benchmark, with the metrics that the method and repeats add."""
+        added: dict[str, Any] = {"pass_at": self.method.passes_at, "repeats": self.view.repeats}
+        return replace(self.dataset.benchmark, **added)
 
     @property
     def column(self) -> str:
@@ -62,7 +65,8 @@ class Task:
             f"under {self.method.label}."
         )
         bad_golds = bad_golds_warning(self.view.label, self.view.samples)
-        return [*filter(None, [self.view.warning, bad_golds]), *([unreasoned] if bare else [])]
+        found = [self.view.warning, bad_golds, one_letter_warning(self.dataset)]
+        return [*filter(None, found), *([unreasoned] if bare else [])]
 
     @cached_property
     def request_keys(self) -> list[str]:
@@ -80,14 +84,13 @@ def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
     for entry, views in zip(job.tasks, load_views(job, data, limit), strict=True):
         given = job.sampling.given | entry.sampling.given
         for view in views:
-            for method in entry.methods or [
-                METHODS[view.dataset.benchmark.scorer.default_method]()
-            ]:
+            for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
                 _check_documents(view, method)
                 _check_shots(view, method)
                 _check_scoring(job, view, method)
                 _check_ranking(job, view, method)
                 own = Task(_with_labels(view, method) if method.ranks else view, method, given)
+                _check_repeats(job, own)
                 task = tasks.setdefault((view.name, method.label), own)
                 if (task.given, len(task.view.samples)) != (given, len(view.samples)):
                     raise InputError(
@@ -152,7 +155,8 @@ def idle_sampling(job: Job, tasks: Sequence[Task]) -> Iterator[str]:
 
 def request_keys(method: Method, samples: Sequence[Sample]) -> list[str]:
     problems = [sample.problem for sample in samples]
-    return list(map(request_key, problems, first_prompts(method, problems)))
+    repeats = (sample.repeat for sample in samples)
+    return list(map(request_key, problems, first_prompts(method, problems), repeats))
 
 
 def keyed_items(cell: Cell, samples: Sequence[Sample], requests: Sequence[str]) -> list[WorkItem]:
@@ -183,6 +187,12 @@ def _check_shots(view: View, method: Method) -> None:
 
 def _check_scoring(job: Job, view: View, method: Method) -> None:
     benchmark = view.dataset.benchmark
+    benchmark.scorer.probe_sandbox()
+    if method.votes and not benchmark.scorer.can_vote:
+        raise InputError(
+            f"the answers of {view.label} cannot be put to a vote, as {method.label} does. "
+            "For pass@k, give the task `repeats`."
+        )
     if job.judge == NO_JUDGE and not benchmark.unjudged_metrics:
         raise InputError(f"only a judge can score {view.label}. Name one in `judge`.")
     if benchmark.judged_metric:
@@ -193,6 +203,19 @@ def _check_scoring(job: Job, view: View, method: Method) -> None:
         raise InputError(
             f"{view.label} has no metric that calls an answer right or wrong without a judge, "
             "so it has no pass@k. Remove `pass_at`."
+        )
+
+
+def _check_repeats(job: Job, task: Task) -> None:
+    if task.view.repeats == 1:
+        return
+    if task.method.ranks or task.method.passes_at:
+        why = "samples nothing" if task.method.ranks else "has a pass@k of its own"
+        raise InputError(f"{task.method.label} {why}. Give it a task without `repeats`.")
+    if greedy := next((model for model in job.models if task.sampling(model).greedy), None):
+        raise InputError(
+            f"{greedy.label} has a `temperature` of 0, so its repeats of {task.view.label} would "
+            "all be the same. Remove that setting, or raise it for this task."
         )
 
 

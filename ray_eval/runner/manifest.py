@@ -122,17 +122,19 @@ def _data(dataset: Dataset) -> DataInfo:
         documents=dataset.documents,
         scorer_version=scorer_version(benchmark),
         scorer={} if benchmark.is_built_in else redact_settings(benchmark.scorer.to_dict()),
+        sandbox=benchmark.scorer.probe_sandbox(),
+        confidential=benchmark.confidential,
     )
 
 
 def _metrics(benchmark: Benchmark) -> list[dict[str, Any]]:
-    known = len(benchmark.scorer.metrics) if benchmark.is_built_in else 0
-    return [asdict(metric) for metric in benchmark.metrics[known:]]
+    known = {metric.name for metric in benchmark.scorer.metrics if benchmark.is_built_in}
+    return [asdict(metric) for metric in benchmark.metrics if metric.name not in known]
 
 
 def _prompts(task: Task) -> PromptInfo:
     ids = [sample.id for sample in task.view.samples]
-    limit = len(ids) if "limited" in task.view.marks else None
+    limit = len(ids) // task.view.repeats if "limited" in task.view.marks else None
     return PromptInfo(
         method=method_key(task.method), first=digest(ids, task.request_keys), limit=limit
     )

@@ -16,6 +16,7 @@ from ray_eval.runner.judge import Judgement
 from ray_eval.runner.lock import RunLock
 from ray_eval.runner.manifest import now
 from ray_eval.scorers.grading import with_verdict
+from ray_eval.scorers.votes import across_repeats
 from ray_eval.store import runs, samples
 from ray_eval.store.runs import Manifest, Run
 
@@ -43,6 +44,8 @@ def compute_metrics(
             runtimes |= samples.distinct_runtimes(table)
             in_words = tuple(sorted({*map(str, runtimes)}))
             models[cell.name.model] = replace(models[cell.name.model], runtimes=in_words)
+            if cell.benchmark.repeats > 1:
+                table = _with_question_scores(cell, items, table)
             scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
                 verdicts = [judgement.verdicts.get((run, it.cell, it.score_key)) for it in items]
@@ -83,6 +86,13 @@ def _graded(items: Sequence[WorkItem], table: pa.Table) -> Graded:
     # Replies are left out, since every cell of a model is held until the last is done.
     grades = samples.grades(table, replies=False)
     return list(zip((item.sample for item in items), grades, strict=True))
+
+
+def _with_question_scores(cell: Cell, items: Sequence[WorkItem], table: pa.Table) -> pa.Table:
+    pairs = zip(_graded(items, table), samples.answers(table), strict=True)
+    graded = [(sample, replace(grade, prediction=answer)) for (sample, grade), answer in pairs]
+    scores = [grade.scores for _, grade in across_repeats(cell.benchmark, graded)]
+    return samples.with_columns(table, {"scores": scores})
 
 
 def _by_judge(results: Iterator[Result], judgement: Judgement) -> Iterator[Result]:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from math import comb
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -15,10 +15,13 @@ from ray_eval.core.errors import explain
 from ray_eval.core.generation import Reply
 from ray_eval.core.method import Method
 from ray_eval.core.plugins import plugin_errors
+from ray_eval.core.processes import CORES
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, labelled, texts
-from ray_eval.core.scorer import Metric, Scorer, Scores
+from ray_eval.core.scorer import Explained, Metric, Scorer, Scores
 from ray_eval.scorers.extract import own_turn
 from ray_eval.scorers.programs import InvalidProgramError
+from ray_eval.scorers.votes import majority, pass_scores
+from ray_eval.store import in_parallel
 
 
 def grade(
@@ -36,12 +39,13 @@ def graded(benchmark: Benchmark, sample: Sample, parsed: Answer | Flagged) -> Gr
     answer, flags = (
         (parsed.answer, {parsed.flag: 1}) if isinstance(parsed, Flagged) else (parsed, {})
     )
-    counts = {**_score(benchmark, answer, sample), **flags}
+    given = _score(benchmark, answer, sample)
+    counts, reason = {**given, **flags}, given.reason if isinstance(given, Explained) else ""
     if sample.bad_gold:
         counts[Flag.BAD_GOLD] = 1
     scores = {name: float(count) for name, count in counts.items()}
     unparsed = answer is None or (answer == "" and not benchmark.scorer.abstains)
-    return Grade(Status.UNPARSED if unparsed else Status.OK, answer, scores)
+    return Grade(Status.UNPARSED if unparsed else Status.OK, answer, scores, reason)
 
 
 def with_verdict(benchmark: Benchmark, grade: Grade, verdict: JudgeVerdict | None) -> Grade:
@@ -51,7 +55,7 @@ def with_verdict(benchmark: Benchmark, grade: Grade, verdict: JudgeVerdict | Non
     if verdict and verdict.passed is None:
         return replace(grade, status=Status.JUDGE_FAILED, error=verdict.error)
     passed = float(bool(verdict and verdict.passed))
-    scores = {**grade.scores, benchmark.judged_metric.name: passed}
+    scores = {**grade.scores, benchmark.judged_metric.score: passed}
     if benchmark.test_metric and scores[benchmark.test_metric.name] != passed:
         scores[Flag.DISPUTED] = 1
     return replace(grade, scores=scores)
@@ -147,7 +151,7 @@ def _voted(
     if not finals:
         return replace(graded(benchmark, sample, None), status=Status.TOO_LONG)
     answers = [it.answer if isinstance(it, Flagged) else it for it in parsed]
-    winner = answers.index(_vote(answers, benchmark, sample.problem))
+    winner = answers.index(majority(answers, benchmark.scorer, sample.problem))
     chosen, text = parsed[winner], finals[winner].text
     if answers[winner] is None:
         if fault:
@@ -156,34 +160,6 @@ def _voted(
         if any(reply.finish == "length" for reply in finals):
             return replace(graded(benchmark, sample, chosen), status=Status.TRUNCATED, reply=text)
     return replace(graded(benchmark, sample, chosen), reply=text)
-
-
-def _vote(answers: Sequence[Answer], benchmark: Benchmark, problem: Problem) -> Answer:
-    """Pick the commonest answer in its commonest spelling, and of equal ones the first."""
-
-    def belongs(answer: Answer, camp: list[Answer]) -> bool:
-        # Agreement does not carry over: 60% agrees with 0.6 and with 60, which are rivals.
-        return all(benchmark.scorer.same_answer(answer, it, problem) for it in camp)
-
-    camps: list[list[Answer]] = []
-    for index, answer in enumerate(answers):
-        if answer is None or answer in answers[:index]:
-            continue
-        if camp := next((camp for camp in camps if belongs(answer, camp)), None):
-            camp.append(answer)
-        else:
-            camps.append([answer])
-    if not camps:
-        return None
-    largest = max(camps, key=lambda camp: sum(map(answers.count, camp)))
-    return max(largest, key=answers.count)
-
-
-def pass_scores(right: int, samples: int, ks: Sequence[int]) -> Scores:
-    """Estimate pass@k (Chen et al., arXiv 2107.03374) without bias, over all choices of k."""
-    return {
-        f"pass@{k}": 1 - comb(samples - right, k) / comb(samples, k) if right else 0 for k in ks
-    }
 
 
 _LISTED = 20
@@ -196,6 +172,12 @@ def with_bad_golds_marked(
     # Only a plug-in's author knows how a reply to it looks, and a judge needs no gold.
     if benchmark.scorer.plugin or not benchmark.unjudged_metrics:
         return list(samples)
+    if benchmark.scorer.probe_sandbox():
+        # Programs take long to try, and the built-in benchmarks' are known to pass.
+        tried = [] if benchmark.is_built_in else [it for it in samples if it.gold]
+        passes = in_parallel(partial(_can_be_right, benchmark), tried, CORES)
+        bad = {sample.id for sample, passed in zip(tried, passes, strict=True) if not passed}
+        return [replace(it, bad_gold=it.id in bad) for it in samples]
     outcomes = {} if known is None else known
 
     def is_bad(sample: Sample) -> bool:
@@ -216,7 +198,7 @@ def with_bad_golds_marked(
 
 def bad_golds_warning(label: str, samples: Sequence[Sample]) -> str:
     """Return a warning that lists the bad golds, or empty text if there are none."""
-    bad = [f"id {it.id}: {str(it.gold)[:60]!r}" for it in samples if it.bad_gold]
+    bad = [f"id {it.id}: {str(it.gold)[:60]!r}" for it in samples if it.bad_gold and it.repeat < 2]
     more = [f"and {len(bad) - _LISTED:,} more"] if bad[_LISTED:] else []
     summary = (
         f"{len(bad):,} gold(s) of {label} do not score as right when given as the reply. They are "

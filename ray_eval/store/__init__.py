@@ -59,7 +59,7 @@ class Store(Mirror, Protocol):
 
 
 def in_parallel(function: Callable[[T], R], values: Iterable[T], threads: int = THREADS) -> list[R]:
-    if len(values := list(values)) < 2:
+    if min(threads, len(values := list(values))) < 2:
         return [*map(function, values)]
     # Its threads, unlike an executor's, do not hold up Ctrl-C while they wait for the store.
     with ThreadPool(min(threads, len(values))) as pool:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from ray_eval.core import FORMAT
+from ray_eval.core.cell import CellName, benchmark_in
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.results import Gate, Results, Timings
 from ray_eval.store import Store, in_parallel
@@ -37,6 +38,9 @@ class DataInfo:
     scorer_version: int
     # The scorer's name and options, unless the benchmark is built in.
     scorer: dict[str, Any] = field(default_factory=dict)
+    # What confined the programs, if its scorer runs any.
+    sandbox: dict[str, Any] = field(default_factory=dict)
+    confidential: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +138,12 @@ class Manifest:
     def age(self) -> str:
         """When its replies' run began. Rescoring an old run does not make it new."""
         return (self.rescored_from or self).started_at
+
+    def data_of(self, cell: CellName) -> list[DataInfo]:
+        """A context may have chosen the split, and then the cell's label does not show it."""
+        if cell.benchmark in self.data:
+            return [self.data[cell.benchmark]]
+        return [it for label, it in self.data.items() if benchmark_in(label) == cell.benchmark_name]
 
     @property
     def entries(self) -> dict[str, dict[str, Any]]:

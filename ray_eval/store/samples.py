@@ -161,6 +161,12 @@ def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
     ]
 
 
+def answers(table: pa.Table) -> list[Answer]:
+    """Return each row's prediction as its scorer gave it."""
+    columns = (table[name].to_pylist() for name in ("prediction", "prediction_is_json"))
+    return [json.loads(text) if is_json else text for text, is_json in zip(*columns, strict=True)]
+
+
 def _parts(run: Run, cell: CellName) -> list[FileInfo]:
     return run.store.files(run.key(f"parts/{digest(cell)}"))
 
@@ -182,7 +188,9 @@ def _row(cell: Cell, attempt: GenerationResult, grade: Grade) -> dict[str, Any]:
         "options": sample.problem.options,
         "reply": grade.reply,
         "prediction": answer_as_text(grade.prediction),
+        "prediction_is_json": not isinstance(grade.prediction, str | None),
         "gold": answer_as_text(sample.gold),
+        "repeat": sample.repeat or None,
         "scores": dict(grade.scores),
         "error": grade.error,
         "marks": cell.marks,

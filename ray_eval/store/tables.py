@@ -74,6 +74,8 @@ SAMPLES = pa.schema(
         "options": pa.list_(_TEXT),
         "judge": _TEXT,
         "verdict": _TEXT,
+        "repeat": _COUNT,
+        "prediction_is_json": pa.bool_(),
     }
 )
 

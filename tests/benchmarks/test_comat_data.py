@@ -18,7 +18,8 @@ from ray_eval.benchmarks.mmlu_redux import MMLU_REDUX
 from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_ZH
 from ray_eval.config.job import read_job
 from ray_eval.core.sample import unlabelled
-from ray_eval.data.load import IRRELEVANT, load, with_swapped_options
+from ray_eval.data.load import load
+from ray_eval.data.options import IRRELEVANT, with_swapped_options
 from ray_eval.plan.tasks import load_tasks
 from tests.support.jobs import counts, job, write_json_lines
 
@@ -191,7 +192,7 @@ def test_swapping_leaves_options_that_cite_others_their_meaning(real_data):
 @pytest.mark.parametrize(
     ("benchmark", "message"),
     [
-        ({"name": "demo", "swap_seed": 0}, "no options to swap"),
+        ({"name": "demo", "swap_seed": 0}, "no options to move"),
         ({"name": "mgsm", "subsets": ["zh", "vi"]}, "unknown subset 'vi'. Choose from: bn, de"),
         ({"name": "comat", "swap_seed": 0}, "a suite takes no keys"),
     ],

@@ -195,7 +195,7 @@ def test_options_in_columns_are_shown_once(own):
     assert prompts(own(data, scorer="choice"))[0][1] == "Question: Q\n\nOptions:\n(A) x\n(B) y"
     listing = {"scorer": "choice", "prompt": "{{ question }} A. {{ a }} B. {{ b }}"}
     assert prompts(own(data, **listing))[0][1] == "Question: Q A. x B. y"
-    with pytest.raises(InputError, match="cannot be swapped"):
+    with pytest.raises(InputError, match="`swap_seed` cannot move them"):
         own(data, **listing, swap_seed=0)
 
 

@@ -12,7 +12,7 @@ from ray_eval.data.load import load
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.tasks import load_tasks
 from ray_eval.scorers.grading import grade
-from tests.support import vlue
+from tests.support import standard, vlue
 from tests.support.jobs import sums, write_json_lines
 
 
@@ -28,6 +28,7 @@ def mirror(tmp_path):
         for n in range(8)
     ]
     write_json_lines(tmp_path / "gsm8k/train.jsonl", rows)
+    standard.gpqa(tmp_path / "gpqa/gpqa_diamond.csv")
     return vlue.mirror(tmp_path)
 
 
@@ -163,3 +164,48 @@ def test_one_name_never_stands_for_two_sets_of_examples(mirror):
     job = {"models": "m", "tasks": [{"benchmarks": "gsm8k", "shots": it} for it in (2, other)]}
     with pytest.raises(InputError, match="twice, with different examples"):
         load_tasks(read_job(job), str(mirror), None)
+
+
+def own_examples(own, tmp_path, questions, examples, count=1, **keys):
+    """Each row is a question and its topic. Gives the questions of each sample's examples."""
+
+    def rows(pairs):
+        return [{"question": text, "answer": "x", "topic": topic} for text, topic in pairs]
+
+    path = write_json_lines(tmp_path / "examples.jsonl", rows(examples))
+    shots = {"count": count, "path": str(path), **keys}
+    prompt = "Read this long question with care, and then give its answer in a word: {{ question }}"
+    task = own(rows(questions), task={"shots": shots}, subset="topic", prompt=prompt)
+    shown = (sample.problem.examples for sample in task.view.samples)
+    return task, [[it.question.rpartition(": ")[2] for it in own] for own in shown]
+
+
+@pytest.mark.parametrize(
+    ("question", "copy"),
+    [
+        ("Who wrote Dune?", "who wrote 'Dune'"),
+        (
+            "A train covers 60 km in 45 minutes. What speed has it per hour?",
+            "A train covers 60 km in 45 minutes. So what speed has it, per hour?",
+        ),
+        ("长江的源头在中国的哪一个省份？", "长江的源头是在中国的哪一个省份"),
+    ],
+)
+def test_no_example_is_a_near_copy_of_the_question(own, tmp_path, question, copy):
+    questions = [(question, "a"), ("Who painted Guernica?", "a")]
+    for seed in range(4):
+        examples = [(copy, "a"), ("Who wrote Emma?", "a")]
+        _, shown = own_examples(own, tmp_path, questions, examples, seed=seed)
+        assert shown[0] == ["Who wrote Emma?"]
+
+
+def test_examples_from_the_same_subset(own, tmp_path):
+    examples = [("Red?", "hue"), ("Blue?", "hue"), ("Two?", "sum"), ("Ten?", "sum")]
+    questions = [("Green?", "hue"), ("Six?", "sum"), ("red", "hue")]
+    task, shown = own_examples(own, tmp_path, questions, examples, 2, same_subset=True)
+    assert task.column == "mine/direct/shots=2, shots_subset=same"
+    assert [set(it) for it in shown[:2]] == [{"Red?", "Blue?"}, {"Two?", "Ten?"}]
+    # Another subset's row stands in for the copy.
+    assert shown[2] in (["Blue?", "Two?"], ["Blue?", "Ten?"])
+    with pytest.raises(InputError, match=r"has 2 example\(s\) of the subset 'hue'"):
+        own_examples(own, tmp_path, questions, examples, 3, same_subset=True)

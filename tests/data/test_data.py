@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import json
 from dataclasses import replace
@@ -60,6 +61,24 @@ def test_a_failed_download_leaves_nothing(upstream, tmp_path, response, message)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+def test_a_download_with_no_known_hash_must_have_its_rows(tmp_path, monkeypatch):
+    """The rows are model-written, in DPR's form."""
+    found = [{"title": "Ouse", "text": "York is on it.", "score": "80.1", "has_answer": True}]
+    rows = [{"question": f"town {n}", "answers": ["York"], "ctxs": found} for n in range(3610)]
+    bodies = [b"<html>", *(gzip.compress(json.dumps(it).encode()) for it in (rows[1:], rows))]
+    monkeypatch.setenv("RAY_EVAL_CACHE", str(tmp_path))
+    with http_server(lambda _: (200, bodies.pop(0))) as url:
+        split = BENCHMARKS["nq"].splits["dpr"]
+        source = [replace(split.downloads[0], url=url)]
+        nq = replace(BENCHMARKS["nq"], splits={"dpr": replace(split, source=source)})
+        for cause in ("is not the expected file", "it has 3,609 rows, and not 3,610"):
+            with pytest.raises(InfrastructureError, match=cause):
+                load(nq, None, None)
+        load(nq, None, None)
+    dataset = load(nq, None, None)
+    assert (dataset.documents, dataset.marks) == ("dpr", ("unverified_data",))
+
+
 def test_a_damaged_cache_is_downloaded_again(upstream, tmp_path):
     ray_eval.pull_data(["gsm8k"])
     (tmp_path / "cache/data/gsm8k/test.jsonl").write_bytes(CONTENT[:100])
@@ -84,17 +103,20 @@ def test_pull_leaves_a_users_own_file(upstream, tmp_path):
 def test_real_data_is_the_reference_and_has_its_documented_rows(real_data):
     done = command("data", "check", "--data", real_data, "--json")
     found = {row["benchmark"]: (row["state"], row["rows"]) for row in json.loads(done.stdout)}
-    for name in ("olympiadbench_zh", "viquad", "vinli", "vsmec", "niivtb_pos"):
+    for name in ("olympiadbench_zh", "viquad", "vinli", "vsmec", "niivtb_pos", "gpqa_diamond"):
         assert found.pop(name) == ("absent", None)
+    # The copy at hand is of an earlier revision than the pinned one.
+    assert found.pop("mmlu_pro") == ("custom", 12_032)
     rows = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
     rows |= {"olympiadbench_en": 675, "mgsm": 2750, "demo": 6, "felm": 445, "race_high": 3498}
     rows |= {"race_middle": 1436, "nq": 3610, "triviaqa": 11313, "webq": 2032}
     rows |= {"vihos": 1106, "xquad_vi": 1190, "ud_vtb_pos": 800}
+    rows |= {"math500": 500, "aime24": 30, "aime25": 30, "humaneval": 164, "mbpp": 500}
     assert (done.returncode, found) == (0, {name: ("reference", n) for name, n in rows.items()})
     golds = [sample.gold for sample in load(GSM8K, None, str(real_data)).samples]
     assert (golds[0], golds[146], golds[489]) == ("18", "2125", "-10")
     splits = [it for name in rows if "race" not in name for it in BENCHMARKS[name].splits.values()]
-    for file in (*WIKI27K, *(file for split in splits for file in split.downloads)):
+    for file in (*WIKI27K, *(file for split in splits for file in split.downloads if file.sha256)):
         assert hashlib.sha256((real_data / file.path).read_bytes()).hexdigest() == file.sha256
 
 

@@ -1,6 +1,7 @@
 """A scorer cannot change what it does and keep its identity. The samples are model-written."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,7 @@ OTHERS = ["", "7", "$1,200.00", "x**2", "b", "(A)", "the Red  River.", "1/2", "n
 OTHERS += ["1.2k", "1.2 thousand", "**b", "50%", "-7", "$\\frac{2}{4}$"]
 
 OPTIONS = ("3 km", "12 km", "x**2", "none of these")
+PROGRAM, TESTS = "def far():\n    return 12", "assert far() == 12"
 WORDS = "1. Con\n2. mèo\n3. ngủ"
 
 
@@ -48,13 +50,14 @@ def sample(gold, question="How far?", **problem):
 
 
 SAMPLES = {
-    **dict.fromkeys(("gsm8k", "multiarith", "demo"), sample("1200")),
+    **dict.fromkeys(("gsm8k", "multiarith", "demo", "aime24", "aime25"), sample("1200")),
+    **dict.fromkeys(("humaneval", "mbpp"), replace(sample(PROGRAM), columns={"tests": TESTS})),
     "mgsm": sample("1200", language="de"),
     **dict.fromkeys(
-        ("aqua", "mmlu_redux", "gaokao", "race_high", "race_middle"),
+        ("aqua", "mmlu_redux", "gaokao", "race_high", "race_middle", "mmlu_pro", "gpqa_diamond"),
         sample("(B) 12 km", options=OPTIONS),
     ),
-    **dict.fromkeys(("olympiadbench_en", "olympiadbench_zh"), sample("$\\frac{1}{2}$")),
+    **dict.fromkeys(("olympiadbench_en", "olympiadbench_zh", "math500"), sample("$\\frac{1}{2}$")),
     **dict.fromkeys(
         ("nq", "triviaqa", "webq", "viquad", "xquad_vi"),
         sample(["Red River", "b"], documents=("The Red River is long.",)),
@@ -76,6 +79,7 @@ ROWS = {
     "spans": {"answer": ["far"]},
     "tags": {"answer": ["ADV", "ADJ", "PUNCT"]},
     "judge": {"answer": "Far"},
+    "code": {"answer": PROGRAM, "tests": TESTS},
 }
 # By name, the version, and a hash of what that version makes of the replies.
 PINS = {
@@ -109,6 +113,14 @@ PINS = {
     "spans": (3, "5ff8b72329cb"),
     "tags": (3, "42284c0d4c11"),
     "maths": (4, "cc19062d4a59"),
+    "math500": (4, "cc19062d4a59"),
+    "aime24": (5, "5f8598e279d7"),
+    "aime25": (5, "5f8598e279d7"),
+    "mmlu_pro": (5, "ec92390355f4"),
+    "gpqa_diamond": (5, "ec92390355f4"),
+    "humaneval": (1, "54157d4f0795"),
+    "mbpp": (1, "54157d4f0795"),
+    "code": (1, "54157d4f0795"),
     "judge": (3, "c0246807c35b"),
 }
 

@@ -11,7 +11,7 @@ from perf.stores import guesser, scripted_run
 from ray_eval.engines.arguments import check_arguments
 from ray_eval.plan.models import resolve_model
 from ray_eval.store import hub, open_store
-from tests.support import vlue
+from tests.support import standard, vlue
 from tests.support.jobs import simulated, write_json_lines
 from tests.support.vlue import write
 
@@ -22,6 +22,8 @@ def small_mirror(real_data, folder):
     """The real data, but for what is absent or is highlighted whole, whatever the limit."""
     for name in ("nq", "triviaqa", "webq"):
         _write_rows(folder / name / f"personarag/data_{name}_sampled.jsonl", _questions())
+    _write_rows(folder / "nq/nq-test.json.gz", _questions())
+    standard.gpqa(folder / "gpqa/gpqa_diamond.csv")
     squares = [{"question": f"求 {n} 的平方。", "final_answer": [f"${n * n}$"]} for n in range(4)]
     _write_rows(folder / "olympiadbench_zh/test.json", squares)
     felm = (real_data / "felm/all.jsonl").read_bytes().splitlines(keepends=True)

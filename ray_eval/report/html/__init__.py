@@ -30,15 +30,17 @@ def write_report(
     *,
     baseline: Address | None = None,
     output: Address | None = None,
+    confidential: bool = False,
 ) -> str:
     """Write the run's `report.html`, or else `output`, and give its address.
 
     `baseline` is a model of the run or a `RUN@name`. By default it is that of the job's gate, and
-    otherwise the job's first model.
+    otherwise the job's first model. With `confidential`, it also has the samples of benchmarks
+    whose questions must not be published.
     """
     found = open_finished(run)
     is_whole = len(found.models) == len(found.manifest.models)
-    if not output and (baseline or not is_whole):
+    if not output and (baseline or confidential or not is_whole):
         raise InputError("this is not the run's own report, and must not replace it. Add --output.")
     gate = read_gate(found.run)
     base, notes = (_named(found, os.fspath(baseline)), []) if baseline else _default(found, gate)
@@ -53,7 +55,13 @@ def write_report(
     else:
         findings = within_run(found)
     notes += filter(None, [found.overtaken])
-    contents = contents_of(found, findings, _history(found), notes)
+    withheld = set() if confidential else _confidential(found)
+    if withheld:
+        notes.append(
+            f"The samples of {' and '.join(sorted(withheld))} are left out, since the questions "
+            "must not be published. `ray-eval report --confidential --output FILE` has them."
+        )
+    contents = contents_of(found, findings, _history(found), notes, withheld)
     address = os.fspath(output) if output else f"{found.run.uri}/report.html"
     put_file(address, document_of(contents))
     return address
@@ -88,6 +96,10 @@ def _default(run: FinishedRun, gate: Gate | None) -> tuple[FinishedRun | None, l
         return open_finished(gate.rescored_base or gate.base), []
     except RayEvalError as error:
         return None, [f"The baseline's samples cannot be shown: {explain(error)}"]
+
+
+def _confidential(run: FinishedRun) -> set[str]:
+    return {it.benchmark_name for it in run.cells if run.manifest.data_of(it)[0].confidential}
 
 
 def _history(run: FinishedRun) -> Sequence[HistoryPoint]:

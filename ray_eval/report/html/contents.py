@@ -1,7 +1,7 @@
 """All that a report shows, as JSON values: its verdict, its figures and their provenance."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -196,9 +196,16 @@ _OF_HISTORY = (
 
 
 def contents_of(
-    run: FinishedRun, findings: Findings, history: Sequence[HistoryPoint], notes: Sequence[str]
+    run: FinishedRun,
+    findings: Findings,
+    history: Sequence[HistoryPoint],
+    notes: Sequence[str],
+    withheld: Collection[str] = (),
 ) -> dict[str, Any]:
-    """The figures take at most half of the room, and the samples the rest."""
+    """The figures take at most half of the room, and the samples the rest.
+
+    The benchmarks that are `withheld` have no samples in it.
+    """
     shown = run
     while len(shown.cells) > _CELLS:
         shown = _halved(shown, findings)
@@ -207,7 +214,7 @@ def contents_of(
             f"To stay small, this report has {len(shown.cells):,} of the run's {len(run.cells):,} "
             "cells. `ray-eval show` and `ray-eval compare` have them all."
         )
-        figures, excerpts = _figures(shown, findings, history)
+        figures, excerpts = _figures(shown, findings, history, withheld)
         figures["verdict"] = verdict_of(findings, run, shown.models)
         figures["run"]["notes"] = clipped([*notes, *[cut] * (shown is not run)])
         if (size := len(encoded(figures))) <= BYTES // 2 or len(shown.cells) <= 2:
@@ -217,13 +224,13 @@ def contents_of(
 
 
 def _figures(
-    run: FinishedRun, findings: Findings, history: Sequence[HistoryPoint]
+    run: FinishedRun, findings: Findings, history: Sequence[HistoryPoint], withheld: Collection[str]
 ) -> tuple[dict[str, Any], Excerpts]:
     firsts = run.results.headlines
     headlines = {cell: firsts[cell] for cell in run.cells}
     standings = standings_of(headlines)
     bases = {cell: findings.bases[cell] for cell in run.cells if cell in findings.bases}
-    found = scan_samples(run, findings.base, bases, standings, BYTES)
+    found = scan_samples(run, findings.base, bases, standings, BYTES, withheld)
     standings, unbeaten = ranked(standings, found.neighbour_comparisons, findings.policy)
     results = [it for it in run.results.results if it.model in run.models]
     numbers = {id(it): number for number, it in enumerate(results)}

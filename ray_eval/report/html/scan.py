@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -39,6 +39,7 @@ def scan_samples(
     bases: Mapping[CellName, CellName],
     standings: Sequence[Standing],
     budget: int,
+    withheld: Collection[str],
 ) -> Scan:
     """`bases` has, for the run's cells, the cell of `base` that each is compared with."""
     sources = [(run, cell) for cell in run.cells]
@@ -73,7 +74,8 @@ def scan_samples(
         own = [side for side in sides.values() if side.run is run]
         spent |= {side.cell: side.table.select(COLUMNS) for side in own}
         found.neighbour_comparisons.extend(neighbour_comparisons(own, standings))
-        found.excerpts.add(members)
+        if members[0].side.cell.benchmark_name not in withheld:
+            found.excerpts.add(members)
     for cell, taken in costs_of(spent):
         found.cells[numbers[run.run.uri, cell]] |= asdict(taken)
     return found

@@ -17,6 +17,7 @@ function provenanceSection() {
     "Rescoring of": provenance.rescored_from?.id,
     Limit: provenance.limit && `${whole(provenance.limit)} samples for each benchmark`,
     Judge: provenance.judge && `${provenance.judge.name} (${provenance.judge.engine})`,
+    Sandbox: listed(provenance.data.find((it) => it.sandbox)?.sandbox),
     Driver: listed(provenance.versions),
   };
   const shown = Object.entries(facts).filter(([, value]) => value);
