@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ray_eval.config.registry import BenchmarkPlugin
     from ray_eval.core.benchmark import Benchmark, Download, Split
     from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
-    from ray_eval.core.generation import Message, Reply, Sampling
+    from ray_eval.core.generation import Message, Reply, Sampling, ToolCall
     from ray_eval.core.results import (
         CellPreview,
         Comparison,
@@ -55,7 +55,7 @@ _HOMES = {
     "config.registry": "BenchmarkPlugin",
     "core.benchmark": "Benchmark Download Split",
     "core.errors": "InfrastructureError InputError RayEvalError",
-    "core.generation": "Message Reply Sampling",
+    "core.generation": "Message Reply Sampling ToolCall",
     "core.results": "CellPreview Comparison Comparisons Gate History HistoryPoint ModelStatus "
     "ModelTime Preview ReplicaTime Result Results RunStatus Timings",
     "core.sample": "Problem Sample",

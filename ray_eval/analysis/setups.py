@@ -28,6 +28,8 @@ class Setup:
     judge: str | None
     judge_snapshot: str
     judge_name: str
+    # The keys of the models that a pairwise judge set it against.
+    opponents: frozenset[str]
     engine: str
     # The engine's version, the device and the dtype, in words, for each kind among the replies.
     runtimes: tuple[str, ...]
@@ -62,6 +64,7 @@ def setup_of(manifest: Manifest, cell: CellName) -> Setup:
         judge=judge,
         judge_snapshot=_judge_snapshot(manifest) if judge else "",
         judge_name=manifest.judge.name if judge and manifest.judge else "none",
+        opponents=_opponents(manifest) if data[0].scorer.get("pairwise") else frozenset(),
         engine=model.engine,
         runtimes=_runtimes(model),
         sampling=asdict(Sampling(0)) | described.sampling,
@@ -95,6 +98,9 @@ def differences(base: Setup, other: Setup, *, same_method: bool) -> Iterator[Dif
             "Rescore both runs with a judge that has a `revision` or names its snapshot"
         )
         yield Difference("judge", detail, confounds=True)
+    if base.opponents != other.opponents:
+        detail = "the win rates are against different baselines. Run both models in one job"
+        yield Difference("judge", detail, confounds=True)
     if same_method and base.method_key != other.method_key:
         detail = "the method's wording or version differs. Run the base again"
         yield Difference("prompts", detail, confounds=True)
@@ -122,6 +128,11 @@ def unknowns(base: Setup, other: Setup, *, same_run: bool) -> Iterator[str]:
         yield f"the engine's version, device and dtype are {' and '.join(base.runtimes)}"
     if base.is_scored_by_plugin and not same_run:
         yield "a plug-in scored each run at its own time, and what it reads may have changed since"
+
+
+def _opponents(manifest: Manifest) -> frozenset[str]:
+    own = manifest.models[manifest.baseline_model].key
+    return frozenset(manifest.baseline_keys.values() or [own])
 
 
 def _runtimes(model: ModelInfo) -> tuple[str, ...]:

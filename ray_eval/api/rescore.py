@@ -19,6 +19,7 @@ from ray_eval.runner.lock import locked
 from ray_eval.runner.manifest import new_manifest, new_run, rescored_manifest
 from ray_eval.runner.rescore import plan_rescoring, stage
 from ray_eval.runner.run import RunPlan, execute
+from ray_eval.scorers.rubric import is_pairwise
 from ray_eval.store import Address
 from ray_eval.store.finished import find_run
 from ray_eval.store.runs import Manifest, Run, write_manifest
@@ -50,6 +51,11 @@ def rescore(
     job = _job(source, earlier, overrides)
     mirror = data_address(data or _recorded_data(source, earlier))
     tasks = load_tasks(job, mirror, earlier.limit)
+    if earlier.baseline_keys and any(is_pairwise(task.benchmark.scorer) for task in tasks):
+        raise InputError(
+            f"{source.uri} was judged against another run's replies. Run its job again, which "
+            "takes the replies from the cache and scores them afresh."
+        )
     work = plan_rescoring(source, earlier, job, tasks)
     found_judge = resolve_judge(job, tasks)
 

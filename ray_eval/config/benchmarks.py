@@ -14,7 +14,7 @@ from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.plugins import PluginRef
 
 # Any of these makes an entry a definition.
-_DEFINING = ("prompt", "gold", "scorer")
+_DEFINING = ("prompt", "messages", "gold", "scorer")
 
 
 def is_definition_file(name: str) -> bool:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError, ValidationInfo
 from pydantic.fields import FieldInfo
 
 from ray_eval.benchmarks import BENCHMARKS, SUITES
+from ray_eval.config.document import typed
 from ray_eval.config.sections import first_problem, refuse_unknown
 from ray_eval.core.benchmark import Benchmark, Download, Split
 from ray_eval.core.cell import Flag
@@ -33,6 +34,8 @@ from ray_eval.engines.base import ENGINES
 from ray_eval.engines.plugin import EnginePlugin
 from ray_eval.methods import METHODS, MethodPlugin
 from ray_eval.scorers import SCORERS, PluginScorer, ScorerPlugin
+from ray_eval.scorers.rubric import Rubric
+from ray_eval.scorers.structured import Json
 
 Kind = Literal["benchmark", "method", "scorer", "engine"]
 
@@ -213,6 +216,8 @@ def _is_split(split: object) -> bool:
 
 def _metrics_fault(scorer: Any) -> str:
     metrics = getattr(scorer, "metrics", None)
+    if issubclass(scorer, Rubric) and metrics is Rubric.metrics:
+        return ""
     if issubclass(scorer, ScorerPlugin):
         if not (isinstance(metrics, Mapping) and metrics and {bool, float} >= {*metrics.values()}):
             return 'needs `metrics` such as {"right": bool, "overlap": float}'
@@ -222,7 +227,11 @@ def _metrics_fault(scorer: Any) -> str:
         metrics and all(isinstance(it, Metric) and isinstance(it.formula, str) for it in metrics)
     ):
         return 'needs `metrics` such as [Metric("right"), Metric("wer", "errors / words")]'
-    if odd := [it for it in metrics if it.name in ("n", *Flag) or not NAME.fullmatch(str(it.name))]:
+    if odd := [
+        it
+        for it in metrics
+        if it.name in ("n", *Flag) or not NAME.fullmatch(str(it.name).replace("@", ""))
+    ]:
         return f"cannot have a metric named {odd[0].name!r}. Rename it"
     if len({it.name for it in metrics}) < len(metrics) or any(it.primary for it in metrics[1:]):
         return "must give each metric a name of its own, and list the primary one first"
@@ -282,7 +291,10 @@ def method_of(value: Any, info: ValidationInfo) -> Method:
 
 
 def scorer_of(value: Any, info: ValidationInfo) -> Scorer:
-    scorer = configured(*_found("scorer", value, info))
+    kind, options = _found("scorer", value, info)
+    if issubclass(kind, Json):
+        options = typed(options)
+    scorer = configured(kind, options)
     return scorer if isinstance(scorer, Scorer) else PluginScorer(inner=scorer)
 
 

@@ -188,7 +188,7 @@ class _Cells:
     printed: Collection[str]
 
     def of(self, column: str) -> Any:
-        cell = self.seen(column, _written_in(self.row.record, column))
+        cell = self.seen(column, self.row.written(column))
         return _Empty(column) if cell == "" else cell
 
     def seen(self, path: str, value: Any) -> Any:
@@ -214,17 +214,6 @@ class _Cells:
             elif seen != "":
                 options[self.options.index(inner)] = name, seen
         return dict(options[place] for place in sorted(options)) | others
-
-
-def _written_in(record: Mapping[str, Any], column: str) -> Any:
-    """Return the column's value, or else the object that headers such as `column.inner` make."""
-    own = next((value for name, value in record.items() if slug(str(name)) == column), None)
-    if own is not None and own != "":
-        return own
-    headers = ((*str(name).partition("."), value) for name, value in record.items())
-    inner = {rest: value for outer, _, rest, value in headers if rest and slug(outer) == column}
-    names = [name.partition(".")[0] for name in inner]
-    return {name: _written_in(inner, slug(name)) for name in names} if names else own
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
@@ -317,7 +306,11 @@ class Template:
         """Tell whether it may print the column, a field of it, or an object that has it."""
         return any(within(path, column) or within(column, path) for path in self._shown)
 
-    def render(self, row: Row, options: Sequence[str]) -> str:
+    def leaks(self, gold: str) -> bool:
+        return bool(gold) and (gold in self.columns or self.shows(gold))
+
+    def render(self, row: Row, options: Sequence[str], key: str = "prompt") -> str:
+        """`key` is the job's name for it. Only a prompt may not come out empty."""
         cells = _Cells(row, options, self._printed)
         values = {name: cells.of(slug(name)) for name in self._variables}
         try:
@@ -325,11 +318,11 @@ class Template:
         except RowError:
             raise
         except (UndefinedError, _AmbiguousError) as error:
-            raise row.error(f"the prompt cannot be filled in: {error}.") from None
+            raise row.error(f"the {key} cannot be filled in: {error}.") from None
         except Exception as error:
-            raise row.error(f"the prompt failed: {explain(error)}. Mend its template.") from None
-        if not 0 < len(text) <= limits.ROW_CHARACTERS:
-            raise row.error(f"the prompt has {len(text):,} characters. Mend the row, or remove it.")
+            raise row.error(f"the {key} failed: {explain(error)}. Mend its template.") from None
+        if len(text) > limits.ROW_CHARACTERS or (key == "prompt" and not text):
+            raise row.error(f"the {key} has {len(text):,} characters. Mend the row, or remove it.")
         return text
 
 

@@ -36,6 +36,8 @@ class Flag(StrEnum):
     UNDECIDED = "undecided"
     # The judge and the benchmark's own scorer disagree.
     DISPUTED = "disputed"
+    # A pairwise judge gave another verdict when the two replies changed places.
+    INCONSISTENT = "inconsistent"
     # The reply quotes words that are not in the text.
     MISQUOTED = "misquoted"
     # The reply has more or fewer tags than there are words.
@@ -122,10 +124,12 @@ class Grade:
 
 @dataclass(frozen=True)
 class JudgeVerdict:
-    """What a judge made of a reply. `passed` is None, and `error` says why, if it gave none."""
+    """What a judge made of a reply. `score` is None, and `error` says why, if it gave none."""
 
     # The key of the judge's generation.
     key: str
-    passed: bool | None
+    # From 0 to 1.
+    score: float | None
     text: str | None = None
     error: str = ""
+    flag: Flag | None = None

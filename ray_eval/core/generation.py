@@ -49,6 +49,9 @@ class Sampling:
     repetition_penalty: float = 1.0
     # This is in the endpoint's own words, such as "low". Empty text leaves it to the endpoint.
     reasoning_effort: str = ""
+    # Both are JSON: a schema that the answer must fit, and the list of tools that may be called.
+    json_schema: str = ""
+    tools: str = ""
 
     @property
     def greedy(self) -> bool:
@@ -89,6 +92,13 @@ class Token(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    # These are as the model wrote them, which should be a JSON object.
+    arguments: str
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str
     finish: Finish
@@ -97,6 +107,14 @@ class Reply:
     # The counts are None if an endpoint did not give them.
     prompt_tokens: int | None = 0
     completion_tokens: int | None = 0
+    # Those that an endpoint has set apart. A local engine leaves them in the text.
+    tool_calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def shown(self) -> str:
+        """The text, and a line for each tool call."""
+        calls = (f"{call.name}({call.arguments})" for call in self.tool_calls)
+        return "\n".join(filter(None, [self.text, *calls]))
 
     @classmethod
     def announcing(cls, answer: str) -> "Reply":

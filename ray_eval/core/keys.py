@@ -155,6 +155,8 @@ def _hashed(it: object) -> dict[str, object]:
                 heading=it.heading,
                 plain=it.plain,
                 labels=it.labels,
+                history=it.history,
+                tools=it.tools,
             )
         case Example():
             shown = _if_set(options=it.options, segments=it.segments, documents=it.documents)
@@ -185,6 +187,8 @@ def _hashed(it: object) -> dict[str, object]:
                 presence_penalty=it.presence_penalty,
                 frequency_penalty=it.frequency_penalty,
                 reasoning_effort=it.reasoning_effort,
+                json_schema=it.json_schema,
+                tools=it.tools,
             )
         case CellName():
             named = {"model": it.model, "benchmark": it.benchmark, "method": it.method}

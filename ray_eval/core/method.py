@@ -32,6 +32,8 @@ class Method(Configurable):
 
     # Whether it gives several final replies, of which the commonest answer counts.
     votes: ClassVar[bool] = False
+    # Whether it adds nothing to a prompt about the form of the reply.
+    is_bare: ClassVar[bool] = False
 
     @abstractmethod
     async def __call__(self, problem: Problem, model: Model) -> Sequence[Reply]:

@@ -206,6 +206,22 @@ class Row:
             return self
         return replace(self, cells=to_row(self.where, {**self.cells, column: fields}).cells)
 
+    def written(self, column: str) -> Any:
+        """Return the value as the file has it, given the slug of its column or of a field."""
+        return _written_in(self.record, column)
+
+    def json(self, column: str) -> Any:
+        """Read a JSON value, or text that spells one as JSON or Python does. Empty text is null."""
+        value = self.written(column)
+        if isinstance(value, str):
+            text = _NUMPY_ARRAY.sub(r"\1", value.strip())
+            if (value := _literal(text)) is None and text not in ("", "null", "None"):
+                raise self.error(f"{column!r} is not valid JSON. Mend the cell.")
+        try:
+            return json.loads(storable(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+        except (TypeError, ValueError) as error:
+            raise self.error(f"{column!r} is no JSON value ({error}). Mend the cell.") from None
+
     def content(self, column: str) -> Any:
         """Return trimmed text in NFC, or a list or mapping of such. A null is empty text."""
         inner = (it.removeprefix(f"{column}.") for it in self.cells if it.startswith(f"{column}."))
@@ -249,6 +265,20 @@ def without_margins(text: str) -> str:
     margin = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
     is_indented = text.strip() and INDENTATION.fullmatch(margin)
     return margin + text.strip() if is_indented else text.strip()
+
+
+def _written_in(record: Mapping[str, Any], column: str) -> Any:
+    """Return the column's value, or else the object that headers such as `column.inner` make."""
+    own = next((value for name, value in record.items() if slug(str(name)) == column), None)
+    if own is not None and own != "":
+        return own
+    outer, _, field = column.partition(".")
+    if field and isinstance(holder := _written_in(record, outer), dict):
+        return _written_in(holder, field)
+    headers = ((*str(name).partition("."), value) for name, value in record.items())
+    inner = {rest: value for outer, _, rest, value in headers if rest and slug(outer) == column}
+    names = [name.partition(".")[0] for name in inner]
+    return {name: _written_in(inner, slug(name)) for name in names} if names else own
 
 
 def _literal(text: str) -> Any:

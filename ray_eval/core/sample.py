@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from ray_eval.core.generation import Message
+
 
 class Slotted:
     """A dataclass with slots is small, but its own pickling looks its fields up every time."""
@@ -63,6 +65,10 @@ class Problem(Slotted):
     lists_options: bool = True
     # What an answer may be, where a parser or a method must be told.
     labels: tuple[str, ...] = ()
+    # The turns of a conversation that come between the instruction and the question.
+    history: tuple[Message, ...] = ()
+    # The tools that the model may call, as a JSON list in OpenAI's form.
+    tools: str = ""
 
     @property
     def unmarked_documents(self) -> list[str]:

@@ -168,6 +168,8 @@ class Scorer(Configurable):
     needs_gold: ClassVar[bool] = True
     # Whether its answers are parts of the prompt, which must then be one column as it stands.
     marks_prompt: ClassVar[bool] = False
+    # Whether a gold may be an object.
+    takes_objects: ClassVar[bool] = False
     # Whether empty text is an answer, namely that there is none.
     abstains: ClassVar[bool] = False
     # Whether right answers agree with one another, as programs do not, so that a vote has a sense.
@@ -188,6 +190,10 @@ class Scorer(Configurable):
     def format_gold(self, sample: Sample) -> str:
         """Return the gold as a right reply would give it."""
         return next(iter(texts(sample.gold)), "")
+
+    def constraint(self) -> str:
+        """Return the JSON schema, if any, to which an engine is to hold each answer."""
+        return ""
 
     def probe_sandbox(self) -> dict[str, Any]:
         """A scorer that runs code returns what its sandbox enforces, or raises if there is none."""

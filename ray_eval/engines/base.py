@@ -33,6 +33,10 @@ ENGINES = {
 LOCAL_ENGINES = ("vllm", "transformers", "simulated")
 
 
+# These can hold an answer to a JSON schema.
+CONSTRAINING_ENGINES = ("vllm", "openai")
+
+
 @dataclass(frozen=True)
 class Endpoint:
     base_url: str | None = field(repr=False)
@@ -113,7 +117,7 @@ async def answer(engine: Engine, prompt: Prompt, sampling: Sampling) -> Reply:
 
 
 def _bounded(reply: Reply) -> Reply:
-    if (size := len(reply.text) + len(reply.reasoning)) > limits.REPLY_CHARACTERS:
+    if (size := len(reply.shown) + len(reply.reasoning)) > limits.REPLY_CHARACTERS:
         raise InfrastructureError(
             f"the reply has {size:,} characters, and the limit is {limits.REPLY_CHARACTERS:,}. "
             "Lower max_tokens, or check that the endpoint honours it."

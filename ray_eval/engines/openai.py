@@ -133,6 +133,8 @@ class OpenAI:
             "temperature": sampling.temperature,
             "seed": None if sampling.greedy else sampling.seed,
             **{name: given[name] for name in _OPTIONAL if given[name] != usual[name]},
+            "tools": json.loads(sampling.tools) if sampling.tools else None,
+            "response_format": _response_format(sampling.json_schema),
             **self._streaming,
             **self._extra_body,
         }
@@ -215,6 +217,12 @@ class OpenAI:
             raise InputError(_NO_ECHO.format("it ignores `echo`"))
         count = response.usage.prompt_tokens if response.usage else -1
         return list(zip(echo.tokens, echo.token_logprobs, strict=True))[:count]
+
+
+def _response_format(schema: str) -> dict[str, Any] | None:
+    if not schema:
+        return None
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": json.loads(schema)}}
 
 
 def start(config: EngineConfig) -> OpenAI:
@@ -306,7 +314,9 @@ def _said(error: Exception, config: EngineConfig) -> str:
 def _refused_setting(error: openai.APIError, config: EngineConfig) -> InputError:
     names = "|".join(("temperature", "seed", *_OPTIONAL, *_LIMITS))
     named = re.search(rf"\b(?:{names})\b", f"{error.param} {_words(error)}")
-    if not named:
+    if re.search("response_format|json_schema", f"{error.param} {_words(error)}"):
+        remedy = "Check the scorer's `json_schema`, or give the scorer `constrained: false`"
+    elif not named:
         remedy = "Check `model`, `sampling` and engine_args.extra_body"
     elif named[0] in _LIMITS:
         remedy = "Lower `max_tokens` in this model's `sampling`"

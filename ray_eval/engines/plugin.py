@@ -8,7 +8,16 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, storable
-from ray_eval.core.generation import Finish, Prompt, ReasoningTags, Reply, Runtime, Sampling, Token
+from ray_eval.core.generation import (
+    Finish,
+    Prompt,
+    ReasoningTags,
+    Reply,
+    Runtime,
+    Sampling,
+    Token,
+    ToolCall,
+)
 from ray_eval.core.plugins import PluginRef, plugin_errors
 from ray_eval.engines.base import Engine, EngineConfig
 from ray_eval.engines.replies import UnseenTemplate
@@ -67,8 +76,10 @@ class _Plugged:
             raw = await self._plugin.generate(prompt, sampling)
             if not (isinstance(raw, Reply) and raw.finish in get_args(Finish)):
                 raise TypeError('`generate` must return one such as Reply("some text", "stop")')
-            counts = (it and int(it) for it in (raw.prompt_tokens, raw.completion_tokens))
-            return Reply(storable(raw.text), raw.finish, storable(raw.reasoning), *counts)
+            read, written = (it and int(it) for it in (raw.prompt_tokens, raw.completion_tokens))
+            calls = (ToolCall(storable(it.name), storable(it.arguments)) for it in raw.tool_calls)
+            text, reasoning = storable(raw.text), storable(raw.reasoning)
+            return Reply(text, raw.finish, reasoning, read, written, tuple(calls))
 
     async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
         raise InputError(f"the {self._plugin.name} engine gives no log-probabilities. Use another.")

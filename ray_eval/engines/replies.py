@@ -1,6 +1,7 @@
 """Reads an engine's raw output, and a server's chat completions and echoed prompts."""
 
 import asyncio
+import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ray_eval.core.generation import (
     Reply,
     Sampling,
     Token,
+    ToolCall,
     split_reasoning,
 )
 from ray_eval.engines.base import OverWindowError
@@ -73,7 +75,8 @@ class UnseenTemplate:
             return replace(raw, text="", reasoning=raw.text.strip())
         counts = raw.prompt_tokens, raw.completion_tokens
         reply = make_reply(raw.text, raw.finish, sampling.stop, *counts, self._tags)
-        return replace(reply, reasoning="\n\n".join(filter(None, [raw.reasoning, reply.reasoning])))
+        reasoning = "\n\n".join(filter(None, [raw.reasoning, reply.reasoning]))
+        return replace(reply, reasoning=reasoning, tool_calls=raw.tool_calls)
 
     def _learn_from(self, raw: Reply) -> None:
         # A server that sets reasoning apart may still give an unfinished thought as the content.
@@ -88,7 +91,8 @@ class UnseenTemplate:
             return True
         async with self._asking:
             if not (self._thinking or self._plain or self._has_asked):
-                self._learn_from(await ask(BRIEF, replace(sampling, max_tokens=_BRIEF_TOKENS)))
+                free = replace(sampling, max_tokens=_BRIEF_TOKENS, json_schema="", tools="")
+                self._learn_from(await ask(BRIEF, free))
                 self._has_asked = True
         # The majority decides, so that one stray tag does not blank every later reply.
         return self._thinking >= max(self._plain, 1)
@@ -112,6 +116,8 @@ class ChatCompletion:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._refusal: list[str] = []
+        # The pieces of each tool call's name and arguments, by the call's index.
+        self._calls: dict[object, tuple[list[str], list[str]]] = {}
         self._usage: Mapping[str, Any] = {}
         self._has_choice = False
         self._model: object = ""
@@ -134,7 +140,18 @@ class ChatCompletion:
             _gather(part.get("text"), self._text)
             _gather(part.get("thinking"), self._reasoning)
             _gather(part.get("refusal"), self._refusal)
+        for call in message.get("tool_calls") or ():
+            self._add_call(call)
         return self._pieces > before
+
+    def _add_call(self, call: Mapping[str, Any]) -> None:
+        """A call that comes whole has no index, and some servers give its arguments parsed."""
+        function, index = call.get("function") or {}, call.get("index")
+        name, arguments = self._calls.setdefault(object() if index is None else index, ([], []))
+        given = function.get("arguments")
+        # Some servers repeat the name in every piece.
+        _gather(None if name else function.get("name"), name)
+        _gather(json.dumps(given) if isinstance(given, dict) else given, arguments)
 
     def reply(self) -> Reply:
         """Return the reply with its text as it came, so any reasoning in tags is still in it."""
@@ -151,6 +168,9 @@ class ChatCompletion:
             storable("".join(self._reasoning)),
             self._usage.get("prompt_tokens"),
             self._usage.get("completion_tokens"),
+            tuple(
+                ToolCall(*(storable("".join(it)) for it in call)) for call in self._calls.values()
+            ),
         )
 
     @property
@@ -160,7 +180,8 @@ class ChatCompletion:
 
     @property
     def _pieces(self) -> int:
-        return len(self._text) + len(self._reasoning) + len(self._refusal)
+        of_calls = (pieces for call in self._calls.values() for pieces in call)
+        return sum(map(len, (self._text, self._reasoning, self._refusal, *of_calls)))
 
 
 def _gather(text: Any, pieces: list[str]) -> None:

@@ -101,6 +101,11 @@ class Simulated:
         question = prompt[-1].content
         if question.endswith(" 1 or 0."):
             return chance.choice("01")
+        if verdicts := re.search(r" Reply with one of: (.+)\.\Z", question):
+            return chance.choice(verdicts[1].split(", "))
+        if sampling.tools:
+            name = chance.choice(json.loads(sampling.tools))["function"]["name"]
+            return json.dumps({"name": name, "arguments": {}})
         if question.endswith(" a question mark."):
             return "\n".join(f"Is claim {number} true?" for number in range(chance.randint(1, 3)))
         if "```python" in question:

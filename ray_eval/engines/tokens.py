@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -12,7 +13,7 @@ from typing import Any
 from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
-from ray_eval.core.errors import InputError, explain
+from ray_eval.core.errors import InfrastructureError, InputError, explain
 from ray_eval.core.generation import (
     Finish,
     Message,
@@ -83,9 +84,14 @@ class Tokenizer:
     def render(self, prompt: Prompt) -> str:
         return self._as_text(self._apply_template(prompt))
 
-    def tokenize(self, prompt: Prompt) -> tuple[str, list[int]]:
+    def tokenize(self, prompt: Prompt, tools: str = "") -> tuple[str, list[int]]:
         """Return the prompt's text and its tokens."""
-        rendered = self._apply_template(prompt)
+        rendered = self._apply_template(prompt, tools)
+        if tools and rendered == self._apply_template(prompt):
+            raise InfrastructureError(
+                "the model has no chat template that shows it tools. Use a model that has, or put "
+                "the tools into the benchmark's `instruction` in place of `tools`."
+            )
         ids = self.encode(rendered) if isinstance(rendered, str) else rendered
         return self._as_text(rendered), ids
 
@@ -111,14 +117,15 @@ class Tokenizer:
         shown = [id_ for id_ in ids if id_ not in self._hidden]
         return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))
 
-    def _apply_template(self, prompt: Prompt) -> str | list[int]:
+    def _apply_template(self, prompt: Prompt, tools: str = "") -> str | list[int]:
         if not self._template:
             ends = {"system": "\n\n", "user": "\n", "assistant": "\n\n"}
             return "".join(message.content + ends[message.role] for message in prompt)
         if prompt[0].role == "system" and not self._takes_system:
             system, user, *rest = prompt
             prompt = (Message("user", f"{system.content}\n\n{user.content}"), *rest)
-        return self._template([*map(asdict, prompt)], self._variables)
+        offered = {"tools": json.loads(tools)} if tools else {}
+        return self._template([*map(asdict, prompt)], self._variables | offered)
 
     def _as_text(self, rendered: str | list[int]) -> str:
         return rendered if isinstance(rendered, str) else str(self._tokenizer.decode(rendered))
@@ -204,7 +211,7 @@ class Completion:
     def begin(
         cls, tokenizer: Tokenizer, prompt: Prompt, sampling: Sampling, window: int
     ) -> "Completion":
-        text, ids = tokenizer.tokenize(prompt)
+        text, ids = tokenizer.tokenize(prompt, sampling.tools)
         room = min(sampling.max_tokens, window - len(ids))
         end = text.rstrip()
         opening = next((it for it, _ in tags_with(tokenizer.tags) if end.endswith(it)), "")
@@ -222,20 +229,47 @@ class Completion:
                 return True
         return False
 
+    def think(self, tokens: Sequence[int]) -> bool:
+        """Add tokens until the reasoning ends, or shows that there is none. Tell whether it has."""
+        pairs = tags_with(self.tokenizer.tags)
+        for token in tokens:
+            self.tokens.append(token)
+            if not self._closings:
+                begun = self._raw().lstrip()
+                self._closings = [end for start, end in pairs if begun.startswith(start)]
+                if not (self._closings or any(start.startswith(begun) for start, _ in pairs)):
+                    return True
+            if self._closings and self._ends_with(self._closings):
+                self._closings = ()
+                return True
+        return False
+
+    @property
+    def is_thinking(self) -> bool:
+        return bool(self._closings)
+
+    def drop_unless_thought(self) -> None:
+        """Forget the first tokens, if they have turned out to open no block of reasoning."""
+        openings = tuple(start for start, _ in tags_with(self.tokenizer.tags))
+        if not self._raw().lstrip().startswith(openings):
+            self.tokens.clear()
+
     def reply(self, finish: Finish) -> Reply:
         counts = len(self.prompt), len(self.tokens)
         return make_reply(self._raw(), finish, self.sampling.stop, *counts, self.tokenizer.tags)
 
     def _has_stopped(self) -> bool:
-        # Decoding everything at each step would take quadratic time. A token is at least a byte.
-        awaited = self._closings or self.sampling.stop
-        reach = max(len(string.encode()) for string in awaited) + 2
-        tail = self.tokenizer.decode(self.tokens[-reach:])
-        if not any(string in tail for string in awaited):
+        if not self._ends_with(self._closings or self.sampling.stop):
             return False
         parts = split_reasoning(self._raw(), tags := self.tokenizer.tags, cut_off=True)
         self._closings = [end for start, end in tags_with(tags) if start == parts.unclosed]
         return first_stop(parts.answer, self.sampling.stop) is not None
+
+    def _ends_with(self, awaited: Sequence[str]) -> bool:
+        # Decoding everything at each step would take quadratic time. A token is at least a byte.
+        reach = max(len(string.encode()) for string in awaited) + 2
+        tail = self.tokenizer.decode(self.tokens[-reach:])
+        return any(string in tail for string in awaited)
 
     def _raw(self) -> str:
         return self.opening + self.tokenizer.decode(self.tokens)

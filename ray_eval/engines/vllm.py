@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.renderers import ChatParams
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.utils.mistral import is_mistral_tokenizer
 
 from ray_eval.core.errors import InfrastructureError, InputError
-from ray_eval.core.generation import Prompt, Reply, Runtime, Sampling, Token
+from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
 from ray_eval.engines.arguments import set_window
 from ray_eval.engines.base import EngineConfig, EngineDiedError
 from ray_eval.engines.checkpoints import Checkpoint, download, fetch
@@ -150,8 +150,25 @@ class Vllm:
         return _prompt_logprobs(ids, output)
 
     async def _complete(self, completion: Completion) -> Reply:
-        sampling = completion.sampling
-        if (room := min(completion.room, self._fitted - len(completion.prompt))) < 1:
+        if not (schema := completion.sampling.json_schema):
+            return completion.reply(await self._stream(completion, completion.extend))
+        # Held to the schema from its first token, a reasoning model could not think.
+        finish = await self._stream(completion, completion.think)
+        if completion.is_thinking:
+            return completion.reply(finish)
+        completion.drop_unless_thought()
+        if len(completion.tokens) == completion.room:
+            return completion.reply("length")
+        constraint = StructuredOutputsParams(json=schema)
+        return completion.reply(await self._stream(completion, completion.extend, constraint))
+
+    async def _stream(
+        self, completion: Completion, take: Callable[[Sequence[int]], bool], constraint: Any = None
+    ) -> Finish:
+        """Go on from the completion's tokens, until `take` has had enough of the new ones."""
+        sampling, ids = completion.sampling, completion.prompt + completion.tokens
+        allowed = completion.room - len(completion.tokens)
+        if (room := min(allowed, self._fitted - len(ids))) < 1:
             raise self._no_room()
         # vLLM's own stop strings would fire inside reasoning, so the tokens are watched here.
         parameters = SamplingParams(
@@ -164,23 +181,24 @@ class Vllm:
             frequency_penalty=sampling.frequency_penalty,
             repetition_penalty=sampling.repetition_penalty,
             seed=None if sampling.greedy else sampling.seed,
+            structured_outputs=constraint,
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
         )
         finish = None
         # Closing the stream early aborts the request.
-        async with aclosing(self._ask(completion.prompt, parameters)) as outputs:
+        async with aclosing(self._ask(ids, parameters)) as outputs:
             async for output in outputs:
                 self.progress += 1
-                stopped = completion.extend(output.outputs[0].token_ids)
+                stopped = take(output.outputs[0].token_ids)
                 finish = "stop" if stopped else output.outputs[0].finish_reason
                 if stopped:
                     break
         if finish not in ("stop", "length"):
             raise InfrastructureError(f"vLLM ended the request with {finish!r}.")
-        if finish == "length" and room < completion.room:
+        if finish == "length" and room < allowed:
             raise self._no_room()
-        return completion.reply("stop" if finish == "stop" else "length")
+        return "stop" if finish == "stop" else "length"
 
     def _no_room(self) -> InfrastructureError:
         """A larger GPU would give another reply, so this one is neither scored nor cached."""

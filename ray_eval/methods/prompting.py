@@ -44,11 +44,12 @@ def turns(system: str, problem: Problem, solve: Solve, *, headed: bool = True) -
     # A user's own benchmark may have no instruction.
     opening = [system.lstrip()] if system else []
     if problem.plain:
-        return (Message("user", "\n\n".join([*opening, *map("\n".join, solved), asked])),)
+        earlier = [*map("\n".join, solved), *(turn.content for turn in problem.history)]
+        return (Message("user", "\n\n".join([*opening, *earlier, asked])),)
     messages = [Message("system", text) for text in opening]
     for question, solution in solved:
         messages += [Message("user", question), Message("assistant", solution)]
-    return (*messages, Message("user", asked))
+    return (*messages, *problem.history, Message("user", asked))
 
 
 def with_documents(problem: Problem, question: str) -> str:

@@ -45,6 +45,7 @@ class ChainOfThought(Method):
 class Verbatim(Method):
     name = "verbatim"
     summary = "The instruction and the question as they are, with no word on how to answer"
+    is_bare = True
 
     async def __call__(self, problem: Problem, model: Model) -> list[Reply]:
         prompt = turns(problem.instruction, problem, lambda it, _: it.answer, headed=False)

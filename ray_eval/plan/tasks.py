@@ -13,11 +13,12 @@ from ray_eval.core.errors import InputError
 from ray_eval.core.generation import SAMPLED_TEMPERATURE, Sampling
 from ray_eval.core.keys import cell_key, generation_key, request_key, score_key, scorer_version
 from ray_eval.core.method import Method
-from ray_eval.core.plugins import plugin_errors
-from ray_eval.core.sample import Problem, Sample, texts
+from ray_eval.core.sample import Sample, texts
 from ray_eval.data.options import one_letter_warning
+from ray_eval.engines.base import CONSTRAINING_ENGINES
 from ray_eval.methods import METHODS
 from ray_eval.methods.running import first_prompts
+from ray_eval.plan.checks import check_task
 from ray_eval.plan.datasets import View, load_views
 from ray_eval.plan.models import PlacedModel
 from ray_eval.scorers.grading import bad_golds_warning
@@ -34,7 +35,8 @@ class Task:
 
     def sampling(self, model: ModelSpec) -> Sampling:
         temperature = SAMPLED_TEMPERATURE if self.view.repeats > 1 else 0.0
-        usual = Sampling(self.benchmark.default_max_tokens, temperature)
+        schema = self.benchmark.scorer.constraint()
+        usual = Sampling(self.benchmark.default_max_tokens, temperature, json_schema=schema)
         return self.method.sampling(replace(usual, **{**self.given, **model.sampling.given}))
 
     @property
@@ -85,12 +87,9 @@ def load_tasks(job: Job, data: str | None, limit: int | None) -> list[Task]:
         given = job.sampling.given | entry.sampling.given
         for view in views:
             for method in entry.methods or [METHODS[view.dataset.benchmark.default_method]()]:
-                _check_documents(view, method)
-                _check_shots(view, method)
-                _check_scoring(job, view, method)
-                _check_ranking(job, view, method)
+                check_task(job, view, method)
                 own = Task(_with_labels(view, method) if method.ranks else view, method, given)
-                _check_repeats(job, own)
+                _refuse_greedy_repeats(job, own)
                 task = tasks.setdefault((view.name, method.label), own)
                 if (task.given, len(task.view.samples)) != (given, len(view.samples)):
                     raise InputError(
@@ -128,6 +127,8 @@ def plan_cell(job: Job, model: PlacedModel, task: Task, sampling: Sampling) -> C
         marks = ("simulated", *marks)
     if benchmark.judged_metric and job.judge == NO_JUDGE:
         marks = (*marks, "no_judge")
+    if sampling.json_schema and model.config.engine not in CONSTRAINING_ENGINES:
+        marks = (*marks, "unconstrained")
     if benchmark.greedy and not sampling.greedy:
         marks = (*marks, "off_protocol")
     return Cell(
@@ -167,70 +168,6 @@ def keyed_items(cell: Cell, samples: Sequence[Sample], requests: Sequence[str]) 
     return items
 
 
-def _check_documents(view: View, method: Method) -> None:
-    problems = (sample.problem.with_evidence() for sample in view.whole)
-    if method.shows_evidence and not any(problem.documents for problem in problems):
-        retrieves = view.dataset.benchmark.open_book_split
-        remedy = (
-            "Add a context such as {k: 5} to its task" if retrieves else "Choose another method"
-        )
-        raise InputError(f"{method.label} needs documents, and {view.label} has none. {remedy}.")
-
-
-def _check_shots(view: View, method: Method) -> None:
-    if view.shots and not all(part.takes_shots for part in method.parts):
-        raise InputError(
-            f"{method.label} shows solutions in a form of its own, so `shots` cannot apply. "
-            "Give it a task without them."
-        )
-
-
-def _check_scoring(job: Job, view: View, method: Method) -> None:
-    benchmark = view.dataset.benchmark
-    benchmark.scorer.probe_sandbox()
-    if method.votes and not benchmark.scorer.can_vote:
-        raise InputError(
-            f"the answers of {view.label} cannot be put to a vote, as {method.label} does. "
-            "For pass@k, give the task `repeats`."
-        )
-    if job.judge == NO_JUDGE and not benchmark.unjudged_metrics:
-        raise InputError(f"only a judge can score {view.label}. Name one in `judge`.")
-    if benchmark.judged_metric:
-        with plugin_errors(benchmark.scorer.plugin):
-            if not isinstance(benchmark.scorer.judge_prompt("", view.samples[0]), Problem):
-                raise TypeError("`judge_prompt` must return a Problem, as `rubric_prompt` does")
-    if method.passes_at and not benchmark.test_metric:
-        raise InputError(
-            f"{view.label} has no metric that calls an answer right or wrong without a judge, "
-            "so it has no pass@k. Remove `pass_at`."
-        )
-
-
-def _check_repeats(job: Job, task: Task) -> None:
-    if task.view.repeats == 1:
-        return
-    if task.method.ranks or task.method.passes_at:
-        why = "samples nothing" if task.method.ranks else "has a pass@k of its own"
-        raise InputError(f"{task.method.label} {why}. Give it a task without `repeats`.")
-    if greedy := next((model for model in job.models if task.sampling(model).greedy), None):
-        raise InputError(
-            f"{greedy.label} has a `temperature` of 0, so its repeats of {task.view.label} would "
-            "all be the same. Remove that setting, or raise it for this task."
-        )
-
-
-def _check_ranking(job: Job, view: View, method: Method) -> None:
-    if not method.ranks:
-        return
-    if plugged := next((model for model in job.models if model.plugin), None):
-        raise InputError(
-            f"{method.label} needs log-probabilities, which the plug-in engine of {plugged.label} "
-            "cannot give. Run that model in a job without it."
-        )
-    if getattr(method, "letters", False) and not view.samples[0].problem.options:
-        raise InputError(f"{view.label} has no lettered options. Remove `letters` for it.")
-
-
 def _with_labels(view: View, method: Method) -> View:
     """Add the labels to the problems, only for a method that ranks them, or keys would change."""
     labels = view.dataset.benchmark.labels
@@ -245,3 +182,12 @@ def _with_labels(view: View, method: Method) -> View:
         return view
     samples = [replace(it, problem=replace(it.problem, labels=labels)) for it in view.samples]
     return replace(view, samples=samples)
+
+
+def _refuse_greedy_repeats(job: Job, task: Task) -> None:
+    for model in job.models if task.view.repeats > 1 else ():
+        if task.sampling(model).greedy:
+            raise InputError(
+                f"{model.label} has a `temperature` of 0, so its repeats of {task.view.label} "
+                "would all be the same. Remove that setting, or raise it for this task."
+            )

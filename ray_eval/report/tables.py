@@ -33,6 +33,7 @@ MARKS = {
     "demo": "bundled demo data, not a benchmark",
     "limited": "only part of the data (--limit, or a task's limit)",
     "plain_text": "no chat template was found, so the model got its prompts as plain text",
+    "unconstrained": "the engine cannot hold replies to the JSON schema, so it did not",
     "custom_data": "the data differs from the reference copy",
     "unverified_data": "the data has the reference copy's size, and could not be checked further",
     "shots_from_scored": "the examples are other rows of the split that is scored",

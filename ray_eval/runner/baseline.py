@@ -18,10 +18,10 @@ from ray_eval.plan.backlog import Backlog, subtract_stored
 from ray_eval.plan.models import PlacedModel, ResolvedModel, resolve_model
 from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, plan_cell
 from ray_eval.runner.gate import Gating, candidates_of
-from ray_eval.runner.judge import Judgement
 from ray_eval.runner.lock import RunLock
 from ray_eval.runner.metrics import compute_metrics, mark_finished
 from ray_eval.runner.rescore import Rescoring, over_stored, stage, unloaded_model
+from ray_eval.runner.verdicts import Judgement
 from ray_eval.store import cache, samples
 from ray_eval.store.finished import FinishedRun
 from ray_eval.store.runs import Manifest, Origin, Run
@@ -72,6 +72,7 @@ def baseline_manifest(source: FinishedRun, today: Manifest) -> Manifest:
         job=then.job | {"models": [then.entries[name] for name in source.models]},
         models={name: then.models[name] for name in source.models},
         cells=cells,
+        baseline_keys=today.baseline_keys,
         rescored_from=Origin(source.run.id, then.age, source.address),
     )
 

@@ -28,6 +28,7 @@ from ray_eval.core.scorer import SCALES
 from ray_eval.plan.tasks import Task
 from ray_eval.report.differences import junit_of, markdown_of
 from ray_eval.runner.manifest import now
+from ray_eval.scorers.rubric import is_pairwise
 from ray_eval.store import Address, put_file
 from ray_eval.store.finished import (
     FinishedRun,
@@ -96,6 +97,13 @@ def plan_gate(
             f"gate.baseline has none of the job's cells, such as {tasks[0].column}. "
             "Name a run of the same tasks, or make one with gate=null and `ray-eval accept` it."
         )
+    columns = {cell.column for cell in baseline.cells}
+    for task in tasks:
+        if is_pairwise(task.benchmark.scorer) and task.column not in columns:
+            raise InputError(
+                f"{task.column} is judged against gate.baseline, which has no such cell. Make a "
+                "new baseline with gate=null, or add the baseline's model to this job."
+            )
     return Gating(policy, baseline)
 
 

@@ -1,19 +1,14 @@
-"""Chooses a job's judge, and has it read the replies once generation is over."""
+"""Chooses a job's judge, and settles which stored verdicts are its own."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from ray_eval.config.job import NO_JUDGE, Job, ModelSpec
-from ray_eval.core.cell import Cell, CellName, Flag, Grade, JudgeVerdict, Status, WorkItem
+from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.errors import InputError
-from ray_eval.core.generation import Reply, Sampling
+from ray_eval.core.generation import Sampling
 from ray_eval.core.keys import cell_key, digest
-from ray_eval.core.plugins import plugin_errors
-from ray_eval.core.results import ProgressReporter
-from ray_eval.core.sample import Sample
-from ray_eval.executor.base import Executor
-from ray_eval.plan.backlog import subtract_stored
 from ray_eval.plan.models import (
     FRESH_HOURS,
     PlacedModel,
@@ -21,10 +16,9 @@ from ray_eval.plan.models import (
     check_endpoint,
     resolve_model,
 )
-from ray_eval.plan.tasks import ModelPlan, Task, keyed_items, request_keys
+from ray_eval.plan.tasks import Task
 from ray_eval.scorers.judge import VERDICTS, Judge
-from ray_eval.store import samples
-from ray_eval.store.runs import Manifest, Run
+from ray_eval.store.runs import Manifest
 
 DEFAULT_JUDGE = ModelSpec(model="gpt-4o-mini", engine="openai")
 _PREFIX = "judge "
@@ -105,83 +99,3 @@ def _recent_time(earlier: Manifest | None) -> str:
         return ""
     since = datetime.now(UTC) - datetime.fromisoformat(time := snapshot.removeprefix(_AS_OF))
     return time if since < timedelta(hours=FRESH_HOURS) else ""
-
-
-def judge_cases(
-    cell: Cell, items: Sequence[WorkItem], grades: Sequence[Grade]
-) -> Mapping[str, Sample]:
-    """Return what to put to the judge, by score key.
-
-    It reads every reply that finished, even one in which the parser found no answer.
-    """
-    found, scorer = {}, cell.benchmark.scorer
-    for item, grade in zip(items, grades, strict=True):
-        finished = grade.status in (Status.OK, Status.UNPARSED)
-        if finished and grade.reply and Flag.INVALID_PROGRAM not in grade.scores:
-            response = cell.method.postprocess(Reply(grade.reply, "stop"), item.sample.problem).text
-            if response.strip():
-                with plugin_errors(scorer.plugin):
-                    problem = scorer.judge_prompt(response, item.sample)
-                found[item.score_key] = Sample(digest(problem), problem, None)
-    return found
-
-
-def plan_judge(judge: PlacedModel, samples: Iterable[Sample]) -> ModelPlan:
-    """Plan one call for each case, however many cells have it."""
-    cell = judge_cell(judge)
-    distinct = list({sample.id: sample for sample in samples}.values())
-    items = keyed_items(cell, distinct, request_keys(cell.method, distinct))
-    return ModelPlan(judge, [(cell, items)])
-
-
-_TOO_LONG = "the reply exceeds the judge's window. Raise its engine_args.max_model_len."
-
-
-@dataclass(frozen=True)
-class Judgement:
-    judge: str
-    marks: tuple[str, ...]
-    # The verdicts by run, cell and score key, of the samples that were put to the judge.
-    verdicts: Mapping[tuple[Run, CellName, str], JudgeVerdict]
-    versions: dict[str, str]
-
-
-def judge_replies(
-    run: Run,
-    plans: Mapping[Run, Sequence[ModelPlan]],
-    judge: PlacedModel,
-    executor: Executor,
-    reporter: ProgressReporter,
-    use_cache: bool,
-) -> Judgement:
-    """`plans` has the run's own, and those of its gate's baseline, so that both have one judge."""
-    asked: dict[tuple[Run, CellName, str], Sample] = {}
-    for holder, own in plans.items():
-        for cell, items in (pair for plan in own for pair in plan.cells):
-            if cell.benchmark.judged_metric:
-                found = judge_cases(
-                    cell, items, samples.grades(samples.collect(holder, cell, items))
-                )
-                asked |= {(holder, cell.name, key): sample for key, sample in found.items()}
-    plan = plan_judge(judge, asked.values())
-    [(cell, items)] = plan.cells
-    if not items:
-        return Judgement(judge_name(judge), cell.marks, {}, {})
-
-    backlog = subtract_stored(plan, run, other_runs=use_cache)
-    stored = backlog.answered
-    reporter.say(f"{judge.name}: {len(items):,} distinct replies, {stored:,} already judged")
-    [outcome] = executor.run(run, [backlog], reporter).values()
-
-    grades = samples.grades(samples.collect(run, cell, items, outcome.failure))
-    pairs = zip(items, grades, strict=True)
-    by_case = {item.sample.id: _verdict(judge, item, grade) for item, grade in pairs}
-    verdicts = {key: by_case[sample.id] for key, sample in asked.items()}
-    return Judgement(judge_name(judge), cell.marks, verdicts, outcome.versions)
-
-
-def _verdict(judge: PlacedModel, item: WorkItem, grade: Grade) -> JudgeVerdict:
-    if grade.status is Status.OK:
-        return JudgeVerdict(item.key, grade.prediction == "1", grade.reply)
-    cause = _TOO_LONG if grade.status is Status.TOO_LONG else grade.error
-    return JudgeVerdict(item.key, None, error=f"{judge.name}: {cause}")

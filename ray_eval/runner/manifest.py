@@ -21,7 +21,8 @@ from ray_eval.engines.base import LOCAL_ENGINES, versions
 from ray_eval.executor.base import Outcome
 from ray_eval.plan.models import FRESH_HOURS, PlacedModel
 from ray_eval.plan.tasks import ModelPlan, Task
-from ray_eval.runner.judge import Judgement, judge_cell, judge_name
+from ray_eval.runner.judge import judge_cell, judge_name
+from ray_eval.runner.verdicts import Judgement
 from ray_eval.store import Store, heartbeats
 from ray_eval.store.runs import (
     CellInfo,

@@ -12,9 +12,9 @@ from ray_eval.core.errors import RayEvalError
 from ray_eval.core.generation import Runtime
 from ray_eval.core.results import Result, Results
 from ray_eval.plan.tasks import ModelPlan
-from ray_eval.runner.judge import Judgement
 from ray_eval.runner.lock import RunLock
 from ray_eval.runner.manifest import now
+from ray_eval.runner.verdicts import Judgement
 from ray_eval.scorers.grading import with_verdict
 from ray_eval.scorers.votes import across_repeats
 from ray_eval.store import runs, samples
@@ -56,7 +56,7 @@ def compute_metrics(
                 grades = [grade for _, grade in final]
                 table = samples.with_verdicts(table, judgement.judge, grades, verdicts)
                 judged = cell_results(cell, [metric], final)
-                rows += _by_judge(judged, judgement)
+                rows += _by_judge(judged, judgement, judgement.name_for(run, cell))
             # A judge that fails takes nothing from the metrics that need none.
             metrics = cell.benchmark.unjudged_metrics
             rows += cell_results(cell, metrics, scored)
@@ -67,7 +67,10 @@ def compute_metrics(
         rows += highlighting_gains(graded)
         rows += vlue_scores(graded)
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
-            rows += _by_judge(ablation, judgement) if judgement and metric.judged else ablation
+            by_judge = (
+                judgement and metric.judged and _by_judge(ablation, judgement, judgement.judge)
+            )
+            rows += by_judge or ablation
     results = Results(complete=not causes, results=(*rows,), failures=(*causes,), run=run.uri)
     return results, replace(manifest, models=models)
 
@@ -95,9 +98,9 @@ def _with_question_scores(cell: Cell, items: Sequence[WorkItem], table: pa.Table
     return samples.with_columns(table, {"scores": scores})
 
 
-def _by_judge(results: Iterator[Result], judgement: Judgement) -> Iterator[Result]:
+def _by_judge(results: Iterator[Result], judgement: Judgement, name: str) -> Iterator[Result]:
     for result in results:
         marks = tuple(dict.fromkeys(judgement.marks + result.marks))
         if result.flags.get(Flag.DISPUTED, 0) > _DISPUTES_BORNE * result.n:
             marks += ("doubtful_judge",)
-        yield replace(result, judge=judgement.judge, marks=marks)
+        yield replace(result, judge=name, marks=marks)

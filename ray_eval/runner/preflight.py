@@ -17,6 +17,7 @@ from ray_eval.plan.tasks import Task, idle_sampling, load_tasks
 from ray_eval.runner.gate import Gating, plan_gate
 from ray_eval.runner.highlight import Highlighter, resolve_highlighter
 from ray_eval.runner.judge import resolve_judge
+from ray_eval.scorers.rubric import is_pairwise
 from ray_eval.store import Address, Store, in_parallel, open_store, runs
 
 # Data that loads within this time is checked before anything is asked of the cluster.
@@ -89,6 +90,8 @@ def _inputs(
     highlighter = resolve_highlighter(job.highlighter, mirror) if job.highlights else None
     warnings = [*skipped, *dict.fromkeys(warning for task in tasks for warning in task.warnings)]
     warnings += idle_sampling(job, tasks)
+    if not (gating or job.models[1:]) and any(is_pairwise(it.benchmark.scorer) for it in tasks):
+        warnings.append("a lone model is its own baseline, so its win_rate is 50. Add another.")
     return JobInputs(tasks, judge, highlighter, gating, warnings)
 
 

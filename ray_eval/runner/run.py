@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ray_eval.analysis.pairing import baselines_of
 from ray_eval.core.processes import rarely_collected
 from ray_eval.core.results import ProgressReporter, Results
 from ray_eval.executor import open_executor
@@ -36,7 +37,7 @@ from ray_eval.runner.baseline import (
 )
 from ray_eval.runner.gate import Gating, gate_job
 from ray_eval.runner.highlight import highlight_tasks
-from ray_eval.runner.judge import judge_replies, needs_endpoint, pin_judge
+from ray_eval.runner.judge import needs_endpoint, pin_judge
 from ray_eval.runner.lock import RunLock, locked
 from ray_eval.runner.manifest import (
     choose_run,
@@ -47,6 +48,7 @@ from ray_eval.runner.manifest import (
 )
 from ray_eval.runner.metrics import compute_metrics, mark_finished
 from ray_eval.runner.preflight import ResolvedJob, preflight
+from ray_eval.runner.verdicts import Opponents, judge_replies
 from ray_eval.store import Address, runs
 from ray_eval.store.cache import has_replies
 from ray_eval.store.runs import Manifest, Run, delete_gate, is_complete
@@ -204,7 +206,9 @@ def execute(
         judgement = None
         if plan.judge:
             judged = {run: plan.models, run.baseline: baseline.plans if baseline else ()}
-            judgement = judge_replies(run, judged, plan.judge, executor, lock, manifest.use_cache)
+            judgement = judge_replies(
+                run, judged, _opponents(plan), plan.judge, executor, lock, manifest.use_cache
+            )
 
         stopped = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
         manifest = with_versions(manifest, outcomes, judgement)
@@ -220,6 +224,17 @@ def execute(
             name, failure = next(iter(stopped.items()))
             raise type(failure)(f"model {name}: {failure}")
     return results
+
+
+def _opponents(plan: RunPlan) -> Opponents:
+    """A pairwise judge sets each model against its baseline, and a baseline against itself."""
+    run, models = plan.run, list(plan.manifest.models)
+    if not plan.baseline:
+        return {(run, model): (run, plan.manifest.baseline_model) for model in models}
+    bases = plan.baseline.source.models
+    against = {(run, model): base for model, base in baselines_of(bases, models).items()}
+    against |= {(run.baseline, base): base for base in bases}
+    return {model: (run.baseline, base) for model, base in against.items()}
 
 
 def _work(backlogs: Sequence[Backlog]) -> str:

@@ -13,19 +13,21 @@ from ray_eval.core.scorer import Metric, Scorer, Scores
 from ray_eval.scorers.choice import Choice
 from ray_eval.scorers.code import Code
 from ray_eval.scorers.extract.text import final_text
-from ray_eval.scorers.judge import Rubric, rubric_prompt
 from ray_eval.scorers.labels import Labels
 from ray_eval.scorers.maths import Maths
 from ray_eval.scorers.number import Number
+from ray_eval.scorers.rubric import Rubric, rubric_prompt
 from ray_eval.scorers.spans import Spans
+from ray_eval.scorers.structured import Json
 from ray_eval.scorers.tags import Tags
 from ray_eval.scorers.text import Exact, TokenF1
 
 __all__ = ["Choice", "Exact", "Labels", "Maths", "Number", "Rubric", "Spans", "Tags", "TokenF1"]
-__all__ += ["Code", "rubric_prompt"]
+__all__ += ["Code", "Json", "rubric_prompt"]
 
 SCORERS: dict[str, type[Scorer]] = {
-    it.name: it for it in (Exact, Number, Choice, TokenF1, Labels, Spans, Tags, Maths, Code, Rubric)
+    it.name: it
+    for it in (Exact, Number, Choice, TokenF1, Labels, Spans, Tags, Maths, Code, Json, Rubric)
 }
 
 

@@ -50,13 +50,16 @@ def graded(benchmark: Benchmark, sample: Sample, parsed: Answer | Flagged) -> Gr
 
 def with_verdict(benchmark: Benchmark, grade: Grade, verdict: JudgeVerdict | None) -> Grade:
     """A scored sample that was not put to the judge has no answer, and fails."""
-    if grade.status in UNSCORED or not benchmark.judged_metric:
+    if grade.status in UNSCORED or not (metric := benchmark.judged_metric):
         return grade
-    if verdict and verdict.passed is None:
+    if verdict and verdict.score is None:
         return replace(grade, status=Status.JUDGE_FAILED, error=verdict.error)
-    passed = float(bool(verdict and verdict.passed))
-    scores = {**grade.scores, benchmark.judged_metric.score: passed}
-    if benchmark.test_metric and scores[benchmark.test_metric.name] != passed:
+    score = float(verdict.score or 0) if verdict else 0.0
+    scores = {**grade.scores, metric.score: score}
+    if verdict and verdict.flag:
+        scores[verdict.flag] = 1
+    test = benchmark.test_metric
+    if test and score in (0, 1) and scores[test.name] != score:
         scores[Flag.DISPUTED] = 1
     return replace(grade, scores=scores)
 
@@ -152,7 +155,7 @@ def _voted(
         return replace(graded(benchmark, sample, None), status=Status.TOO_LONG)
     answers = [it.answer if isinstance(it, Flagged) else it for it in parsed]
     winner = answers.index(majority(answers, benchmark.scorer, sample.problem))
-    chosen, text = parsed[winner], finals[winner].text
+    chosen, text = parsed[winner], finals[winner].shown
     if answers[winner] is None:
         if fault:
             invalid = Flagged(None, Flag.INVALID_PROGRAM)

@@ -139,6 +139,12 @@ class Manifest:
         """When its replies' run began. Rescoring an old run does not make it new."""
         return (self.rescored_from or self).started_at
 
+    @property
+    def baseline_model(self) -> str:
+        """The model that its gate names as the baseline, or else its first."""
+        named: str = self.job.get("gate", {}).get("baseline", "")
+        return named if named in self.models else next(iter(self.models))
+
     def data_of(self, cell: CellName) -> list[DataInfo]:
         """A context may have chosen the split, and then the cell's label does not show it."""
         if cell.benchmark in self.data:

@@ -202,7 +202,7 @@ def _row(cell: Cell, attempt: GenerationResult, grade: Grade) -> dict[str, Any]:
     if generation := attempt.generation:
         row |= generation_row(generation)
         if grade.reply is None:
-            row["reply"] = next((reply.text for reply in generation.final_replies), None)
+            row["reply"] = next((reply.shown for reply in generation.final_replies), None)
         row["prompt_tokens"] = generation.prompt_tokens
         row["completion_tokens"] = generation.completion_tokens
     return row

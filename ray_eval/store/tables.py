@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from ray_eval.core import FORMAT
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
-from ray_eval.core.generation import Call, Generation, Message, Reply, Runtime
+from ray_eval.core.generation import Call, Generation, Message, Reply, Runtime, ToolCall
 from ray_eval.store import Store
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
@@ -31,6 +31,7 @@ _CALL = pa.struct(
                 "reasoning": _LONG_TEXT,
                 "prompt_tokens": _COUNT,
                 "completion_tokens": _COUNT,
+                "tool_calls": pa.list_(pa.struct({"name": _TEXT, "arguments": _LONG_TEXT})),
             }
         ),
     }
@@ -87,7 +88,7 @@ class GoneError(DamagedError):
 def generation_row(generation: Generation) -> dict[str, Any]:
     # `dataclasses.asdict` would make deep copies, which cost more than scoring the sample does.
     calls = [
-        {"prompt": [vars(message) for message in call.prompt], "reply": vars(call.reply)}
+        {"prompt": [vars(message) for message in call.prompt], "reply": _reply_row(call.reply)}
         for call in generation.calls
     ]
     return {**vars(generation), "calls": calls, "runtime": vars(generation.runtime)}
@@ -95,11 +96,20 @@ def generation_row(generation: Generation) -> dict[str, Any]:
 
 def row_generation(row: dict[str, Any]) -> Generation:
     calls = tuple(
-        Call(tuple(Message(**message) for message in call["prompt"]), Reply(**call["reply"]))
+        Call(tuple(Message(**message) for message in call["prompt"]), _row_reply(call["reply"]))
         for call in row["calls"]
     )
     runtime = Runtime(**row["runtime"] or {})
     return Generation(**{**row, "calls": calls, "finals": tuple(row["finals"]), "runtime": runtime})
+
+
+def _reply_row(reply: Reply) -> dict[str, Any]:
+    return {**vars(reply), "tool_calls": [*map(vars, reply.tool_calls)]}
+
+
+def _row_reply(row: dict[str, Any]) -> Reply:
+    calls = tuple(ToolCall(**call) for call in row["tool_calls"] or ())
+    return replace(Reply(**row), tool_calls=calls)
 
 
 def runtimes_of(table: pa.Table) -> list[Runtime]:

@@ -230,3 +230,14 @@ def test_the_job_runs_through_ray(mirror, tmp_path):
     # The simulated programs define nothing, so their errors show that they were run.
     errors = stored_samples(results.run).query("benchmark == 'mbpp' and status == 'ok'").error
     assert {it.partition(":")[0] for it in errors} == {"NameError"}
+
+
+@pytest.mark.heavy
+@pytest.mark.long
+def test_a_slice_of_the_job_runs_on_vllm(mirror, hub_model, vllm_args, tmp_path):
+    model = {"model": hub_model, "engine": "vllm", "gpus": 0, "sampling": {"max_tokens": 96}}
+    spec = standard_job(model | {"engine_args": vllm_args | {"max_model_len": 4096}})
+    results = ray_eval.run(spec, store=tmp_path, data=mirror, limit=1, local=True)
+    samples = stored_samples(results.run)
+    assert (results.complete, len(samples), samples.completion_tokens.min() > 0) == (True, 40, True)
+    assert samples.query("benchmark == 'aime24'").reply.nunique() == 16

@@ -111,7 +111,7 @@ def test_a_workbooks_cells_read_as_they_are_shown(own, tmp_path):
         ("question,answer\nQ,1\n", {"name": "a/b"}, "Use letters"),
         ("question,answer\nQ,1\n", {"gold": None}, "`gold` is missing"),
         ("question,answer\nQ,1\n", {"scorer": "math"}, "Did you mean 'maths'"),
-        ("question,answer\nQ,1\n", {"scorer": "judge"}, "rubric is missing"),
+        ("question,answer\nQ,1\n", {"scorer": "judge"}, "`rubric` is missing"),
         ("question,answer\nQ,1\n", {"scorer": "choice"}, "no column `options`"),
         ("question,answer\nQ,1\n", {"path": "nowhere.csv"}, "there is no file nowhere.csv"),
         ("question,answer\nQ,1\n", {"prompt": "A {{ question }}", "scorer": "spans"}, "one column"),

@@ -280,7 +280,12 @@ def test_a_template_means_what_it_says_in_any_format(own, prompt, text):
         ({"prompt": "{{ 2 * n }}"}, "the cell 10 is text"),
         ({"prompt": "{{ q[0] }}"}, "takes 'q' for a list"),
         ({"prompt": "{{ steps }}"}, "it prints a list"),
-        ({"prompt": "{{ q }}", "instruction": "In {{ m }} words."}, "'m' would not be filled in"),
+        ({"prompt": "{{ q }}", "instruction": "In {{ mm }} words."}, "unknown column 'mm'"),
+        ({"prompt": "{{ q }}", "instruction": "Say {{answer}}."}, "shows the gold"),
+        (
+            {"prompt": "{{ q }}", "instruction": "In {{ m }} {% if %}"},
+            "`instruction` of mine: line 1",
+        ),
         ({"prompt": "{{ q }}", "scorer": {"name": "judge", "rubric": "{{q}}"}}, "`scorer` of mine"),
         ({"prompt": "{{ q }} {{ o.a.hint }}"}, "'hint' is empty"),
         ({"prompt": "{{ q }} {{ o['a']['hint'] }}"}, "'hint' is empty"),

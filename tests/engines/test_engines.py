@@ -1,6 +1,7 @@
 """One contract for the simulated, transformers and vLLM engines; the last two on a real model."""
 
 import asyncio
+import json
 from collections import Counter
 from dataclasses import replace
 
@@ -216,3 +217,19 @@ def test_transformers_refuses_a_checkpoint_with_weights_missing(tiny_model, tmp_
         (tmp_path / path.name).write_bytes(content)
     with pytest.raises(InputError, match="lacks 12 weights"):
         start_transformers(tmp_path)
+
+
+@pytest.mark.parametrize("running", ENGINES[1:2], indirect=True)
+def test_vllm_holds_an_answer_to_a_schema_once_the_model_has_thought(running, ask, monkeypatch):
+    schema = {"enum": [{"city": "Oslo"}, {"city": "Lima"}]}
+    held = Sampling(40, json_schema=json.dumps(schema))
+    [free], [reply] = ask((COUNT, Sampling(40))), ask((COUNT, held))
+    assert (reply.finish, json.loads(reply.text) in schema["enum"]) == ("stop", True)
+    # With these as its tags, the start of what the model says anyway is its reasoning.
+    engine, tags = running[0], (free.text[:2], free.text[10:14])
+    monkeypatch.setattr(engine, "_tokenizer", engine._tokenizer.given({}, tags))
+    thought, cut_off = ask((COUNT, held), (COUNT, replace(held, max_tokens=2)))
+    assert thought.reasoning
+    assert thought.reasoning[:3] in free.text
+    assert thought.text.endswith('"}')
+    assert (cut_off.finish, cut_off.text) == ("length", "")

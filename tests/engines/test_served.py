@@ -1,6 +1,7 @@
 """The endpoint engine against a real `vllm serve`."""
 
 import asyncio
+import json
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -80,3 +81,8 @@ def test_a_limit_beyond_the_window_gets_what_is_left(ask):
     (tight, full, over), _ = ask(*((prompt, Sampling(4000)) for prompt in prompts))
     assert (tight.prompt_tokens, tight.completion_tokens) == (WINDOW - 2, 2)
     assert (tight.finish, full.finish, over.finish) == ("length", "too_long", "too_long")
+
+
+def test_a_schema_is_enforced(ask):
+    [reply], _ = ask((COUNT, Sampling(30, json_schema=json.dumps({"enum": [{"city": "Oslo"}]}))))
+    assert json.loads(reply.text) == {"city": "Oslo"}

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import pytest
 
-from ray_eval import InputError
+from ray_eval import InfrastructureError, InputError
 from ray_eval.config.job import ModelSpec
 from ray_eval.core.generation import Message, Sampling
 from ray_eval.core.keys import model_key
@@ -162,3 +162,17 @@ def test_a_damaged_processors_template_is_not_passed_over(smol, name):
     (smol / name).write_text('{"chat_template": "{{ mess')
     with pytest.raises(InputError, match=f"{name} is damaged"):
         placed(smol)
+
+
+def test_tools_are_shown_by_the_template_or_the_sample_fails(smol, mistral, load):
+    tool = {"name": "get_weather", "parameters": {"type": "object", "properties": {}}}
+    tools = json.dumps([{"type": "function", "function": tool}])
+    with pytest.raises(InfrastructureError, match="no chat template that shows it tools"):
+        load(placed(smol).config).tokenize(PROMPT, tools)
+    template = smol / "chat_template.jinja"
+    shown = "{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}"
+    template.write_text(shown + template.read_text())
+    # vLLM remembers a tokenizer by its path.
+    other = shutil.copytree(smol, smol.with_name("other"))
+    assert load(placed(other).config).tokenize(PROMPT, tools)[0] == f"get_weather{CHATML}"
+    assert "get_weather" in load(placed(mistral).config).tokenize(PROMPT, tools)[0]

@@ -178,3 +178,21 @@ def test_the_answer_is_what_follows_reasoning(raw, text):
 
 def test_a_block_that_opens_in_mid_line_is_reasoning_if_the_reply_is_cut_off():
     assert make_reply("Hue. <think>Final Answer: Hanoi, or", "length", (), 0, 0).text == "Hue."
+
+
+@pytest.mark.parametrize(
+    ("opening", "written", "kept"),
+    [
+        ("", "Sure: {}", ""),
+        ("", "\n<b>", ""),
+        ("", "\n<think>Hm.</think> Sure", "\n<think>Hm.</think>"),
+        ("", "[THINK]Hm.[/THINK] Sure", "[THINK]Hm.[/THINK]"),
+        ("<think>", "Hm.</think> Sure", "Hm.</think>"),
+    ],
+)
+def test_only_reasoning_goes_before_an_answer_that_is_held_to_a_schema(opening, written, kept):
+    own = tokenizer(TURNS + opening)
+    completion = Completion.begin(own, PROMPT, Sampling(99), 999)
+    assert completion.think(own.encode(written))
+    completion.drop_unless_thought()
+    assert (own.decode(completion.tokens), completion.is_thinking) == (kept, False)

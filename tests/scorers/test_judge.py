@@ -8,7 +8,8 @@ from ray_eval.core.generation import Reply, Sampling
 from ray_eval.methods.running import first_prompts, run_method
 from ray_eval.plan.models import Capacity, place_model, resolve_model
 from ray_eval.plan.tasks import load_tasks, plan_model
-from ray_eval.runner.judge import judge_cases, judge_cell, resolve_judge
+from ray_eval.runner.judge import judge_cell, resolve_judge
+from ray_eval.runner.verdicts import response_of
 from ray_eval.scorers.grading import grade
 from ray_eval.scorers.judge import Judge, maths_prompt, read_verdict
 from tests.support.jobs import job, simulated, write_json_lines
@@ -83,8 +84,7 @@ def planned(tmp_path):
 def test_what_the_judge_is_shown(planned, method, text, finish, shown):
     (cell, items), _ = planned("judge=none", methods=[method])
     graded = grade(OLYMPIADBENCH_EN, items[0].sample, [Reply(text, finish)], cell.method)
-    problems = [sample.problem for sample in judge_cases(cell, items, [graded]).values()]
-    assert problems == ([maths_prompt(shown, "4")] if shown else [])
+    assert response_of(cell, items[0].sample, graded) == (shown or "")
 
 
 def test_the_default_judge_and_none(planned, monkeypatch):

@@ -79,6 +79,7 @@ ROWS = {
     "spans": {"answer": ["far"]},
     "tags": {"answer": ["ADV", "ADJ", "PUNCT"]},
     "judge": {"answer": "Far"},
+    "json": {"answer": {"km": 12}},
     "code": {"answer": PROGRAM, "tests": TESTS},
 }
 # By name, the version, and a hash of what that version makes of the replies.
@@ -121,6 +122,7 @@ PINS = {
     "humaneval": (1, "54157d4f0795"),
     "mbpp": (1, "54157d4f0795"),
     "code": (1, "54157d4f0795"),
+    "json": (1, "cfe7d798ba64"),
     "judge": (3, "c0246807c35b"),
 }
 

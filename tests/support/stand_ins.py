@@ -95,7 +95,7 @@ def stay_offline(patch, real_data, folder):
         assert host in ("127.0.0.1", "localhost", "::1", None), f"an example asked for {host}"
         return look_up(host, *arguments, **options)
 
-    def fetch(files, path):
+    def fetch(files, path, downloader=None):
         (target := files.abspath / path).parent.mkdir(parents=True, exist_ok=True)
         return shutil.copyfile(real_data / path, target)
 

@@ -29,8 +29,8 @@ _RIGHTS = {1: 13, 2: 14, 3: 15}
 
 # From seccomp.h and linux/sched.h.
 _ALLOW, _FAIL_WITH, _MASKED_EQUALS, _CLONE_THREAD = 0x7FFF0000, 0x50000, 7, 0x10000
-# Every other call fails. So there is no network, and no processes or signals to others, and no changes
-# to a file's mode, owner or times, which Landlock does not cover.
+# Every other call fails. So a program has no network, starts and signals no process, and cannot
+# change a file's mode, owner or times, which Landlock does not cover.
 _SYSTEM_CALLS = """
     access alarm brk chdir clock_getres clock_gettime clock_nanosleep close dup dup2 dup3
     epoll_create1 epoll_ctl epoll_pwait epoll_wait exit exit_group faccessat faccessat2 fdatasync

@@ -28,8 +28,9 @@ function card({ id, texts, outcome }, beside, besideCell) {
       hasSpans ? spans(text("question"), text("gold")) : text("question"),
       options,
     ),
-    // A judge can do without a reference.
-    (gold || cell.answers !== "judge") && h("p.text", null, h("b", null, "Gold "), gold),
+    // A judge and a program's tests can do without a reference.
+    (gold || !["judge", "code"].includes(cell.answers)) &&
+      h("p.text", null, h("b", null, "Gold "), gold),
     h(
       "div.pair",
       null,
