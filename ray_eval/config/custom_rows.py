@@ -1,5 +1,6 @@
 """Makes a custom benchmark's samples of a table's rows."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ray_eval.config.registry import BenchmarkPlugin
 from ray_eval.config.template import Template, within
 from ray_eval.core.errors import InputError, unknown
+from ray_eval.core.generation import Reply, split_reasoning
 from ray_eval.core.plugins import plugin_errors
 from ray_eval.core.rows import BadRows, Row, RowError, mangled_command, map_rows, slug, to_row
 from ray_eval.core.sample import Problem, Sample, texts
@@ -20,7 +22,9 @@ from ray_eval.data.files import read_rows
 from ray_eval.data.options import with_distractors
 from ray_eval.data.passages import listed_passages, retrieved
 from ray_eval.scorers.choice import checked_options
+from ray_eval.scorers.code import Code
 from ray_eval.scorers.labels import keyword, spellings
+from ray_eval.scorers.structured import Json
 
 if TYPE_CHECKING:
     from ray_eval.config.custom import CustomSpec
@@ -205,9 +209,17 @@ def _with_last_turn_as_gold(draft: Draft, chat: Chat, spec: "CustomSpec") -> Dra
                 f"{spec.messages!r} does not end with the answer. Add it, or name a `gold` column."
             )
         return draft
-    # Where there are tools, an answer in words is one that calls none.
-    is_no_call = spec.tools and spec.scorer.takes_objects and isinstance(chat.answer, str)
-    gold = {spec.messages: [] if is_no_call else chat.answer}
+    answer = split_reasoning(chat.answer).answer if isinstance(chat.answer, str) else chat.answer
+    # A turn is a reply, which has words around its program, its JSON or its call.
+    if isinstance(answer, str) and isinstance(spec.scorer, Code | Json):
+        answer = spec.scorer.parse(Reply(answer, "stop"), draft.sample.problem)
+        if answer is None:
+            raise draft.row.error(
+                f"the {spec.scorer.name} scorer cannot read the last turn of {spec.messages!r}. "
+                "Mend it, or name a `gold` column."
+            )
+        answer = json.dumps(answer) if isinstance(spec.scorer, Json) else answer
+    gold = {spec.messages: answer}
     row = replace(draft.row, cells={**draft.row.cells, **gold}, record=gold, typed=True)
     return replace(draft, row=row, gold_column=spec.messages)
 

@@ -44,6 +44,7 @@ from ray_eval.config.sections import (
 )
 from ray_eval.contexts.recaller import DEFAULT_GRAPH, DEFAULT_NLP
 from ray_eval.core import limits
+from ray_eval.core.generation import Sampling
 from ray_eval.core.method import Method
 from ray_eval.core.plugins import PluginRef, PluginSource
 from ray_eval.core.secrets import url_identity
@@ -273,6 +274,16 @@ class Job(Section):
     @property
     def scores_prompts(self) -> bool:
         return any(method.ranks for task in self.tasks for method in task.methods)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the job or any task asks for a temperature, or has one by default."""
+        return bool(self.sampling.temperature) or any(
+            task.sampling.temperature
+            or task.repeats > 1
+            or not all(method.sampling(Sampling(1)).greedy for method in task.methods)
+            for task in self.tasks
+        )
 
     @property
     def plugin_sources(self) -> set[PluginSource]:

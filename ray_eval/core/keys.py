@@ -27,7 +27,7 @@ RENDERING_VERSION = 1
 _SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
 _SCORING_PACKAGES = ("benchmarks", "methods", "scorers")
 _SCORING_MODULES = (
-    *("benchmark", "generation", "method", "plugins"),
+    *("benchmark", "errors", "generation", "method", "plugins"),
     *("processes", "rows", "sample", "scorer"),
 )
 # Annotates a method's option that changes no reply, and so is in no generation's key.

@@ -31,7 +31,8 @@ def read_chat(row: Row, column: str, *, goes_on: bool) -> Chat:
     listed = row.json(column) or []
     if not (isinstance(listed, list) and all(isinstance(turn, dict) for turn in listed)):
         raise row.error(f'{column!r} must be a list such as [{{"role": "user", "content": "Hi"}}].')
-    calls = None if goes_on or not listed else listed[-1].pop("tool_calls", None)
+    last_turn = listed[-1] if listed and not goes_on else {}
+    calls = last_turn.pop("tool_calls", None) or last_turn.pop("function_call", None)
     turns = [_message(row, f"turn {n} of {column!r}", it) for n, it in enumerate(listed, 1)]
     opening = next((at for at, turn in enumerate(turns) if turn.role != "system"), len(turns))
     system, turns = "\n\n".join(turn.content for turn in turns[:opening]), turns[opening:]
@@ -45,7 +46,7 @@ def read_chat(row: Row, column: str, *, goes_on: bool) -> Chat:
 
 def _message(row: Row, place: str, turn: dict[str, Any]) -> Message:
     role = str(turn.get("role") or turn.get("from")).lower()
-    if role in ("tool", "function") or turn.get("tool_calls"):
+    if role in ("tool", "function") or turn.get("tool_calls") or turn.get("function_call"):
         raise row.error(f"{place} is of an earlier tool call. End the row at its first call.")
     if role not in _ROLES:
         raise row.error(f"{place} has the role {role!r}. Use system, user or assistant.")
@@ -60,12 +61,20 @@ def _message(row: Row, place: str, turn: dict[str, Any]) -> Message:
 
 
 def read_tools(row: Row, column: str) -> str:
-    """Return the row's tools as JSON in OpenAI's form, whether or not the file wraps them so."""
-    given = without_nulls(row.json(column))
-    functions = [_unwrapped(it) for it in (given if isinstance(given, list) else [given])]
-    if not (functions and all(isinstance(it.get("name"), str) for it in functions)):
-        raise row.error(f"{column!r} must be a list of tools, each with a `name` and `parameters`.")
-    tools = [{"type": "function", "function": function} for function in functions]
+    """Return the row's tools as JSON in OpenAI's form. The file may also have Anthropic's."""
+    given, tools = without_nulls(row.json(column) or []), []
+    for function in map(_unwrapped, given if isinstance(given, list) else [given]):
+        if "input_schema" in function:
+            function["parameters"] = function.pop("input_schema")
+        schema = function.get("parameters") or {"type": "object"}
+        if not (isinstance(function.get("name"), str) and isinstance(schema, dict)):
+            raise row.error(f"{column!r} must list tools, each with a `name` and `parameters`.")
+        if schema.get("type") != "object":
+            raise row.error(
+                f"the `parameters` of {function['name']} must be a JSON schema such as "
+                '{"type": "object", "properties": {...}}.'
+            )
+        tools.append({"type": "function", "function": function})
     return json.dumps(tools, ensure_ascii=False)
 
 
@@ -81,7 +90,7 @@ def tool_calls(value: Any) -> list[Any] | None:
             return None
         calls.append({"name": call["name"], "arguments": arguments})
     # Calls that are made at once have no order.
-    return sorted(calls, key=lambda call: json.dumps(call, sort_keys=True))
+    return sorted(calls, key=lambda call: json.dumps(without_nulls(call), sort_keys=True))
 
 
 def without_nulls(value: Any) -> Any:

@@ -54,6 +54,8 @@ def read_outputs(
             "Name the one that holds the replies with --column."
         )
     if repeats == 1:
+        if isinstance(rows[0].cells.get("output"), list) and not column:
+            raise rows[0].error("'output' holds a list. Give its length in --repeats.")
         return _matched(rows, dataset, wanted, path)
     return {
         repeat_id(id_, number): output
@@ -81,6 +83,8 @@ def _by_repeat(
             seen[name] += 1
 
     map_rows(deal, rows)
+    if not ids and len(set(seen.values())) > 1:
+        raise rows[0].error("the rows' lists of replies differ in length. Give each row an `id`.")
     return dealt
 
 

@@ -73,6 +73,8 @@ class EngineConfig:
     reasoning_tags: ReasoningTags | None = None
     # Whether the job asks for the log-probabilities of prompts, which take memory of their own.
     scores_prompts: bool = False
+    # Whether the job samples at a temperature anywhere.
+    is_sampled: bool = False
 
     @property
     def runs_on_cpus(self) -> bool:

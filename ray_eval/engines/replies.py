@@ -116,8 +116,10 @@ class ChatCompletion:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._refusal: list[str] = []
-        # The pieces of each tool call's name and arguments, by the call's index.
+        # The pieces of each tool call's name and arguments, by the call's index and id.
         self._calls: dict[object, tuple[list[str], list[str]]] = {}
+        # Only a call's first piece has its id.
+        self._ids: dict[object, object] = {}
         self._usage: Mapping[str, Any] = {}
         self._has_choice = False
         self._model: object = ""
@@ -145,9 +147,11 @@ class ChatCompletion:
         return self._pieces > before
 
     def _add_call(self, call: Mapping[str, Any]) -> None:
-        """A call that comes whole has no index, and some servers give its arguments parsed."""
+        """Take a call or a piece of one. Some servers give all calls one index, or none."""
         function, index = call.get("function") or {}, call.get("index")
-        name, arguments = self._calls.setdefault(object() if index is None else index, ([], []))
+        if function.get("name") and (call.get("id") or index is None):
+            self._ids[index] = call.get("id") or object()
+        name, arguments = self._calls.setdefault((index, self._ids.get(index)), ([], []))
         given = function.get("arguments")
         # Some servers repeat the name in every piece.
         _gather(None if name else function.get("name"), name)

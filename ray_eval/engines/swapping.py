@@ -175,6 +175,7 @@ def _set_up(config: EngineConfig) -> object:
         tokenizer,
         config.chat_template,
         config.scores_prompts,
+        config.is_sampled and not config.gpus,
         config.lora_rank,
         config.batch_invariant,
     )

@@ -62,6 +62,9 @@ def engine_arguments(config: EngineConfig, model: str) -> Any:
         args["distributed_executor_backend"] = "mp"
     if 0 < config.gpus < 1:
         args.setdefault("gpu_memory_utilization", _MEMORY_USE * config.gpus)
+    if config.is_sampled and not config.gpus:
+        # The CPU build dies on a request with a seed if its prompt is split over two steps.
+        args |= {"enable_chunked_prefill": False, "max_num_batched_tokens": None}
     if config.scores_prompts and args.get("max_num_batched_tokens") is None:
         planned = AsyncEngineArgs(**args).create_engine_config(USAGE)
         steps = planned.scheduler_config

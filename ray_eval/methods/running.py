@@ -29,7 +29,9 @@ async def run_method(
     """Return the method's calls, and which are final. None is, if a prompt was too long."""
     calls: list[Call] = []
     failures: list[Exception] = []
-    sampling = replace(sampling, tools=problem.tools) if problem.tools else sampling
+    # Endpoints refuse an empty list.
+    if problem.tools not in ("", "[]"):
+        sampling = replace(sampling, tools=problem.tools)
 
     async def model(prompt: Prompt, *, repeat: int = 0) -> Reply:
         prompt = with_system(_checked(prompt), system)

@@ -163,7 +163,7 @@ class PlacedModel:
 
 
 def resolve_model(
-    spec: ModelSpec, role: str = "", *, scores_prompts: bool = False
+    spec: ModelSpec, role: str = "", *, scores_prompts: bool = False, is_sampled: bool = False
 ) -> ResolvedModel:
     """Find the model, with all the checks that need no cluster.
 
@@ -181,6 +181,7 @@ def resolve_model(
         plugin=spec.plugin,
         reasoning_tags=spec.reasoning_tags,
         scores_prompts=scores_prompts,
+        is_sampled=is_sampled or bool(spec.sampling.temperature),
     )
     with naming_model(spec):
         if spec.plugin:

@@ -86,8 +86,13 @@ def resolve_again(source: FinishedRun, model: BaselineModel) -> ResolvedModel:
     # The fingerprint of a folder is a shorter hash, and is no revision.
     if len(known.checkpoint or "") == _COMMIT_DIGITS:
         keys["revision"] = known.checkpoint
-    ranks = any(cell.method.ranks for cell, _ in model.repeatable.cells)
-    return resolve_model(checked(ModelSpec, keys, source.address), _PREFIX, scores_prompts=ranks)
+    cells = [cell for cell, _ in model.repeatable.cells]
+    return resolve_model(
+        checked(ModelSpec, keys, source.address),
+        _PREFIX,
+        scores_prompts=any(cell.method.ranks for cell in cells),
+        is_sampled=not all(cell.sampling.greedy for cell in cells),
+    )
 
 
 def _model(source: FinishedRun, name: str, job: Job, tasks: Sequence[Task]) -> BaselineModel:

@@ -67,10 +67,9 @@ def compute_metrics(
         rows += highlighting_gains(graded)
         rows += vlue_scores(graded)
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
-            by_judge = (
-                judgement and metric.judged and _by_judge(ablation, judgement, judgement.judge)
-            )
-            rows += by_judge or ablation
+            if judgement and metric.judged:
+                ablation = _by_judge(ablation, judgement, judgement.judge)
+            rows += ablation
     results = Results(complete=not causes, results=(*rows,), failures=(*causes,), run=run.uri)
     return results, replace(manifest, models=models)
 

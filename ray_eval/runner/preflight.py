@@ -74,7 +74,7 @@ def preflight(
     inputs = in_background(lambda: _inputs(job, mirror, run_id, limit, skipped))
     if wait([inputs], _PATIENCE_SECONDS).done:
         inputs.result()
-    resolve = partial(resolve_model, scores_prompts=job.scores_prompts)
+    resolve = partial(resolve_model, scores_prompts=job.scores_prompts, is_sampled=job.is_sampled)
     models = in_parallel(resolve, job.models, _MODELS_AT_ONCE)
     return ResolvedJob(
         job, target, mirror, run_id, limit, use_cache, models, series, newest, inputs

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ray_eval.analysis.pairing import baselines_of
 from ray_eval.core.processes import rarely_collected
 from ray_eval.core.results import ProgressReporter, Results
 from ray_eval.executor import open_executor
@@ -48,7 +47,7 @@ from ray_eval.runner.manifest import (
 )
 from ray_eval.runner.metrics import compute_metrics, mark_finished
 from ray_eval.runner.preflight import ResolvedJob, preflight
-from ray_eval.runner.verdicts import Opponents, judge_replies
+from ray_eval.runner.verdicts import judge_replies, opponents_in
 from ray_eval.store import Address, runs
 from ray_eval.store.cache import has_replies
 from ray_eval.store.runs import Manifest, Run, delete_gate, is_complete
@@ -206,8 +205,9 @@ def execute(
         judgement = None
         if plan.judge:
             judged = {run: plan.models, run.baseline: baseline.plans if baseline else ()}
+            opponents = opponents_in(run, manifest, baseline.source if baseline else None)
             judgement = judge_replies(
-                run, judged, _opponents(plan), plan.judge, executor, lock, manifest.use_cache
+                run, judged, opponents, plan.judge, executor, lock, manifest.use_cache
             )
 
         stopped = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
@@ -224,17 +224,6 @@ def execute(
             name, failure = next(iter(stopped.items()))
             raise type(failure)(f"model {name}: {failure}")
     return results
-
-
-def _opponents(plan: RunPlan) -> Opponents:
-    """A pairwise judge sets each model against its baseline, and a baseline against itself."""
-    run, models = plan.run, list(plan.manifest.models)
-    if not plan.baseline:
-        return {(run, model): (run, plan.manifest.baseline_model) for model in models}
-    bases = plan.baseline.source.models
-    against = {(run, model): base for model, base in baselines_of(bases, models).items()}
-    against |= {(run.baseline, base): base for base in bases}
-    return {model: (run.baseline, base) for model, base in against.items()}
 
 
 def _work(backlogs: Sequence[Backlog]) -> str:

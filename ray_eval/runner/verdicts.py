@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import NamedTuple
 
+from ray_eval.analysis.pairing import baselines_of
 from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, Grade, JudgeVerdict, Status, WorkItem
 from ray_eval.core.generation import Reply
 from ray_eval.core.keys import digest
@@ -18,15 +20,40 @@ from ray_eval.runner.judge import judge_cell, judge_name
 from ray_eval.scorers.judge import verdict_score
 from ray_eval.scorers.rubric import Rubric, is_pairwise
 from ray_eval.store import samples
-from ray_eval.store.runs import Run
+from ray_eval.store.finished import FinishedRun
+from ray_eval.store.runs import Manifest, Run
 
 # A run, a cell of it, and a sample's score key.
 Place = tuple[Run, CellName, str]
-# For the name of each model in a run, the run and the name of the one that it is set against.
-Opponents = Mapping[tuple[Run, str], tuple[Run, str]]
-
 _TOO_LONG = "the reply exceeds the judge's window. Raise its engine_args.max_model_len."
+_NO_OPPONENT = "the baseline has no reply to it. If the question is new, make a new baseline."
 _TIE = 0.5
+
+
+class Opponent(NamedTuple):
+    """The model that a pairwise judge sets another against, and the run that has its replies."""
+
+    run: Run
+    model: str
+    label: str
+
+
+# Each model's opponent, by the model's run and name.
+Opponents = Mapping[tuple[Run, str], Opponent]
+
+
+def opponents_in(run: Run, manifest: Manifest, stored: FinishedRun | None) -> Opponents:
+    """A model's opponent is its baseline, which is `stored` if that is another run.
+
+    A baseline's opponent is itself.
+    """
+    if not stored:
+        own = Opponent(run, manifest.baseline_model, manifest.baseline_model)
+        return {(run, model): own for model in manifest.models}
+    bases = {it: Opponent(run.baseline, it, f"{it} in {stored.run.id}") for it in stored.models}
+    paired = baselines_of(stored.models, list(manifest.models))
+    of_bases = {(run.baseline, name): base for name, base in bases.items()}
+    return of_bases | {(run, model): bases[name] for model, name in paired.items()}
 
 
 @dataclass(frozen=True)
@@ -41,7 +68,7 @@ class Judgement:
         """A win rate means nothing without the model that it is against."""
         if not is_pairwise(cell.benchmark.scorer):
             return self.judge
-        return f"{self.judge} against {self.opponents[run, cell.name.model][1]}"
+        return f"{self.judge} against {self.opponents[run, cell.name.model].label}"
 
 
 def judge_replies(
@@ -119,7 +146,7 @@ def _cases(plans: Mapping[Run, Sequence[ModelPlan]], opponents: Opponents) -> di
             place, response = (run, name, item.score_key), own[item.sample.id]
             with plugin_errors(scorer.plugin):
                 if isinstance(scorer, Rubric) and scorer.pairwise:
-                    holder, model = opponents[run, name.model]
+                    holder, model, _ = opponents[run, name.model]
                     other = responses(holder, replace(name, model=model)).get(item.sample.id)
                     cases[place] = _pair(scorer, response, other, item.sample)
                 elif response:
@@ -130,7 +157,7 @@ def _cases(plans: Mapping[Run, Sequence[ModelPlan]], opponents: Opponents) -> di
 def _pair(scorer: Rubric, own: str, other: str | None, sample: Sample) -> _Case:
     """Judges favour a place, so the two replies are shown in both orders."""
     if other is None:
-        return JudgeVerdict("", None, error="the baseline has no reply to it. Run that again.")
+        return JudgeVerdict("", None, error=_NO_OPPONENT)
     if own == other or not (own and other):
         return JudgeVerdict("", _TIE if own == other else float(bool(own)))
     return scorer.pair_prompt(own, other, sample), scorer.pair_prompt(other, own, sample)

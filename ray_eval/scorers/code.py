@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
@@ -16,13 +15,13 @@ from ray_eval.core.rows import Row, map_rows, slug, without_margins
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.core.scorer import Draft, Explained, Metric, Scorer, Scores
 from ray_eval.scorers import sandbox
+from ray_eval.scorers.extract.code import Definition, final_program, parsed
 from ray_eval.store import in_parallel
 
-_OPENING = re.compile(r"([ \t]*)(?:[^`\n]*:[ *]*)?(```+|~~~+)[ \t]*([\w+-]*)[^`\n]*")
-_PYTHON = ("", "py", "py3", "python", "python3")
-_DEFINED = re.compile(r"^(?:async )?(?:def|class) +(\w+)", re.MULTILINE)
-# A base model that has finished a function's body goes on with whatever the file might hold.
-_UNINDENTED = re.compile(r"^\S", re.MULTILINE)
+_PLAIN_TESTS = (
+    "Write assertions that run by themselves, with no test runner and no `if __name__`; or for "
+    "tests that define `check`, name the `entry_point` column"
+)
 
 
 class Code(Scorer):
@@ -39,7 +38,7 @@ class Code(Scorer):
     tests: Annotated[str, Field(min_length=1)] = "tests"
     prefix: str = ""
     entry_point: str = ""
-    # A scorer has a minute for each reply.
+    # This must stay well below the minute after which a scorer is taken to hang.
     seconds: Annotated[float, Field(gt=0, le=30)] = sandbox.Limits.seconds
     memory_mib: Annotated[int, Field(ge=64)] = sandbox.Limits.memory_mib
 
@@ -72,21 +71,20 @@ class Code(Scorer):
         tests = _source(row, self.tests)
         if self.entry_point:
             tests += f"\ncheck({row.filled(slug(self.entry_point))})"
-        if not _is_python(tests):
-            raise row.error(f"{self.tests!r} is not valid Python. Mend the tests.")
+        if fault := _fault_of(tests):
+            raise row.error(f"{self.tests!r} {fault}.")
         columns = {"prefix": _source(row, self.prefix), "tests": tests}
         return replace(draft.completed(_source(row, draft.gold_column)), columns=columns)
 
     def read_golds(self, drafts: Sequence[Draft]) -> list[Sample]:
-        """Tests that are defined and never called would pass every program, so each is tried."""
+        """Each row's tests are tried with no program, which they must fail, and for that reason."""
 
         def checked(draft: Draft, sample: Sample, outcome: sandbox.Outcome) -> Sample:
-            if outcome.failure:
-                return sample
-            raise draft.row.error(
-                f"{self.tests!r} passes with no program at all. Have it call its tests, outside "
-                "any `if __name__`; for tests that define `check`, name the `entry_point` column."
-            )
+            if outcome.failure.startswith("ModuleNotFoundError"):
+                raise draft.row.error(f"{self.tests!r} raises {outcome.failure}. Install that.")
+            if not outcome.failure:
+                raise draft.row.error(f"{self.tests!r} passes with no program. {_PLAIN_TESTS}.")
+            return sample
 
         self.probe_sandbox()
         samples = map_rows(self.read_gold, drafts)
@@ -99,7 +97,7 @@ class Code(Scorer):
         if program[:1].isspace():
             return sandbox.run([f"{prefix.rstrip()}\n{program}", tests], self.limits)
         # A program that writes the function anew may still need the prefix's imports and helpers.
-        start = prefix if _is_python(prefix) else f"{prefix.rstrip()} ..."
+        start = prefix if parsed(prefix) else f"{prefix.rstrip()} ..."
         return sandbox.run([start, program, tests], self.limits)
 
 
@@ -108,68 +106,20 @@ def fenced_python(source: str) -> str:
     return f"{fence}python\n{without_margins(source)}\n{fence}"
 
 
-def final_program(reply: Reply, question: str) -> str | None:
-    """Return the last block that defines something that the question names, or else the first.
-
-    A reply may correct itself, and may go on to show how its program is used.
-    """
-    text = reply.text.replace("\r\n", "\n")
-    before, blocks, is_closed = _blocks(text)
-    if _is_body(before) and (before != text or reply.finish == "stop" or _UNINDENTED.search(text)):
-        return _body(before)
-    if reply.finish == "length" and not is_closed:
-        blocks.pop()
-    if not blocks:
-        is_program = reply.finish == "stop" and _DEFINED.search(text) and _is_python(text)
-        return text.strip() if is_program else None
-    named = set(re.findall(r"(\w+) ?[(:]", question)), set(re.findall(r"\w+", question))
-    fitting = ([it for it in blocks if names & {*_DEFINED.findall(it)}] for names in named)
-    if found := next(filter(None, fitting), None):
-        return found[-1]
-    return next(filter(_DEFINED.search, blocks), blocks[0]) or None
-
-
-def _blocks(text: str) -> tuple[str, list[str], bool]:
-    """Return the text before any fence, the blocks of Python, and whether the last is closed."""
-    lines, blocks, first = iter(text.split("\n")), [], len(text)
-    for line in lines:
-        if not (opening := _OPENING.fullmatch(line)):
+def _fault_of(tests: str) -> str:
+    """Say why the tests could not tell a right program from a wrong one, if that shows in them."""
+    if not (module := parsed(tests)):
+        return "is not valid Python. Mend the tests"
+    used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
+    for node in module.body:
+        if not isinstance(node, Definition) or node.name in used:
             continue
-        first = min(first, text.index(line))
-        margin, fence, language = opening.groups()
-        inside, is_closed = [], False
-        for inner in lines:
-            if is_closed := inner.rstrip().endswith(fence):
-                inside.append(inner.rstrip().rstrip(fence[0]))
-                break
-            inside.append(inner)
-        if language.lower() in _PYTHON:
-            blocks.append(without_margins("\n".join(it.removeprefix(margin) for it in inside)))
-            if not is_closed:
-                return text[:first], blocks, False
-    return text[:first], blocks, True
-
-
-def _body(text: str) -> str:
-    return without_margins(_UNINDENTED.split(text, maxsplit=1)[0])
-
-
-def _is_body(text: str) -> bool:
-    """Tell whether the text goes on with a function that the prompt has begun."""
-    body = _body(text)
-    return body[:1].isspace() and _is_python(f"def f():\n{body}")
-
-
-def _is_python(source: str) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+        if re.match("(?i)test|check$", node.name) or "TestCase" in ast.unparse(node):
+            return f"defines {node.name}, and never calls it. {_PLAIN_TESTS}"
+    return "" if re.search(r"assert|\braise", tests) else f"asserts nothing. {_PLAIN_TESTS}"
 
 
 def _source(row: Row, column: str) -> str:
     """Read code as it stands. A list has a statement in each item."""
-    items = row.values(slug(column)) if column else []
+    items = row.items(slug(column)) if column else []
     return "\n".join(map(str, items)).replace("\r\n", "\n")

@@ -79,15 +79,15 @@ def verdict_score(verdict: str, problem: Problem) -> float:
 
 @cache
 def _patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Return those of a verdict on the first line, and of one in the closing words."""
     either, best = "|".join(map(re.escape, labels)), re.escape(labels[-1])
-    said = rf"""[ *`"':$]{{0,8}} (?:\\boxed\{{)? ({either}) (?:/{best})? [ *`"'$}}]{{0,8}}"""
+    opening = r"""[ *`"':$]{0,8} (?:\\boxed\{)?"""
+    said = rf"""({either}) (?:/{best})? [ *`"'$}}]{{0,8}}"""
+    # "Response A" on the first of several lines is a heading, and no verdict.
+    first = rf"(?: \** (?:verdict|answer|score|rating) )? {opening} {said} (?: \n | \.? \Z )"
+    last = rf"(?: \A | \b (?:verdict|score) (?:[ ]is)? ) {opening} (?:response[ ])? {said} \.? \Z"
     flags = re.IGNORECASE | re.VERBOSE
-    return (
-        re.compile(
-            rf"(?: \** (?:verdict|answer|score|response) )? {said} (?: \n | \.? \Z )", flags
-        ),
-        re.compile(rf"\b (?: verdict | score ) (?:[ ]is)? {said} \.? \Z", flags),
-    )
+    return re.compile(first, flags), re.compile(last, flags)
 
 
 def fenced(text: str) -> str:

@@ -16,8 +16,11 @@ from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.core.scorer import Draft, Metric, Scorer, Scores
 from ray_eval.data.chats import tool_calls, without_nulls
 
-_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
-_OPENING = re.compile(r"[{\[]")
+_FENCED = re.compile(r"```\w*[ \t]*\n(.*?)```", re.DOTALL)
+# A bracket that no value follows, as in "[0, 5)" or "[see above]", may never be closed.
+_OPENING = re.compile(r'\{|\[(?=\s*[]["{]|[^][{]{0,999}\])')
+# How models open a call, in the forms that are not read.
+_CALL_MARKUP = re.compile(r"<\W{0,2}(?:tool|function)|\[TOOL_CALLS|^Action:", re.MULTILINE)
 # Each try may read all of the reply, so their number is bounded.
 _TRIES = 200
 _DECODER = json.JSONDecoder(strict=False)
@@ -121,25 +124,25 @@ class Json(Scorer):
 
 def final_json(reply: Reply) -> Any:
     """Return the reply's JSON: all of it, its last fenced block, or its longest object or list."""
-    text = reply.text.rpartition("Final Answer:")[2]
-    for candidate in (reply.text, text, *reversed(_FENCED.findall(text))):
+    text, finished = reply.text.rpartition("Final Answer:")[2], reply.finish == "stop"
+    for candidate in (reply.text, text, *reversed(_FENCED.findall(reply.text))):
         with suppress(ValueError):
             value = _DECODER.decode(candidate.strip())
             # What was cut off at `4` may have been going on to `42`.
-            return value if reply.finish == "stop" or isinstance(value, dict | list) else None
-    found = reversed([*_values(text)]) if reply.finish == "stop" else ()
-    return max(found, key=lambda value: len(str(value)), default=None)
+            return value if finished or isinstance(value, dict | list) else None
+    found = reversed([*_values(text)] if finished else [])
+    return max(found, key=lambda pair: len(pair[1]), default=(None, ""))[0]
 
 
-def _values(text: str) -> Iterator[Any]:
-    """Give the objects and lists that stand in the text, but none from inside a broken one."""
+def _values(text: str) -> Iterator[tuple[Any, str]]:
+    """Give each object and list with its text, but none from inside one that is broken."""
     at = 0
     for _ in range(_TRIES):
         if not (opening := _OPENING.search(text, at)):
             return
         try:
             value, at = _DECODER.raw_decode(text, opening.start())
-            yield value
+            yield value, text[opening.start() : at]
         except json.JSONDecodeError:
             at = _end_of_brackets(text, opening.start())
 
@@ -156,11 +159,19 @@ def _calls(reply: Reply, problem: Problem) -> Sequence[Any] | None:
     """Return the calls that the reply makes, or None if it tries to make one that is unreadable."""
     if reply.tool_calls:
         return tool_calls([*map(vars, reply.tool_calls)])
-    if written := [call for value in _values(reply.text) for call in tool_calls(value) or ()]:
-        return written
-    names = "|".join(map(re.escape, _tools(problem)))
-    has_tried = re.search(rf"""\b(?:{names})["']?(?:[(<>\[]|\s*[{{}}]|(?<=["']),)""", reply.text)
-    return [] if reply.finish == "stop" and reply.text.strip() and not has_tried else None
+    calls: list[Any] = []
+    rest = reply.text
+    for value, written in _values(reply.text):
+        if found := tool_calls(value):
+            calls, rest = calls + found, rest.replace(written, "")
+    if '"name":' in rest:
+        return None
+    if calls:
+        return tool_calls(calls)
+    # A tool's name before a bracket, a tag or an object is a call too.
+    named = (rf"\b{re.escape(name)}(?:[(<>\[]|\s*(?:```\w*\s*)?\{{)" for name in _tools(problem))
+    has_tried = _CALL_MARKUP.search(rest) or any(re.search(it, rest) for it in named)
+    return [] if reply.finish == "stop" and rest.strip() and not has_tried else None
 
 
 def _tools(problem: Problem) -> dict[str, Any]:
@@ -185,5 +196,8 @@ def _fields(value: Any, path: tuple[object, ...] = ()) -> dict[object, object]:
         return {key: it for name, part in inner for key, it in _fields(part, (*path, name)).items()}
     if isinstance(value, str):
         value = unicodedata.normalize("NFC", value)
+    elif isinstance(value, dict):
+        # Any fields that it has are null.
+        value = {}
     # In Python, True equals 1.
-    return {path: (isinstance(value, bool), {} if isinstance(value, dict) else value)}
+    return {path: (isinstance(value, bool), value)}

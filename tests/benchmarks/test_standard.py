@@ -185,7 +185,8 @@ def test_gpqa_is_fetched_with_the_hubs_client(tmp_path, monkeypatch):
 
 
 def test_a_report_has_gpqas_questions_only_if_asked(mirror, tmp_path):
-    spec = job(simulated("a"), simulated("b"), benchmarks=["gpqa_diamond", "aime25"])
+    failing = simulated("b", args={"fail_on": "charge 3"})
+    spec = job(simulated("a"), failing, benchmarks=["gpqa_diamond", "aime25"])
     run = ray_eval.run(spec, store=tmp_path, data=mirror, local=True).run
     with pytest.raises(InputError, match="Add --output"):
         ray_eval.write_report(run, confidential=True)
@@ -193,7 +194,7 @@ def test_a_report_has_gpqas_questions_only_if_asked(mirror, tmp_path):
         command("report", run, "--confidential", "--output", tmp_path / "all.html").returncode == 0
     )
     own, whole = ((tmp_path / it).read_text() for it in (f"{run}/report.html", "all.html"))
-    for text in (standard.QUESTION.format(3), "The zeton"):
+    for text in (standard.QUESTION.format(3), "The zeton", "simulated failure"):
         assert (text in own, text in whole) == (False, True)
     with chromium() as browser, opened(browser, f"{run}/report.html") as page:
         assert page.get_by_text("The samples of gpqa_diamond are left out").is_visible()

@@ -51,7 +51,11 @@ def test_a_conversation_as_pandas_saves_it(own, tmp_path, save):
 
 
 def test_the_last_turn_is_the_gold_if_no_column_is(own):
-    task = own([{"chat": [*CHAT, {"role": "assistant", "content": "Peru"}]}], **KEYS, gold=None)
+    task = own(
+        [{"chat": [*CHAT, {"role": "assistant", "content": "<think>Hm.</think>Peru"}]}],
+        **KEYS,
+        gold=None,
+    )
     assert (turns(task), graded(task, "Peru").scores) == (TURNS, {"exact_match": 1})
 
 

@@ -16,7 +16,9 @@ from ray_eval.core.generation import SCORE_WHOLE, Message, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import answer
 from ray_eval.plan.models import Capacity, place_model, resolve_model
+from ray_eval.runner.preflight import preflight
 from tests.support.checkpoints import bare_checkpoint
+from tests.support.jobs import job
 
 GPUS = {"H100": ("NVIDIA H100 80GB HBM3", 80), "L40S": ("NVIDIA L40S", 45)}
 
@@ -86,6 +88,28 @@ def test_scoring_starts_on_a_vllm_that_has_only_the_newer_runner(planned, monkey
     monkeypatch.setattr("vllm.AsyncEngineArgs.create_engine_config", lambda *_: steps)
     monkeypatch.setattr("vllm.v1.executor.Executor.get_class", lambda _: None)
     assert planned("H100", scores_prompts=True) is steps
+
+
+@pytest.mark.parametrize(
+    ("gpus", "task", "is_split"),
+    [
+        (0, {}, True),
+        (0, {"repeats": 2}, False),
+        (0, {"methods": ["self_consistency"]}, False),
+        (1, {"repeats": 2}, True),
+    ],
+)
+def test_the_cpu_build_splits_no_prompt_of_a_job_that_samples(
+    vllm_args, tmp_path, gpus, task, is_split
+):
+    from ray_eval.engines.vllm_start import engine_arguments
+
+    folder = str(bare_checkpoint(tmp_path / "model"))
+    spec = job({"model": folder, "engine": "vllm", "gpus": gpus, "engine_args": vllm_args})
+    spec["tasks"][0] |= task
+    [model] = preflight(spec, (), tmp_path, None, None, None).models
+    arguments = engine_arguments(place_model(model, Capacity((1,)), None).config, folder)
+    assert (arguments.enable_chunked_prefill is not False) == is_split
 
 
 @pytest.mark.parametrize(

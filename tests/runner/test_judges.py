@@ -43,6 +43,8 @@ def judged(tmp_path, judge, *models, rows=ROWS, keys=None, **options):
         (POINTS, "4/5", None),
         (PAIR, "Response A", "A"),
         (PAIR, "Tie.", "tie"),
+        (PAIR, "**Response A**\nVague.\n\n**Response B**\nClear.\n\n**Verdict:** Response B", "B"),
+        (PAIR, "Response A:\nVague.\n\nResponse B:\nClear.", None),
         (PAIR, "A good answer is hard to pick.", None),
         (PAIR, "A\nNo, my verdict is B", None),
     ],
@@ -129,6 +131,7 @@ def test_pairwise_against_an_earlier_run(tmp_path, capsys):
         with pytest.raises(InputError, match="Run its job again"):
             ray_eval.rescore(second.run, local=True)
     [gated] = second.gate.comparisons
+    assert second.results[0].judge == f"j@1 against old in {first.run.rpartition('/')[2]}"
     assert (gated.base, gated.candidate, gated.verdict) == (50, 0, "regression")
     assert ray_eval.compare(first.run, second.run).comparisons[0].verdict == "regression"
     [unlike] = ray_eval.compare(other.run, second.run).comparisons

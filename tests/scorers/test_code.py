@@ -46,6 +46,16 @@ def task(own):
         block(f"{RIGHT}\nif __name__ == '__main__':\n    print(double(int(input())))"),
         block("def double(n):\n    return math.floor(2 * n)"),
         block("    return 2 * n"),
+        f"Here it is. {block(RIGHT)}It works.",
+        f"<answer>{block(RIGHT).strip()}</answer>",
+        f"{block(RIGHT).strip()} It works.",
+        f" {RIGHT}",
+        block("    def double(n):\n        return 2 * n"),
+        block('def double(n):\n    """So:\n    ```\n    double(1)\n    ```"""\n    return 2 * n'),
+        f"{block(RIGHT)}Its signature is\n{block('def double(n):')}",
+        block("import absent, sys\nimport operator\nTWO = 2\nn = int(input())")
+        + block("def times(n):\n    return operator.mul(TWO, n)")
+        + block("def double(n):\n    return times(n)"),
         # A base model goes on with the file.
         "    return 2 * n\n\n\ndef triple(n):\n    return (",
         "    return 2 * n\n```\nThat is all.",
@@ -73,6 +83,13 @@ def test_a_wrong_program_says_why(task, reply, finish, status, error):
     assert found.error.startswith(error)
 
 
+def test_a_helper_that_is_quoted_afterwards_does_not_replace_the_program(own):
+    helper = "def twice(n):\n    return 2 * n"
+    task = own([ROW | {"question": f"{helper}\n{ROW['question']}"}], scorer="code")
+    reply = block(f"{helper}\ndef double(n):\n    return twice(n)") + "It uses\n" + block(helper)
+    assert graded(task, reply).scores == {"pass@1": 1}
+
+
 def test_a_program_at_a_limit_is_wrong_and_flagged(own):
     task = own([ROW], scorer={"name": "code", "seconds": 0.5})
     found = graded(task, block("def double(n):\n    while True: pass"))
@@ -82,9 +99,13 @@ def test_a_program_at_a_limit_is_wrong_and_flagged(own):
 @pytest.mark.parametrize(
     ("tests", "message"),
     [
-        ("def check(candidate):\n    assert candidate(2) == 4", "passes with no program"),
+        ("def check(candidate):\n    assert candidate(2) == 4", "defines check, and never"),
+        ("from solution import double\ndef test_it():\n    assert double(2) == 4", "never calls"),
+        ("import unittest\nclass T(unittest.TestCase): ...\nunittest.main()", "defines T"),
         ("if __name__ == '__main__':\n    assert double(2) == 4", "passes with no program"),
-        ("", "passes with no program"),
+        ("print(double(2) == 4)", "asserts nothing"),
+        ("", "asserts nothing"),
+        ("import absent\nassert double(2) == 4", "No module named 'absent'"),
         ("assert double(2) ==", "not valid Python"),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError, Reply, ToolCall
+from ray_eval.engines.replies import ChatCompletion
 from ray_eval.scorers.grading import grade
 from tests.support.jobs import command, job, simulated, stored_samples
 from tests.support.own import definition, golds, graded, values
@@ -32,6 +33,8 @@ def task(own):
         f'For instance:\n```json\n{{"age": 2}}\n```\nSo:\n```json\n{SAID}\n```',
         f"Here it is: {SAID} See [1].",
         f"Final Answer: {SAID}",
+        f"For ages in [0, 5) it is {SAID}",
+        f"```python\nx = 1\n```\n```json\n{SAID}\n```\nand not {json.dumps(GOLD | {'age': 100})}",
     ],
 )
 def test_a_right_value(task, reply):
@@ -151,6 +154,11 @@ TOOLS = {"scorer": "json", "tools": "tools"}
         ("Hello! I could use get_weather, if you ask.", [], [0, 1]),
         # A call in a form that is not read is not taken for no call.
         ("<function=get_weather>\n<parameter=city>Oslo</parameter>", [], [None, None]),
+        ('I have only "get_weather", so I cannot.', [], [0, 1]),
+        ("<tool_call>get_weather\n<arg_key>city</arg_key>", [], [None, None]),
+        ('Action: get_weather\nAction Input: {"city": "Oslo"}', [], [None, None]),
+        ('function get_weather\n```json\n{"city": "Oslo"}\n```', [], [None, None]),
+        (f'{json.dumps(CALL)}\n{{"name": "get_weather", "arguments": {{', [], [None, None]),
         ('[get_weather(city="Oslo")]', [], [None, None]),
         ('{"name": "get_weather", "arguments": {"city": Oslo}}', [], [None, None]),
     ],
@@ -165,22 +173,30 @@ def test_a_call_is_checked(own, text, calls, outcomes):
 
 def test_a_row_in_the_form_for_fine_tuning(own):
     wrapped = {"type": "function", "function": CALL | {"arguments": '{"city": "Oslo"}'}}
-    answers = ({"content": None, "tool_calls": [wrapped]}, {"content": "Hello!"})
+    answers = [{"content": None, "tool_calls": [wrapped]}, {"function_call": wrapped["function"]}]
+    answers += [{"content": f"<tool_call>{json.dumps(CALL)}</tool_call>"}, {"content": "Hello!"}]
     rows = [
         {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", **answer}]}
         | {"tools": [{"type": "function", "function": WEATHER}]}
         for answer in answers
     ]
-    assert golds(own(rows, **TOOLS, messages="messages", prompt=None, gold=None)) == [[CALL], []]
+    assert golds(own(rows, **TOOLS, messages="messages", prompt=None, gold=None)) == [
+        *[[CALL]] * 3,
+        [],
+    ]
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"tools": []}, "must be a list of tools"),
+        ({"tools": ["get_weather"]}, "must list tools"),
+        ({"tools": [WEATHER | {"parameters": CITY["properties"]}]}, "must be a JSON schema"),
         ({"answer": {"city": "Oslo"}}, "is no call"),
         ({"answer": CALL | {"name": "weather"}}, "there is no tool 'weather'"),
-        ({"tools": [WEATHER | {"parameters": {"type": "dict"}}]}, "a JSON schema is not valid"),
+        (
+            {"tools": [WEATHER | {"parameters": CITY | {"required": 1}}]},
+            "a JSON schema is not valid",
+        ),
     ],
 )
 def test_bad_tools(own, changes, message):
@@ -217,3 +233,34 @@ def test_tool_calls_are_asked_for_stored_and_shown(tmp_path, streams):
     assert row["calls"][0]["reply"]["tool_calls"] == [CALL | {"arguments": '{"city":"Oslo"}'}]
     assert set(stored_samples(run).status) == {"ok"}
     assert values(ray_eval.show(f"{ray_eval.rescore(run, local=True).run}@m"))["exact_match"] == 100
+
+
+def test_tools_in_anthropics_form_and_a_row_with_none(own):
+    rows = [
+        ASKING | {"tools": [{"name": "get_weather", "input_schema": CITY}]},
+        IDLE | {"tools": []},
+    ]
+    task = own(rows, **TOOLS)
+    assert json.loads(task.view.samples[0].problem.tools)[0]["function"] == WEATHER
+    assert graded(task, "Hello!", row=1).scores["exact_match"] == 1
+
+
+def test_calls_that_are_made_at_once_have_no_order(own):
+    rome = CALL | {"arguments": {"city": "Rome"}}
+    said = [CALL | {"arguments": {"at": None, "city": "Rome"}}, CALL]
+    assert graded(own([ASKING | {"answer": [CALL, rome]}], **TOOLS), json.dumps(said)).scores[
+        "exact_match"
+    ]
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [({"index": 0}, {"index": 1}), ({"index": 0, "id": "a"}, {"index": 0, "id": "b"}), ({}, {})],
+)
+def test_streamed_calls_stay_apart(marks):
+    whole = ChatCompletion()
+    for mark, name in zip(marks, "fg", strict=True):
+        whole.add(chunk(tool_calls=[mark | {"function": {"name": name, "arguments": "{"}}]))
+        whole.add(chunk(tool_calls=[{"index": mark.get("index"), "function": {"arguments": "}"}}]))
+    whole.add(chunk(finish="tool_calls"))
+    assert whole.reply().tool_calls == (ToolCall("f", "{}"), ToolCall("g", "{}"))

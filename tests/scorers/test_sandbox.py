@@ -28,7 +28,9 @@ def is_refused(source):
 
 def test_an_ordinary_program_has_all_that_it_needs():
     source = """
-import asyncio, dataclasses, os, pickle, tempfile, threading, numpy, sympy
+import asyncio, dataclasses, os, pickle, shutil, sqlite3, tempfile, threading, numpy, sympy
+sqlite3.connect("db").execute("create table t (a)").connection.commit()
+shutil.copyfile("db", "copy")
 asyncio.run(asyncio.to_thread(print))
 @dataclasses.dataclass
 class Point: x: int

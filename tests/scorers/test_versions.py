@@ -119,9 +119,9 @@ PINS = {
     "aime25": (5, "5f8598e279d7"),
     "mmlu_pro": (5, "ec92390355f4"),
     "gpqa_diamond": (5, "ec92390355f4"),
-    "humaneval": (1, "54157d4f0795"),
-    "mbpp": (1, "54157d4f0795"),
-    "code": (1, "54157d4f0795"),
+    "humaneval": (1, "7e268bdcbf13"),
+    "mbpp": (1, "7e268bdcbf13"),
+    "code": (1, "7e268bdcbf13"),
     "json": (1, "cfe7d798ba64"),
     "judge": (3, "c0246807c35b"),
 }

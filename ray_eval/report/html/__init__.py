@@ -57,6 +57,7 @@ def write_report(
     notes += filter(None, [found.overtaken])
     withheld = set() if confidential else _confidential(found)
     if withheld:
+        found = _without_causes(found, withheld)
         notes.append(
             f"The samples of {' and '.join(sorted(withheld))} are left out, since the questions "
             "must not be published. `ray-eval report --confidential --output FILE` has them."
@@ -100,6 +101,15 @@ def _default(run: FinishedRun, gate: Gate | None) -> tuple[FinishedRun | None, l
 
 def _confidential(run: FinishedRun) -> set[str]:
     return {it.benchmark_name for it in run.cells if run.manifest.data_of(it)[0].confidential}
+
+
+def _without_causes(run: FinishedRun, benchmarks: set[str]) -> FinishedRun:
+    """Say of those benchmarks' failures only how many there are. An error may quote its prompt."""
+    cells = tuple(f"{cell}: " for cell in run.cells if cell.benchmark_name in benchmarks)
+    failures = (
+        it.partition(", first id")[0] if it.startswith(cells) else it for it in run.results.failures
+    )
+    return replace(run, results=replace(run.results, failures=tuple(failures)))
 
 
 def _history(run: FinishedRun) -> Sequence[HistoryPoint]:

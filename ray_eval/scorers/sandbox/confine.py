@@ -42,8 +42,8 @@ _SYSTEM_CALLS = """
     sched_yield select sendto set_robust_list setitimer sigaltstack stat statx sysinfo time times
     uname unlink unlinkat write writev
 """
-# F_DUPFD, F_GETFD, F_SETFD, F_GETFL and F_DUPFD_CLOEXEC. Others can have a signal sent.
-_FCNTLS = (0, 1, 2, 3, 1030)
+# These duplicate a descriptor, read or set its flags, and lock a file. Others can send a signal.
+_FCNTLS = (0, 1030, 1, 2, 3, 5, 6)
 # TCGETS, FIONBIO, FIONCLEX and FIOCLEX.
 _IOCTLS = (0x5401, 0x5421, 0x5450, 0x5451)
 _ALL_BITS = 2**64 - 1
