@@ -10,7 +10,8 @@ from ray_eval.config.registry import Kind, installed
 from ray_eval.contexts.recaller import WIKI27K
 from ray_eval.core.benchmark import Benchmark, DataState, Download
 from ray_eval.core.errors import InputError, MissingDataError
-from ray_eval.data.load import cached, data_address, download, downloaded, load
+from ray_eval.data.downloads import cached, download, downloaded
+from ray_eval.data.load import data_address, load
 from ray_eval.engines.base import ENGINES
 from ray_eval.methods import METHODS
 from ray_eval.scorers import SCORERS

@@ -15,8 +15,8 @@ from ray_eval.contexts.weights import Phrase, Span, phrase, sentences, terms
 from ray_eval.core.benchmark import Download
 from ray_eval.core.errors import InputError, MissingDataError
 from ray_eval.core.keys import digest
+from ray_eval.data.downloads import download
 from ray_eval.data.files import read_text
-from ray_eval.data.load import download
 from ray_eval.store import fetch_file, file_sha256, open_store
 
 DEFAULT_GRAPH = "wiki27k"

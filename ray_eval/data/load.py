@@ -2,25 +2,17 @@
 
 import os
 import re
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ray_eval.core.benchmark import CLOSED_BOOK, Benchmark, Dataset, DataState, Download, Split
-from ray_eval.core.errors import DownloadError, InputError, MissingDataError, unknown
+from ray_eval.core.errors import InputError, MissingDataError, unknown
 from ray_eval.core.keys import data_fingerprint, digest
 from ray_eval.core.sample import Sample
-from ray_eval.store import (
-    Address,
-    Mirror,
-    fetch_file,
-    file_sha256,
-    in_parallel,
-    local_cache,
-    open_mirror,
-)
+from ray_eval.data.downloads import downloaded, downloads_folder
+from ray_eval.store import Address, Mirror, fetch_file, file_sha256, in_parallel, open_mirror
 
 # Each file's subset and path.
 Files = list[tuple[str, Path]]
@@ -100,76 +92,6 @@ def _name(address: str) -> str:
 def _common(addresses: Sequence[str]) -> str:
     """Return one file's address, or the folder of several."""
     return addresses[0].rpartition("/")[0] if addresses[1:] else addresses[0]
-
-
-def downloads_folder() -> Path:
-    """Return the local cache of data, which is laid out as a mirror."""
-    return local_cache() / "data"
-
-
-def cached(file: Download) -> Path | None:
-    path = downloads_folder() / file.path
-    return (
-        path if path.is_file() and (not file.sha256 or file_sha256(path) == file.sha256) else None
-    )
-
-
-def downloaded(benchmark: Benchmark, split: Split) -> list[tuple[Download, Path]]:
-    """Fetch the split's files. New ones that have no known hash must have its number of rows."""
-    unchecked = [file for file in split.downloads if not (file.sha256 or cached(file))]
-    try:
-        files = [(file, download(file)) for file in split.downloads]
-    except InputError as error:
-        raise MissingDataError(f"{benchmark.name}: {error} {benchmark.access}".strip()) from error
-    try:
-        if unchecked:
-            rows = sum(1 for file, path in files for _ in benchmark.load(path, file.subset))
-            if rows != split.rows:
-                raise InputError(f"it has {rows:,} rows, and not {split.rows:,}.")
-    except InputError as error:
-        for file in unchecked:
-            (downloads_folder() / file.path).unlink()
-        raise DownloadError(
-            f"{unchecked[0].url} is not the expected file: {error} Name a copy in `path`."
-        ) from error
-    return files
-
-
-def download(file: Download) -> Path:
-    if path := cached(file):
-        return path
-    import pooch
-
-    files = pooch.create(
-        downloads_folder(),
-        "",
-        registry={file.path: file.sha256 or None},
-        urls={file.path: file.url},
-        retry_if_failed=2,
-    )
-    otherwise = f"or put a copy at <mirror>/{file.path} and pass --data <mirror>"
-    try:
-        return Path(files.fetch(file.path, downloader=_from_hub if is_gated(file) else None))
-    except OSError as error:
-        raise DownloadError(
-            f"cannot download {file.url}: {error}. Check the network, {otherwise}."
-        ) from error
-    except ValueError as error:
-        raise DownloadError(
-            f"{file.url} is not the pinned file: {str(error).partition('. ')[0]}. "
-            f"Check for a proxy that changes downloads, {otherwise}."
-        ) from error
-
-
-def is_gated(file: Download) -> bool:
-    """Tell whether it is fetched with the hub's own client, which sends the user's token."""
-    return file.url.startswith("hf://")
-
-
-def _from_hub(url: str, target: str, _: object) -> None:
-    if not (path := fetch_file(url)):
-        raise FileNotFoundError("the hub has no such file")
-    shutil.copyfile(path, target)
 
 
 def data_address(given: Address | None) -> str | None:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rich import box
 from rich.console import Console
@@ -98,6 +98,10 @@ def _overview(results: Sequence[Result]) -> list[dict[str, str]]:
     """Return the table of a paper, with a column for each benchmark."""
     # A cell's first result is its primary metric, or the next best if that is missing.
     entries = [(result, _column(result), _entry(result, named=True)) for result in results]
+    settings = {(it.benchmark, it.method, it.context) for it in results}
+    # If each benchmark has a setting of its own, a row for each would be all but empty.
+    if len(settings) == len({it[0] for it in settings}) and len({it[1:] for it in settings}) > 1:
+        entries = [(replace(it, method="", context=""), name, text) for it, name, text in entries]
     return _pivot(entries, [column for _, column, _ in entries])
 
 

@@ -16,6 +16,7 @@ from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.data.load import load
 from ray_eval.plan.tasks import load_tasks
+from ray_eval.report.tables import print_results
 from ray_eval.scorers.grading import grade
 from ray_eval.store import file_sha256, in_parallel
 from tests.support import standard
@@ -173,7 +174,7 @@ def test_gpqa_is_fetched_with_the_hubs_client(tmp_path, monkeypatch):
         return file
 
     monkeypatch.setenv("RAY_EVAL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("ray_eval.data.load.fetch_file", fetch)
+    monkeypatch.setattr("ray_eval.data.downloads.fetch_file", fetch)
     with pytest.raises(InputError, match=r"the hub refuses. Accept its terms .* HF_TOKEN"):
         ray_eval.pull_data(["gpqa_diamond"])
     with pytest.raises(ray_eval.InfrastructureError, match="is not the pinned file"):
@@ -218,7 +219,7 @@ def standard_job(model):
 
 
 @ONE_GPU
-def test_the_job_runs_through_ray(mirror, tmp_path):
+def test_the_job_runs_through_ray(mirror, tmp_path, capsys):
     spec = standard_job(simulated(args={"max_model_len": 4096}))
     results = ray_eval.run(spec, store=tmp_path, data=mirror, limit=30)
     primary = [it for it in results.results if it.primary and it.subset == "all"]
@@ -228,6 +229,9 @@ def test_the_job_runs_through_ray(mirror, tmp_path):
         *(("avg@16", 480), ("avg@16", 480), ("avg@4", 32), ("accuracy", 30)),
         *(("symbolic_accuracy", 30), ("pass@1", 30), ("pass@1", 30)),
     ]
+    print_results(results)
+    header, _, row, end = capsys.readouterr().out.partition("Primary metrics\n")[2].splitlines()[:4]
+    assert (header.split()[1:], len(row.split()), end) == ([it.benchmark for it in primary], 8, "")
     # The simulated programs define nothing, so their errors show that they were run.
     errors = stored_samples(results.run).query("benchmark == 'mbpp' and status == 'ok'").error
     assert {it.partition(":")[0] for it in errors} == {"NameError"}
