@@ -112,7 +112,9 @@ def transcript(method, problem):
 def method_pin(name):
     methods = [ALL_METHODS[name](), ALL_METHODS[name](**OPTIONS.get(name, {}))]
     keys = [cell_key(BENCHMARKS["demo"], method, SAMPLING) for method in methods]
-    calls = [transcript(method, problem) for method in methods for problem in PROBLEMS]
+    # To the judge, labels are the verdicts of a scale, which release 0.1.0 did not have.
+    problems = [replace(it, labels=()) for it in PROBLEMS] if name == "judge" else PROBLEMS
+    calls = [transcript(method, problem) for method in methods for problem in problems]
     return digest(keys)[:12], digest(calls)[:12]
 
 
@@ -127,6 +129,11 @@ def test_a_method_keeps_its_key_for_as_long_as_it_makes_the_same_calls(name):
     assert method_pin(name) == METHOD_PINS[name], (
         "if its calls have changed, raise its `version` and pin both anew"
     )
+
+
+def test_the_judge_keeps_its_calls_for_a_scale():
+    calls = transcript(Judge(), replace(PROBLEM, labels=("1", "2", "3")))
+    assert digest(calls)[:12] == "4d7dcf0879cb", "raise its `version`, and pin both anew"
 
 
 @pytest.mark.parametrize(("name", "split"), DATA_PINS)
