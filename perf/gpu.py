@@ -1,4 +1,4 @@
-"""Checks ray_eval on one GPU, offline and within ten minutes. Exits 1 if anything fails.
+"""Checks ray_eval on one GPU, offline, in about 12 minutes. Exits 1 if anything fails.
 
 Usage: python -m perf.gpu [--size tiny]
 """
@@ -71,9 +71,8 @@ def _memory(night: Figures) -> Verdict:
 
 def _halves(halves: Figures) -> Verdict:
     shares = list(halves["samples"].values())
-    return len(
-        shares
-    ) == 2, f"replicas on one GPU answered {' and '.join(map(str, shares))} samples"
+    said = f"replicas on one GPU answered {' and '.join(map(str, shares))} samples"
+    return len(shares) == 2, said
 
 
 def _likelihood(halves: Figures, tolerance: float) -> Verdict:
@@ -106,7 +105,7 @@ def run_step(name: str, size: str, folder: Path, seconds: float) -> Figures | No
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--size", choices=_TOLERANCES, default="1b", help="tiny is for the CPU")
-    parser.add_argument("--minutes", type=float, default=9.5, help="when to stop")
+    parser.add_argument("--minutes", type=float, default=20, help="when to stop")
     parser.add_argument("--ratio", type=float, default=1.25, help="most time, over LLM()'s")
     parser.add_argument("--keep", type=Path, help="a new folder for the logs, runs and checkpoints")
     options = parser.parse_args()

@@ -106,7 +106,7 @@ def halves(size: str, folder: Path) -> Figures:
     with (data := folder / "quiz.jsonl").open("w") as file:
         for row in range(_QUESTIONS):
             question = " ".join(numbers[row : window - 100 if row % 2 else 40])
-            print(json.dumps({"q": question, "choices": ["1", "2"], "a": "A"}), file=file)
+            print(json.dumps({"q": question, "choices": ["1", "2"], "a": "AB"[row % 2]}), file=file)
     quiz = {"name": "quiz", "path": data, "prompt": "{{ q }}", "gold": "a", "scorer": "choice"}
     # Compiling twice more would take most of the time.
     args = SETTINGS[size][0] | {"enforce_eager": True}

@@ -69,6 +69,9 @@ class Vllm:
             )
 
     async def close(self) -> None:
+        # This task would take the engine's end for a crash, and print a traceback.
+        if reading := self._llm.output_handler:
+            reading.cancel()
         await asyncio.to_thread(shut_down, self._llm, self._gpus)
 
     def signature(self, config: EngineConfig) -> CheckpointSignature | None:

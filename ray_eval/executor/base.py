@@ -212,15 +212,17 @@ def progress_of(
     seconds: float,
     failure: RayEvalError | None,
 ) -> Progress:
+    # A stream can end before its last tally reaches the driver.
+    generated = len(backlog.to_generate) - tally.failed if state == "done" else tally.generated
     return Progress(
         backlog.model.name,
         state,
         backlog.total,
         backlog.answered,
-        tally.generated,
+        generated,
         tally.failed,
         tally.tokens,
         seconds,
         str(failure or tally.first_error),
-        order.share_of(tally.generated + tally.failed),
+        order.share_of(generated + tally.failed),
     )

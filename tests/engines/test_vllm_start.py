@@ -171,3 +171,18 @@ def test_an_earlier_engines_error_is_not_blamed(vllm_args, tmp_path):
         log = Log([tmp_path / "log"])
         print("(core) ERROR OutOfMemoryError: no room", file=file)
     assert log.root_cause(RuntimeError("see above")).startswith("OutOfMemoryError: no room")
+
+
+def test_an_engine_is_not_read_while_it_closes(vllm_args):
+    """vLLM would log the end of a run that went well as a crash."""
+    from ray_eval.engines.vllm import Vllm
+
+    async def close():
+        reading, seen = asyncio.create_task(asyncio.sleep(60)), []
+        llm = SimpleNamespace(
+            output_handler=reading, shutdown=lambda: seen.append(reading.cancelling())
+        )
+        await Vllm.close(SimpleNamespace(_llm=llm, _gpus=1))
+        return seen
+
+    assert asyncio.run(close()) == [1]
