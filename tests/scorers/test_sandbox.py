@@ -28,9 +28,9 @@ def is_refused(source):
 
 def test_an_ordinary_program_has_all_that_it_needs():
     source = """
-import asyncio, dataclasses, os, pickle, shutil, sqlite3, tempfile, threading, numpy, sympy
+import asyncio, dataclasses, os, pathlib, pickle, shutil, sqlite3, tempfile, threading, numpy, sympy
 sqlite3.connect("db").execute("create table t (a)").connection.commit()
-shutil.copyfile("db", "copy")
+shutil.copy("db", "copy")
 asyncio.run(asyncio.to_thread(print))
 @dataclasses.dataclass
 class Point: x: int
@@ -38,6 +38,9 @@ assert pickle.loads(pickle.dumps(Point(1))) == Point(1)
 os.mkdir("inner")
 with open("inner/notes", "w") as file: file.write("é")
 os.rename("inner/notes", "inner/kept")
+shutil.copytree("inner", "twin")
+pathlib.Path("twin/kept").touch()
+assert open("twin/kept").read() == "é"
 with tempfile.TemporaryDirectory(): print(numpy.eye(2) @ [1, 2], sympy.isprime(7))
 thread = threading.Thread(target=print)
 thread.start()
@@ -93,8 +96,7 @@ def test_it_reads_no_secret(tmp_path, monkeypatch):
         "os.rename(path, 'mine')",
         "os.link(path, 'mine')",
         "os.symlink(path, 'mine')",
-        "os.chmod(path, 0o777)",
-        "os.utime(path, (0, 0))",
+        "os.chown(path, os.getuid(), os.getgid())",
         "os.mkdir(path + '.new')",
     ],
 )
@@ -103,6 +105,15 @@ def test_it_changes_nothing_outside_its_folder(tmp_path, attempt):
     before = file.stat()
     assert is_refused(f"import os; path = {str(file)!r}; {attempt}")
     assert (file.stat(), list(tmp_path.iterdir())) == (before, [file])
+
+
+def test_it_changes_no_mode_and_no_time(tmp_path):
+    (file := tmp_path / "kept").touch()
+    before = file.stat()
+    source = f"import os; path = {str(file)!r}; os.chmod(path, 0o777); os.utime(path, (0, 0))"
+    assert (run(source), file.stat()) == (Outcome(), before)
+    exec(source)
+    assert (file.stat().st_mode & 0o777, file.stat().st_mtime) == (0o777, 0)
 
 
 @pytest.mark.parametrize(
