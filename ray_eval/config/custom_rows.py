@@ -49,6 +49,7 @@ def load_samples(
             known_by = spec.gold or spec.messages or templates["prompt"].columns[0]
             header = dict.fromkeys([known_by.partition(".")[0], known_by])
             found = read_rows(path, header, under="data", keep_spaces=True)
+        # The reader's own complaint about a row joins the others.
         rows = list(bad.map(lambda row: row, found))
         templates |= _instruction(spec, _present(rows))
         fields = [it for named in spec.columns.values() for it in named if "." in it]
@@ -180,11 +181,11 @@ def _draft(spec: "CustomSpec", templates: Templates, row: Row, number: int) -> D
     lists_options = len(unshown) == len(spec.options)
     if not lists_options and (hidden := next(filter(row.optional, unshown), None)):
         raise row.error(f"the prompt shows some options, but not {hidden!r}. Name all or none.")
-    texts = {key: it.render(row, spec.options, key) for key, it in templates.items()}
+    filled = {key: it.render(row, spec.options, key) for key, it in templates.items()}
     chat = read_chat(row, spec.messages, goes_on=bool(prompt)) if spec.messages else Chat()
     problem = Problem(
-        texts.get("prompt", chat.question),
-        "\n\n".join(filter(None, [chat.system, texts.get("instruction", spec.instruction)])),
+        filled.get("prompt", chat.question),
+        "\n\n".join(filter(None, [chat.system, filled.get("instruction", spec.instruction)])),
         spec.scorer.answer_format,
         options=_options(row, spec.options),
         documents=tuple(filter(None, _documents(row, spec.documents))),
@@ -226,17 +227,21 @@ def _with_last_turn_as_gold(draft: Draft, chat: Chat, spec: "CustomSpec") -> Dra
 
 def _with_distractors(draft: Draft, columns: Sequence[str]) -> Sample:
     row, gold = draft.row, draft.row.filled(draft.gold_column)
-    wrong = row.lines(columns[0]) if len(columns) == 1 else [*map(row.optional, columns)]
-    gold, *wrong = checked_options(row, [gold, *filter(None, wrong)])
+    gold, *wrong = checked_options(row, [gold, *filter(None, _listed(row, columns))])
     return with_distractors(draft.sample, gold, wrong)
 
 
 def _options(row: Row, columns: Sequence[str]) -> tuple[str, ...]:
-    """Read a list, or one option from each column. A question may leave the last ones empty."""
-    options = row.lines(columns[0]) if len(columns) == 1 else [*map(row.optional, columns)]
+    """A question may leave its last options empty."""
+    options = _listed(row, columns)
     while options and not options[-1]:
         options.pop()
     return checked_options(row, options) if columns else ()
+
+
+def _listed(row: Row, columns: Sequence[str]) -> list[str]:
+    """Read one column's list, or one text from each of several columns."""
+    return row.lines(columns[0]) if len(columns) == 1 else [*map(row.optional, columns)]
 
 
 def _documents(row: Row, columns: Sequence[str]) -> Iterator[str]:

@@ -44,8 +44,14 @@ def with_shots(samples: Sequence[Sample], whole: Sequence[Sample], shots: Shots)
 
     A higher count only adds examples.
     """
-    source = shots.source
-    candidates = _candidates(source, shots.seed) if source else []
+
+    def given(sample: Sample, examples: tuple[Example, ...]) -> Sample:
+        problem = replace(sample.problem, examples=examples, plain=shots.plain)
+        return replace(sample, problem=problem)
+
+    if not (source := shots.source):
+        return [given(sample, ()) for sample in samples]
+    candidates = _candidates(source, shots.seed)
     # Words that every question has are the prompt's own, and make no two alike.
     fixed = set.intersection(
         *(it.words for it in candidates), *(_words(_content(it.problem)) for it in whole)
@@ -58,21 +64,19 @@ def with_shots(samples: Sequence[Sample], whole: Sequence[Sample], shots: Shots)
         fitting = (
             it.example
             # By default not by subset, which may tell the gold, as "unanswerable" does.
-            for it in (for_subset(sample.subset) if shots.same_subset and source else candidates)
+            for it in (for_subset(sample.subset) if shots.same_subset else candidates)
             if it.content != content
             and not _are_near(it.words - fixed, words)
             and not (sample.cluster and sample.cluster == it.sample.cluster)
             and it.sample.problem.language in ("", sample.problem.language)
         )
         examples = tuple(islice(fitting, shots.count))
-        if source and len(examples) < shots.count:
+        if len(examples) < shots.count:
             raise InputError(
                 f"{source.origin} has {len(examples)} example(s) that sample {sample.id} may see, "
                 f"not {shots.count}. Lower `shots`, or name a larger source."
             )
-        return replace(
-            sample, problem=replace(sample.problem, examples=examples, plain=shots.plain)
-        )
+        return given(sample, examples)
 
     return [*map(shown, samples)]
 

@@ -1,8 +1,10 @@
 """Errors whose message is meant for the user, and the exit codes that go with them."""
 
+import json
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from enum import IntEnum
+from typing import Any
 
 from ray_eval.core.secrets import redact
 
@@ -79,3 +81,8 @@ def first_few(names: Sequence[object]) -> str:
 def storable(text: str) -> str:
     """Replace half of a surrogate pair, which JSON can spell and no encoder accepts."""
     return str.encode(text, errors="replace").decode()
+
+
+def storable_json(value: Any) -> Any:
+    """Mend all of its texts, and refuse NaN. Python's JSON parser lets both faults through."""
+    return json.loads(storable(json.dumps(value, ensure_ascii=False, allow_nan=False)))

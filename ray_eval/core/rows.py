@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from ray_eval.core import limits
-from ray_eval.core.errors import InputError, storable
+from ray_eval.core.errors import InputError, storable, storable_json
 
 T = TypeVar("T")
 
@@ -218,7 +218,7 @@ class Row:
             if (value := _literal(text)) is None and text not in ("", "null", "None"):
                 raise self.error(f"{column!r} is not valid JSON. Mend the cell.")
         try:
-            return json.loads(storable(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+            return storable_json(value)
         except (TypeError, ValueError) as error:
             raise self.error(f"{column!r} is no JSON value ({error}). Mend the cell.") from None
 

@@ -45,7 +45,7 @@ def read_outputs(
     """Return each sample's reply or prediction, by its id."""
     wanted = [column_name(column)] if column else _COLUMNS
     rows = _rows(path, wanted, dataset)
-    present = {name for row in rows for name in row.cells}
+    present = _present(rows)
     if column and present.isdisjoint(wanted):
         raise InputError(f"{path}: {unknown('column', column, present)}")
     if present.isdisjoint(wanted):
@@ -89,8 +89,7 @@ def _by_repeat(
 
 
 def _id_columns(rows: Sequence[Row], dataset: Dataset) -> list[str]:
-    present = {name for row in rows for name in row.cells}
-    ids = _among(present, ("id", *dataset.benchmark.id_columns))
+    ids = _among(rows, ("id", *dataset.benchmark.id_columns))
     # A copy of the data may have new ids beside the authors'.
     return sorted(ids, key=lambda name: str(rows[0].cells.get(name)) not in dataset.ids)
 
@@ -98,10 +97,10 @@ def _id_columns(rows: Sequence[Row], dataset: Dataset) -> list[str]:
 def _matched(
     rows: Sequence[Row], dataset: Dataset, wanted: Sequence[str], path: Path
 ) -> dict[str, str | Accepted]:
-    present, ids = {name for row in rows for name in row.cells}, _id_columns(rows, dataset)
+    ids = _id_columns(rows, dataset)
     by_id = _by_id(rows, dataset, ids[0]) if ids else _in_order(rows, dataset, path)
     _check_questions(by_id, dataset)
-    for shown in _among(present, dataset.benchmark.prompt_columns):
+    for shown in _among(rows, dataset.benchmark.prompt_columns):
         _check_prompt_column(by_id, dataset, shown)
     _check_indices(rows, dataset, wanted[-1], path)
     # Where answers are lists or options, "3,5" is one of them and no spreadsheet's 3.5.
@@ -115,8 +114,14 @@ def _matched(
     return dict(map_rows(output, (sample for sample in dataset.samples if sample.id in by_id)))
 
 
-def _among(present: set[str], slugs: Sequence[str]) -> list[str]:
-    return [name for wanted in slugs for name in sorted(present) if slug(name) == wanted]
+def _present(rows: Sequence[Row]) -> set[str]:
+    return {name for row in rows for name in row.cells}
+
+
+def _among(rows: Sequence[Row], slugs: Sequence[str]) -> list[str]:
+    """Return the rows' columns that have those slugs, in the slugs' order."""
+    present = sorted(_present(rows))
+    return [name for wanted in slugs for name in present if slug(name) == wanted]
 
 
 def _rows(path: Path, wanted: Sequence[str], dataset: Dataset) -> list[Row]:

@@ -15,7 +15,7 @@ from ray_eval.core.rows import Row, map_rows, slug, without_margins
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.core.scorer import Draft, Explained, Metric, Scorer, Scores
 from ray_eval.scorers import sandbox
-from ray_eval.scorers.extract.code import Definition, final_program, parsed
+from ray_eval.scorers.extract.code import Definition, final_program, in_fence, parsed
 from ray_eval.store import in_parallel
 
 _PLAIN_TESTS = (
@@ -102,8 +102,7 @@ class Code(Scorer):
 
 
 def fenced_python(source: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", source))])
-    return f"{fence}python\n{without_margins(source)}\n{fence}"
+    return in_fence(without_margins(source), "python")
 
 
 def _fault_of(tests: str) -> str:

@@ -13,6 +13,7 @@ from ray_eval.core.generation import Message, Reply
 from ray_eval.core.method import Method, Model
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.core.scorer import Metric, Scorer, Scores
+from ray_eval.scorers.extract.code import in_fence
 
 MATHS_INSTRUCTION = (
     "You grade answers to maths problems. You are given a reference answer and a response, each "
@@ -92,9 +93,8 @@ def _patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]
 
 def fenced(text: str) -> str:
     """Put the text in a fence that it cannot close, and break up any chat control token."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     inert = re.sub(r"(<(?=[|｜]|/?(?:s|(?:start|end)_of_turn)>)|\[(?=/?INST\]))", r"\1 ", text)
-    return f"{fence}\n{inert}\n{fence}"
+    return in_fence(inert)
 
 
 class _Verdict(Scorer):

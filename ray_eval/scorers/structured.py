@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from ray_eval.core.errors import storable
+from ray_eval.core.errors import storable_json
 from ray_eval.core.generation import Reply
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.core.scorer import Draft, Metric, Scorer, Scores
@@ -65,9 +65,10 @@ class Json(Scorer):
     def parse(self, reply: Reply, problem: Problem) -> Answer:
         try:
             found = _calls(reply, problem) if problem.tools else final_json(reply)
-            return _storable(found)
+            answer: Answer = storable_json(found)
         except (ValueError, RecursionError):
             return None
+        return answer
 
     def score(self, prediction: Answer, sample: Sample) -> Scores:
         if prediction is None:
@@ -178,12 +179,6 @@ def _tools(problem: Problem) -> dict[str, Any]:
     """Map each tool's name to the schema of its arguments."""
     functions = (tool["function"] for tool in json.loads(problem.tools or "[]"))
     return {function["name"]: function.get("parameters", {}) for function in functions}
-
-
-def _storable(value: Any) -> Answer:
-    """Refuse NaN, and mend half a surrogate pair. Python's parser lets both through."""
-    answer: Answer = json.loads(storable(json.dumps(value, ensure_ascii=False, allow_nan=False)))
-    return answer
 
 
 def _fields(value: Any, path: tuple[object, ...] = ()) -> dict[object, object]:

@@ -110,3 +110,9 @@ def _free(tree: ast.AST) -> set[str]:
 
 def _names(tree: ast.AST, use: type) -> set[str]:
     return {it.id for it in ast.walk(tree) if isinstance(it, ast.Name) and isinstance(it.ctx, use)}
+
+
+def in_fence(text: str, language: str = "") -> str:
+    """Make a Markdown block whose fence is longer than any in the text."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
