@@ -40,7 +40,8 @@ with open("inner/notes", "w") as file: file.write("é")
 os.rename("inner/notes", "inner/kept")
 shutil.copytree("inner", "twin")
 pathlib.Path("twin/kept").touch()
-assert open("twin/kept").read() == "é"
+pathlib.Path("twin/new").touch()
+assert (open("twin/kept").read(), open("twin/new").read()) == ("é", "")
 with tempfile.TemporaryDirectory(): print(numpy.eye(2) @ [1, 2], sympy.isprime(7))
 thread = threading.Thread(target=print)
 thread.start()
@@ -96,6 +97,8 @@ def test_it_reads_no_secret(tmp_path, monkeypatch):
         "os.rename(path, 'mine')",
         "os.link(path, 'mine')",
         "os.symlink(path, 'mine')",
+        "import posix; posix.chmod(path, 0o777)",
+        "import posix; posix.utime(path, (0, 0))",
         "os.chown(path, os.getuid(), os.getgid())",
         "os.mkdir(path + '.new')",
     ],

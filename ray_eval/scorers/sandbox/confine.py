@@ -29,7 +29,8 @@ _RIGHTS = {1: 13, 2: 14, 3: 15}
 
 # From seccomp.h and linux/sched.h.
 _ALLOW, _FAIL_WITH, _MASKED_EQUALS, _CLONE_THREAD = 0x7FFF0000, 0x50000, 7, 0x10000
-# A call that is not listed fails. So a program has no network, and starts and signals no process.
+# Every other call fails. So a program has no network, starts and signals no process, and cannot
+# change a file's mode, owner or times, which Landlock does not cover.
 _SYSTEM_CALLS = """
     access alarm brk chdir clock_getres clock_gettime clock_nanosleep close dup dup2 dup3
     epoll_create1 epoll_ctl epoll_pwait epoll_wait exit exit_group faccessat faccessat2 fdatasync
@@ -41,14 +42,11 @@ _SYSTEM_CALLS = """
     sched_yield select sendto set_robust_list setitimer sigaltstack stat statx sysinfo time times
     uname unlink unlinkat write writev
 """
-# These report success and do nothing. `shutil.copy` needs them, and Landlock cannot confine them.
-_IGNORED_CALLS = "chmod fchmod fchmodat fchmodat2 utimensat listxattr llistxattr flistxattr"
 # These duplicate a descriptor, read or set its flags, and lock a file. Others can send a signal.
 _FCNTLS = (0, 1030, 1, 2, 3, 5, 6)
 # TCGETS, FIONBIO, FIONCLEX and FIOCLEX.
 _IOCTLS = (0x5401, 0x5421, 0x5450, 0x5451)
 _ALL_BITS = 2**64 - 1
-_NO_ERROR = 0
 _SOCK_STREAM = 1
 _OPEN_FILES = 64
 
@@ -127,8 +125,6 @@ def _limit_calls(seccomp: ctypes.CDLL) -> None:
 
     for name in _SYSTEM_CALLS.split():
         add(name)
-    for name in _IGNORED_CALLS.split():
-        add(name, action=_FAIL_WITH | _NO_ERROR)
     for name, commands in (("fcntl", _FCNTLS), ("ioctl", _IOCTLS)):
         for command in commands:
             add(name, (1, _ALL_BITS, command))
@@ -145,6 +141,18 @@ def _limit_calls(seccomp: ctypes.CDLL) -> None:
     add("clone", (0, _CLONE_THREAD, _CLONE_THREAD))
     add("clone3", action=_FAIL_WITH | errno.ENOSYS)
     succeed(seccomp.seccomp_load(rules))
+
+
+def _ignore_metadata() -> None:
+    """`shutil.copy` and its like set a file's mode and times, and would fail on the refusal."""
+
+    def ignore(path: str, *_: object, dir_fd: int | None = None, **__: object) -> list[str]:
+        # `Path.touch` makes a file only if setting its times has failed.
+        os.stat(path, dir_fd=dir_fd)
+        return []
+
+    for name in ("chmod", "fchmod", "utime", "listxattr"):
+        setattr(os, name, ignore)
 
 
 def _run(sources: list[str]) -> bytes:
@@ -173,6 +181,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         sys.exit(str(error))
     sys.path += request["packages"]
+    _ignore_metadata()
     write(report, CONFINED)
     write(report, _run(request["sources"]) or token)
     leave(0)
