@@ -89,7 +89,7 @@ class _Loaded:
 
     def logprobs(self, query: str, text: str) -> list[Token]:
         call = self._engine.logprobs(prefix(query), text)
-        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result().tokens
 
 
 _loaded = cache(_Loaded)

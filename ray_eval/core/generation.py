@@ -91,6 +91,13 @@ class Token(NamedTuple):
     logprob: float
 
 
+class Logprobs(NamedTuple):
+    """A text's tokens, and how many the model read to score them, its prefix included."""
+
+    tokens: list[Token]
+    prompt_tokens: int
+
+
 @dataclass(frozen=True)
 class ToolCall:
     name: str
@@ -122,10 +129,10 @@ class Reply:
         return cls(f"Final Answer: {answer}", "stop")
 
     @classmethod
-    def of_tokens(cls, tokens: Sequence[Token]) -> "Reply":
+    def of_tokens(cls, tokens: Sequence[Token], prompt_tokens: int) -> "Reply":
         rounded = [(start, end, round(logprob, 6)) for start, end, logprob in tokens]
         # A model that overflows gives NaN, which would rank as anything.
-        return cls(json.dumps(rounded, allow_nan=False), "stop", prompt_tokens=len(tokens))
+        return cls(json.dumps(rounded, allow_nan=False), "stop", prompt_tokens=prompt_tokens)
 
     def tokens(self) -> list[Token]:
         """Return the tokens of the reply to a call that only scores its prompt."""

@@ -12,12 +12,12 @@ from ray_eval.core import VERSION, limits
 from ray_eval.core.errors import InfrastructureError
 from ray_eval.core.generation import (
     SCORE_WHOLE,
+    Logprobs,
     Prompt,
     ReasoningTags,
     Reply,
     Runtime,
     Sampling,
-    Token,
 )
 from ray_eval.core.plugins import PluginRef
 from ray_eval.engines.checkpoints import Checkpoint
@@ -96,7 +96,7 @@ class Engine(Protocol):
 
     async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply: ...
 
-    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> Logprobs:
         """Score each token of `text`, given `prefix` and the text before it, with no template.
 
         Either may exceed the window, unless `whole` is set: that raises `OverWindowError`.
@@ -112,10 +112,10 @@ async def answer(engine: Engine, prompt: Prompt, sampling: Sampling) -> Reply:
         return _bounded(await engine.generate(prompt, sampling))
     prefix, text = prompt
     try:
-        tokens = await engine.logprobs(prefix.content, text.content, whole=sampling == SCORE_WHOLE)
+        scored = await engine.logprobs(prefix.content, text.content, whole=sampling == SCORE_WHOLE)
     except OverWindowError:
         return Reply("", "too_long")
-    return Reply.of_tokens(tokens)
+    return Reply.of_tokens(scored.tokens, scored.prompt_tokens)
 
 
 def _bounded(reply: Reply) -> Reply:

@@ -12,7 +12,7 @@ from typing import Any
 import openai
 
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
-from ray_eval.core.generation import Prompt, Reply, Sampling, Token, with_system
+from ray_eval.core.generation import Logprobs, Prompt, Reply, Sampling, with_system
 from ray_eval.core.processes import run_in_thread
 from ray_eval.core.secrets import declare, declare_url, masked
 from ray_eval.engines.arguments import OpenAIArguments
@@ -117,7 +117,7 @@ class OpenAI:
                         # not. With no limit it fills what is left, as the other engines do.
                         is_limited = False
 
-    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> Logprobs:
         return await echoed_logprobs(prefix, text, self._echo, whole=whole)
 
     async def close(self) -> None:

@@ -10,12 +10,12 @@ from typing import Any, ClassVar, get_args
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, storable
 from ray_eval.core.generation import (
     Finish,
+    Logprobs,
     Prompt,
     ReasoningTags,
     Reply,
     Runtime,
     Sampling,
-    Token,
     ToolCall,
 )
 from ray_eval.core.plugins import PluginRef, plugin_errors
@@ -81,7 +81,7 @@ class _Plugged:
             text, reasoning = storable(raw.text), storable(raw.reasoning)
             return Reply(text, raw.finish, reasoning, read, written, tuple(calls))
 
-    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> Logprobs:
         raise InputError(f"the {self._plugin.name} engine gives no log-probabilities. Use another.")
 
     async def close(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from ray_eval.core.errors import InfrastructureError, storable
 from ray_eval.core.generation import (
     Finish,
+    Logprobs,
     Message,
     Prompt,
     ReasoningTags,
@@ -202,14 +203,15 @@ _COUNTED = (re.compile(r".", re.DOTALL), re.compile(r"\S"), re.compile(r"[!-~]")
 
 async def echoed_logprobs(
     prefix: str, text: str, echo: Callable[[str], Awaitable[Echoed | None]], *, whole: bool = False
-) -> list[Token]:
+) -> Logprobs:
     """`echo` gives None for a prompt over the window. The longer part is then halved."""
     if (echoed := await echo(prefix + text)) is not None:
-        return [
+        tokens = [
             Token(max(start - len(prefix), 0), end - len(prefix), logprob)
             for start, end, logprob in _placed(echoed, prefix + text)
             if end > len(prefix)
         ]
+        return Logprobs(tokens, len(echoed))
     if whole:
         raise OverWindowError
     if len(prefix) >= max(len(text), 2):
@@ -220,7 +222,8 @@ async def echoed_logprobs(
     cut = max(text.rfind(" ", middle // 2, middle), 0) or middle
     head = await echoed_logprobs(prefix, text[:cut], echo)
     tail = await echoed_logprobs(prefix, text[cut:], echo)
-    return head + [Token(start + cut, end + cut, logprob) for start, end, logprob in tail]
+    moved = [Token(start + cut, end + cut, logprob) for start, end, logprob in tail.tokens]
+    return Logprobs(head.tokens + moved, head.prompt_tokens + tail.prompt_tokens)
 
 
 def _placed(echoed: Echoed, prompt: str) -> Iterator[Token]:

@@ -10,7 +10,16 @@ import random
 import re
 import time
 
-from ray_eval.core.generation import Finish, Prompt, ReasoningTags, Reply, Runtime, Sampling, Token
+from ray_eval.core.generation import (
+    Finish,
+    Logprobs,
+    Prompt,
+    ReasoningTags,
+    Reply,
+    Runtime,
+    Sampling,
+    Token,
+)
 from ray_eval.core.keys import digest
 from ray_eval.engines.arguments import SimulatedArguments
 from ray_eval.engines.base import EngineConfig, EngineDiedError, OverWindowError
@@ -57,13 +66,15 @@ class Simulated:
         counts = prompt_tokens, len(kept)
         return make_reply("".join(kept), finish, sampling.stop, *counts, self._tags)
 
-    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
-        if whole and len(f"{prefix}{text}".split()) >= self._args.max_model_len:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> Logprobs:
+        prompt_tokens = len(f"{prefix}{text}".split())
+        if whole and prompt_tokens >= self._args.max_model_len:
             raise OverWindowError
         await self._work_on(text, tokens=1)
         chance = random.Random(digest(self._model, prefix, text))
         words = re.finditer(r"\S+", text)
-        return [Token(*word.span(), -chance.expovariate(1 / _MEAN_SURPRISAL)) for word in words]
+        tokens = [Token(*word.span(), -chance.expovariate(1 / _MEAN_SURPRISAL)) for word in words]
+        return Logprobs(tokens, prompt_tokens)
 
     async def close(self) -> None:
         """There is no process to end."""

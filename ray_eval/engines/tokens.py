@@ -16,6 +16,7 @@ from transformers import AutoTokenizer
 from ray_eval.core.errors import InfrastructureError, InputError, explain
 from ray_eval.core.generation import (
     Finish,
+    Logprobs,
     Message,
     Prompt,
     ReasoningTags,
@@ -281,7 +282,7 @@ Score = Callable[[list[int]], Awaitable[list[float]]]
 
 async def windowed_logprobs(
     tokenizer: Tokenizer, window: int, prefix: str, text: str, score: Score, *, whole: bool = False
-) -> list[Token]:
+) -> Logprobs:
     # The two are encoded together, since some tokenizers treat the start of a string apart.
     ids, spans = tokenizer.locate(prefix + text)
     # A first token has nothing before it, and so counts as prefix even if it reaches into the text.
@@ -294,12 +295,14 @@ async def windowed_logprobs(
     async def last(count: int, tokens: list[int]) -> list[float]:
         return (await score(tokenizer.bos + tokens))[-count:]
 
-    parts = await asyncio.gather(*(last(*it) for it in _windows(ids[:first], ids[first:], room)))
+    windows = list(_windows(ids[:first], ids[first:], room))
+    parts = await asyncio.gather(*(last(*it) for it in windows))
     logprobs = (logprob for part in parts for logprob in part)
-    return [
+    scored = [
         Token(max(start - len(prefix), 0), end - len(prefix), logprob)
         for (start, end), logprob in zip(spans[first:], logprobs, strict=True)
     ]
+    return Logprobs(scored, sum(len(tokenizer.bos) + len(tokens) for _, tokens in windows))
 
 
 def _windows(prefix: list[int], text: list[int], room: int) -> Iterator[tuple[int, list[int]]]:

@@ -16,7 +16,7 @@ import transformers
 from transformers import AutoModelForCausalLM, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from ray_eval.core.errors import InputError
-from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
+from ray_eval.core.generation import Finish, Logprobs, Prompt, Reply, Runtime, Sampling
 from ray_eval.engines.arguments import TransformersArguments
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
@@ -58,7 +58,7 @@ class Transformers:
             self._worker = asyncio.create_task(self._work())
         return await request.reply
 
-    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> Logprobs:
         return await windowed_logprobs(
             self._tokenizer, self._window, prefix, text, self._score, whole=whole
         )

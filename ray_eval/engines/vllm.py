@@ -19,7 +19,7 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.utils.mistral import is_mistral_tokenizer
 
 from ray_eval.core.errors import InfrastructureError, InputError
-from ray_eval.core.generation import Finish, Prompt, Reply, Runtime, Sampling, Token
+from ray_eval.core.generation import Finish, Logprobs, Prompt, Reply, Runtime, Sampling
 from ray_eval.engines.arguments import set_window
 from ray_eval.engines.base import EngineConfig, EngineDiedError
 from ray_eval.engines.checkpoints import Checkpoint, download, fetch
@@ -62,7 +62,7 @@ class Vllm:
         with self._watched():
             return await self._complete(completion)
 
-    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> list[Token]:
+    async def logprobs(self, prefix: str, text: str, *, whole: bool = False) -> Logprobs:
         with self._watched():
             return await windowed_logprobs(
                 self._tokenizer, self._window, prefix, text, self._score, whole=whole

@@ -28,7 +28,7 @@ def ranked(task, logprobs):
     async def generate(prompt, sampling):
         for _ in range(9 - list(logprobs).index(prompt[1].content)):
             await asyncio.sleep(0)
-        return Reply.of_tokens([Token(0, 1, it) for it in logprobs[prompt[1].content]])
+        return Reply.of_tokens([Token(0, 1, it) for it in logprobs[prompt[1].content]], 3)
 
     sample = task.view.samples[0]
     calls, finals = asyncio.run(run_method(task.method, sample.problem, Sampling(0), generate))

@@ -51,12 +51,13 @@ def ask(running):
 def test_logprobs_cover_a_text_longer_than_the_window(running, prefix):
     engine, run = running
     text = " ".join(f"Caf\xe9 {number} <|im_end|> 東京." for number in range(20))
-    tokens = run(engine.logprobs(prefix, text))
+    tokens, read = run(engine.logprobs(prefix, text))
+    assert read > len(tokens)
     covered = {at for token in tokens for at in range(token.start, token.end)}
     assert covered >= {at for at, character in enumerate(text) if character != " "}
     assert [token.start for token in tokens] == sorted(token.start for token in tokens)
     assert all(-50 < token.logprob <= 0 and token.end <= len(text) for token in tokens)
-    assert run(engine.logprobs(prefix, "")) == []
+    assert run(engine.logprobs(prefix, "")).tokens == []
 
 
 def test_an_option_is_scored_whole_or_not_at_all(running):
@@ -67,6 +68,7 @@ def test_an_option_is_scored_whole_or_not_at_all(running):
         return run(answer(engine, prompt, SCORE_WHOLE))
 
     assert scored("Which city?").tokens()[-1].end == len(" Paris")
+    assert scored("city " * 20 + "city").prompt_tokens - scored("city").prompt_tokens == 20
     assert scored("Which city? " * WINDOW).finish == "too_long"
 
 
@@ -77,13 +79,14 @@ def test_logprobs_are_the_models_own(running, hub_model):
 
     engine, run = running
     prefix, text = "Which city?\n", "Paris is the capital of France."
-    tokens = run(engine.logprobs(prefix, text))
+    tokens, read = run(engine.logprobs(prefix, text))
     model = AutoModelForCausalLM.from_pretrained(hub_model, dtype="float32")
     ids = AutoTokenizer.from_pretrained(hub_model)(prefix + text, return_tensors="pt").input_ids
     expected = model(ids).logits[0, :-1].log_softmax(-1)[torch.arange(ids.numel() - 1), ids[0, 1:]]
     assert "".join(text[token.start : token.end] for token in tokens) == text
     found = [token.logprob for token in tokens]
     assert found == pytest.approx(expected[-len(tokens) :].tolist(), abs=1e-3)
+    assert read == ids.numel()
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -365,7 +365,8 @@ def logprobs(respond, prefix, text):
             await engine.close()
 
     with http_server(respond) as url:
-        return [(text[start:end], logprob) for start, end, logprob in asyncio.run(scored(url))]
+        tokens, read = asyncio.run(scored(url))
+    return [(text[start:end], logprob) for start, end, logprob in tokens], read
 
 
 def echo(tokens):
@@ -384,18 +385,25 @@ def echo(tokens):
     ],
 )
 def test_echoed_tokens_are_found_in_the_text(tokens, spans):
-    found = logprobs(in_turn(echo([*tokens, "!"])), "Q\n", "In 東 we")
+    found, read = logprobs(in_turn(echo([*tokens, "!"])), "Q\n", "In 東 we")
     assert found == list(zip(spans, range(-2, -7, -1), strict=True))
+    assert read == len(tokens)
 
 
 def test_a_text_over_the_endpoints_window_is_scored_in_parts():
     def respond(request):
         prompt = json.loads(request.body)["prompt"]
         assert prompt.startswith("Q\n")
-        return OVER_WINDOW if len(prompt) > 20 else echo([*prompt, "!"])
+        if len(prompt) > 20:
+            return OVER_WINDOW
+        accepted.append(prompt)
+        return echo([*prompt, "!"])
 
+    accepted = []
     text = "one two three four five six seven eight nine ten"
-    assert "".join(span for span, _ in logprobs(respond, "Q\n", text)) == text
+    found, read = logprobs(respond, "Q\n", text)
+    assert "".join(span for span, _ in found) == text
+    assert read == sum(map(len, accepted))
 
 
 @pytest.mark.parametrize("response", [echo(["!"]), (404, {"error": {"message": "no route"}})])

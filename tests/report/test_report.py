@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 import ray_eval
 from perf.stores import guesser, job_of, scripted_run
-from ray_eval.core.generation import Reply, Token
+from ray_eval.core.generation import Logprobs, Reply, Token
 from ray_eval.engines.base import OverWindowError
 from ray_eval.engines.simulated import Simulated
 from tests.support import vlue
@@ -300,7 +300,7 @@ def test_a_weighed_choice_shows_its_total_log_likelihood(browser, tmp_path, monk
     async def logprobs(engine, prefix, text, whole):
         if "Long" in prefix:
             raise OverWindowError
-        return [Token(1, 2, it) for it in ([] if "Empty" in prefix else weights[text])]
+        return Logprobs([Token(1, 2, it) for it in ([] if "Empty" in prefix else weights[text])], 3)
 
     monkeypatch.setattr(Simulated, "logprobs", logprobs)
     mine = definition(tmp_path, "question,answer\nQ,yes\nLong,no\nEmpty,no\n", scorer="labels")
