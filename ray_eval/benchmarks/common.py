@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ray_eval.core.benchmark import Download, Split
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Sample
 from ray_eval.data.files import read_rows
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ray_eval.benchmarks.common import pinned, sample_id
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import CHOICE_EXAMPLE, Problem, Sample
 from ray_eval.data.files import read_rows
 from ray_eval.scorers.choice import ChoiceInFull, checked_options, choice_gold

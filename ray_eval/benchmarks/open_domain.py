@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ray_eval.benchmarks.common import own_id, pinned, with_unique_ids
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.data.files import read_rows
 from ray_eval.data.passages import listed_passages, retrieved

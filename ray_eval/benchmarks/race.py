@@ -8,7 +8,8 @@ from pathlib import Path
 from ray_eval.benchmarks.common import pinned
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.keys import digest
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.data.files import read_rows
 from ray_eval.scorers.choice import ChoiceByLetter, checked_options, choice_gold

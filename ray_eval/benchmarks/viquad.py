@@ -13,7 +13,8 @@ from ray_eval.benchmarks.common import own_id, pinned, with_unique_ids
 from ray_eval.core.benchmark import Benchmark
 from ray_eval.core.errors import InputError
 from ray_eval.core.keys import digest
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.data.nested import squad_answers, squad_questions
 from ray_eval.scorers.text import NO_ANSWER, PassageSpan

@@ -12,7 +12,8 @@ import numpy as np
 
 from ray_eval.benchmarks.common import own_id, pinned, with_unique_ids
 from ray_eval.core.benchmark import Benchmark
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.core.scorer import Metric, label_f1
 from ray_eval.data.files import read_rows

@@ -14,7 +14,8 @@ from ray_eval.config.template import Template, within
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.generation import Reply, split_reasoning
 from ray_eval.core.plugins import plugin_errors
-from ray_eval.core.rows import BadRows, Row, RowError, mangled_command, map_rows, slug, to_row
+from ray_eval.core.row_errors import BadRows, RowError, map_rows
+from ray_eval.core.rows import Row, mangled_command, slug, to_row
 from ray_eval.core.sample import Problem, Sample, texts
 from ray_eval.core.scorer import Draft
 from ray_eval.data.chats import Chat, read_chat, read_tools

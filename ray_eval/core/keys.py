@@ -28,7 +28,7 @@ _SCORING_LIBRARIES = ("latex2sympy2-extended", "regex", "sympy")
 _SCORING_PACKAGES = ("benchmarks", "methods", "scorers")
 _SCORING_MODULES = (
     *("benchmark", "errors", "generation", "method", "plugins"),
-    *("processes", "rows", "sample", "scorer"),
+    *("processes", "row_errors", "rows", "sample", "scorer"),
 )
 # Annotates a method's option that changes no reply, and so is in no generation's key.
 AT_SCORING = object()

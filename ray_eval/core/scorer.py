@@ -15,7 +15,8 @@ from pydantic import ConfigDict, JsonValue
 from ray_eval.core.errors import NewerFormatError
 from ray_eval.core.generation import Reply
 from ray_eval.core.plugins import Configurable
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, texts
 
 Floats = NDArray[np.float64]

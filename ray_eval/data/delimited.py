@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ray_eval.core.errors import InputError
+from ray_eval.core.row_errors import RowError
 from ray_eval.core.rows import (
     HEADER_LINES,
     RegionalText,
-    RowError,
     column_name,
     is_header,
     refuse_twins,

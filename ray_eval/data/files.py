@@ -14,7 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from ray_eval.core.errors import InputError
-from ray_eval.core.rows import BadRows, Row, RowError, column_name, to_row
+from ray_eval.core.row_errors import BadRows, RowError
+from ray_eval.core.rows import Row, column_name, to_row
 from ray_eval.data.delimited import delimited
 from ray_eval.store.tables import open_parquet
 

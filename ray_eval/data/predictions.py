@@ -10,7 +10,8 @@ from typing import Any
 
 from ray_eval.core.benchmark import Dataset
 from ray_eval.core.errors import InputError, unknown
-from ray_eval.core.rows import Row, column_name, map_rows, slug
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row, column_name, slug
 from ray_eval.core.sample import Answer, Flagged, Sample, repeat_id
 from ray_eval.core.scorer import Scorer
 from ray_eval.data.files import read_bytes, read_rows

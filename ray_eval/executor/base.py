@@ -9,14 +9,8 @@ from dataclasses import dataclass
 from ray_eval.config.job import Job, Timeouts
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
 from ray_eval.core.generation import Runtime
-from ray_eval.core.results import (
-    ModelTime,
-    Progress,
-    ProgressReporter,
-    ReplicaTime,
-    Timings,
-    duration,
-)
+from ray_eval.core.progress import Progress, ProgressReporter
+from ray_eval.core.results import ModelTime, ReplicaTime, Timings, duration
 from ray_eval.engines.base import EngineDiedError, Software
 from ray_eval.executor.replica import Ready
 from ray_eval.executor.router import Tally

@@ -12,7 +12,8 @@ import ray
 from ray_eval.config.job import Job
 from ray_eval.core.errors import InfrastructureError
 from ray_eval.core.processes import in_background
-from ray_eval.core.results import ProgressReporter, duration
+from ray_eval.core.progress import ProgressReporter
+from ray_eval.core.results import duration
 from ray_eval.engines.base import Software
 from ray_eval.executor import stream
 from ray_eval.executor.base import Deadline, Executor, Outcome, outcome_of

@@ -16,7 +16,7 @@ from ray_eval.config.job import Timeouts
 from ray_eval.core.cell import GenerationResult
 from ray_eval.core.errors import InfrastructureError, RayEvalError
 from ray_eval.core.processes import InCaller, reaping, run_async
-from ray_eval.core.results import Progress, ProgressReporter
+from ray_eval.core.progress import Progress, ProgressReporter
 from ray_eval.engines.base import EngineConfig
 from ray_eval.executor import blocks
 from ray_eval.executor.base import Deadline, Executor, Outcome, ReplicaLog, outcome_of, progress_of

@@ -11,7 +11,8 @@ import ray
 
 from ray_eval.config.job import Timeouts
 from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
-from ray_eval.core.results import Progress, duration
+from ray_eval.core.progress import Progress
+from ray_eval.core.results import duration
 from ray_eval.executor.actors import ReplicaActor
 from ray_eval.executor.base import ReplicaLog, progress_of
 from ray_eval.executor.cluster import on_driver_node, unwrap

@@ -14,14 +14,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ray_eval.core.progress import Progress, ProgressReporter
 from ray_eval.core.results import (
     CellPreview,
     History,
     HistoryPoint,
     ModelTime,
     Preview,
-    Progress,
-    ProgressReporter,
     RunStatus,
     State,
     Timings,

@@ -12,7 +12,7 @@ from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.errors import InfrastructureError, RayEvalError
 from ray_eval.core.generation import SCORE_ONLY
 from ray_eval.core.keys import cell_key, digest
-from ray_eval.core.results import ProgressReporter
+from ray_eval.core.progress import ProgressReporter
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.executor.base import Executor
 from ray_eval.plan.backlog import Backlog, subtract_stored

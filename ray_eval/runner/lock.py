@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
-from ray_eval.core.results import Progress, ProgressReporter
+from ray_eval.core.progress import Progress, ProgressReporter
 from ray_eval.core.secrets import redact
 from ray_eval.executor.base import NO_DEADLINE, Deadline
 from ray_eval.store import heartbeats, runs

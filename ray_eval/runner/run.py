@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_eval.core.processes import rarely_collected
-from ray_eval.core.results import ProgressReporter, Results
+from ray_eval.core.progress import ProgressReporter
+from ray_eval.core.results import Results
 from ray_eval.executor import open_executor
 from ray_eval.executor.base import Executor
 from ray_eval.plan.backlog import (

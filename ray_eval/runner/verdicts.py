@@ -10,7 +10,7 @@ from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, Grade, JudgeVerdi
 from ray_eval.core.generation import Reply
 from ray_eval.core.keys import digest
 from ray_eval.core.plugins import plugin_errors
-from ray_eval.core.results import ProgressReporter
+from ray_eval.core.progress import ProgressReporter
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.executor.base import Executor
 from ray_eval.plan.backlog import subtract_stored

@@ -7,7 +7,8 @@ from string import ascii_uppercase
 from typing import ClassVar, Literal, NoReturn, get_args
 
 from ray_eval.core.generation import Reply
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Answer, Problem, Sample, labelled, unlabelled
 from ray_eval.core.scorer import Draft, Metric, Scorer, Scores
 from ray_eval.scorers.extract.find import Found, Span, find

@@ -11,7 +11,8 @@ from pydantic import Field
 from ray_eval.core.cell import Flag
 from ray_eval.core.generation import Reply
 from ray_eval.core.processes import CORES
-from ray_eval.core.rows import Row, map_rows, slug, without_margins
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row, slug, without_margins
 from ray_eval.core.sample import Answer, Problem, Sample
 from ray_eval.core.scorer import Draft, Explained, Metric, Scorer, Scores
 from ray_eval.scorers import sandbox

@@ -16,7 +16,7 @@ from typing import ClassVar
 from pydantic import JsonValue
 
 from ray_eval.core.generation import Reply
-from ray_eval.core.rows import map_rows
+from ray_eval.core.row_errors import map_rows
 from ray_eval.core.sample import Answer, Problem, Sample, texts
 from ray_eval.core.scorer import Draft, Metric, Scorer, Scores, label_counts
 from ray_eval.scorers.extract.markup import narrow

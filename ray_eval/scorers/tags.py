@@ -11,7 +11,8 @@ from pydantic import JsonValue
 
 from ray_eval.core.cell import Flag
 from ray_eval.core.generation import Reply
-from ray_eval.core.rows import Row, map_rows
+from ray_eval.core.row_errors import map_rows
+from ray_eval.core.rows import Row
 from ray_eval.core.sample import Answer, Flagged, Problem, Sample, texts
 from ray_eval.core.scorer import Draft, Metric, Scorer, Scores, label_counts
 from ray_eval.scorers.extract.text import MARKERS_TRIED, LongAnswer, long_answers

@@ -11,7 +11,7 @@ from typing import Literal
 import psutil
 
 from ray_eval.core.errors import DamagedError
-from ray_eval.core.results import Progress
+from ray_eval.core.progress import Progress
 from ray_eval.store.runs import Run, get_json, put_json
 
 BEAT_SECONDS = 5.0

@@ -3,7 +3,7 @@ import io
 from rich.console import Console
 from rich.live import Live
 
-from ray_eval.core.results import Progress
+from ray_eval.core.progress import Progress
 from ray_eval.report import terminal
 
 HALFWAY = Progress("[b]ig", "2 replicas", 1000, 100, 400, 0, 80_000, 20.0, share_done=0.8)

@@ -12,7 +12,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError
-from ray_eval.core.results import Progress
+from ray_eval.core.progress import Progress
 from ray_eval.runner.lock import locked
 from ray_eval.runner.manifest import choose_run
 from ray_eval.store import heartbeats, open_store

@@ -14,7 +14,8 @@ from markupsafe import Markup
 from ray_eval.analysis.setups import points_of
 from ray_eval.core.errors import InputError, RayEvalError, explain, unknown
 from ray_eval.core.processes import rarely_collected
-from ray_eval.core.results import Gate, HistoryPoint, Policy, ProgressReporter
+from ray_eval.core.progress import ProgressReporter
+from ray_eval.core.results import Gate, HistoryPoint, Policy
 from ray_eval.report.html.contents import against, contents_of, under_the_gate, within_run
 from ray_eval.report.html.excerpts import encoded
 from ray_eval.store import Address, in_parallel, put_file
