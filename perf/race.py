@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,7 @@ from perf.workload import sums
 from ray_eval.report.tables import print_table
 
 RIVALS = ("bare", "staged", "ray_data_llm", "lm_eval")
+_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ON_CPU = {"dtype": "float32", "enforce_eager": True}
 # By size: the engine's arguments, the rows of each cell, the median length and the limit.
 # No batch limit is set, so that each way runs with what its users get by default.
@@ -150,12 +152,35 @@ def checkpoints(options: argparse.Namespace, folder: Path) -> dict[str, str]:
         return {name: str(it.result()) for name, it in zip(names, made, strict=True)}
 
 
+def against_bare(folder: Path, runs: int) -> tuple[float, float]:
+    """Return the medians of our time over the bare script's: generating, and the whole job.
+
+    It is one small checkpoint on the CPU, with the history of another.
+    """
+    options = argparse.Namespace(engine="vllm", size="small", checkpoints=1, tokenizer=_TOKENIZER)
+    args, rows, median_tokens, limit = SETTINGS["small"]
+    data = str(sums(folder / "sums.jsonl", 1319))
+    [(name, address)] = checkpoints(options, folder).items()
+    heat = Heat("vllm", args, {name: address}, data, rows, median_tokens, limit, f"{folder}/store")
+    timed("ours", replace(heat, checkpoints={"old": address}), folder)
+    shutil.copytree(folder / "store", folder / "history")
+    ratios = []
+    for number in range(runs):
+        store = shutil.copytree(folder / "history", folder / f"night-{number}")
+        ours = timed("ours", replace(heat, store=str(store)), folder)
+        [bare] = replayed("bare", heat, ours.finish.run, [name], folder)
+        generating = [it.finish.generating_seconds or 0 for it in (ours, bare)]
+        print(*generating, ours.seconds, bare.seconds, file=sys.stderr)
+        ratios.append((generating[0] / generating[1], ours.seconds / bare.seconds))
+    return statistics.median(it for it, _ in ratios), statistics.median(it for _, it in ratios)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--engine", choices=("simulated", "vllm"), default="simulated")
     parser.add_argument("--size", choices=SHAPES, default="7b", help="small and tiny suit the CPU")
     parser.add_argument("--checkpoints", type=int, default=6)
-    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--tokenizer", default=_TOKENIZER)
     parser.add_argument("--data", help="GSM8K's test.jsonl; by default, made-up sums")
     parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=RIVALS)
     parser.add_argument("--engine-args", type=json.loads, default={}, help="JSON, to be added")

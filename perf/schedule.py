@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import ray
 
 import ray_eval
+from perf.clusters import logical_nodes
 from perf.workload import FIRST_MESSAGES, MIXED, chains, sums
 from ray_eval.core.generation import Prompt, Reply, Sampling
 from ray_eval.core.results import ReplicaTime
@@ -36,6 +36,7 @@ SECONDS_PER_TOKEN = 0.005
 # As with a real engine, Ray Data is up by the time that it has started.
 _START_SECONDS = 15
 _SLOW = "replica-0"
+_GPUS_A_NODE = 2
 
 
 class Call(NamedTuple):
@@ -135,9 +136,9 @@ def measure(replicas: int, slowdown: float, folder: Path) -> None:
 
 
 def main(counts: Sequence[int]) -> None:
-    ray.init(address="local", num_gpus=max(counts), include_dashboard=False, log_to_driver=False)
     for replicas, slowdown in [*((count, 1) for count in counts), (min(max(counts), 4), 3)]:
-        with tempfile.TemporaryDirectory() as folder:
+        nodes = [min(_GPUS_A_NODE, replicas - it) for it in range(0, replicas, _GPUS_A_NODE)]
+        with logical_nodes(nodes), tempfile.TemporaryDirectory() as folder:
             measure(replicas, slowdown, Path(folder))
 
 

@@ -10,8 +10,8 @@ import ray_eval
 from ray_eval.core.cell import Cell, WorkItem
 from ray_eval.core.generation import Generation, Prompt, Reply, Sampling
 from ray_eval.core.sample import Sample
+from ray_eval.executor.generate import generate
 from ray_eval.executor.router import Server
-from ray_eval.executor.stages import generate
 from ray_eval.methods.running import Generate
 from ray_eval.scorers.judge import Judge
 
@@ -36,7 +36,7 @@ def scripted_run(
 
     # One model has other answers in each run, so the cache must not serve them.
     options |= {"store": store, "run_id": run_id, "local": True, "cache": False, "quiet": True}
-    with patch("ray_eval.executor.stages.generate", scripted):
+    with patch("ray_eval.executor.generate.generate", scripted):
         return str(ray_eval.run(job, **options).run)
 
 

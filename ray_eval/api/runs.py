@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -169,7 +170,7 @@ SampleRow = dict[str, Any]
 
 _FLIPS = {"gained": ("gained",), "lost": ("lost",), "any": ("gained", "lost")}
 _OF_BASE = ("model", "method", "context", "status", "reply", "prediction", "scores")
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 64
 
 
 def samples(
@@ -187,7 +188,7 @@ def samples(
     flip: str | None = None,
     metric: str | None = None,
 ) -> Iterator[SampleRow]:
-    """Return the stored rows as JSON values, read one cell at a time.
+    """Return the stored rows as JSON values, read a few at a time.
 
     With a base, which is chosen as in `compare`, only rows that pair are given. Each then has its
     partner's outcome as `base_*`, and its `flip` under `metric`, by default the primary one.
@@ -206,7 +207,8 @@ def samples(
     if against is None and base_method is None and base_context is None:
         if flip or metric:
             raise InputError("a flip is from one side to another. Add --against RUN@name.")
-        return (row for cell in cells for row in _rows(found, cell, wanted))
+        groups = (it for cell in cells for it in _row_groups(found, cell, wanted))
+        return (row for group in groups for row in _as_json(group))
 
     base = open_finished(against) if against else found
     matches = match(base, found, CellFilter(method, context, base_method, base_context))
@@ -245,16 +247,17 @@ def _paired_rows(
     flip: str | None,
     metric: str | None,
 ) -> Iterator[SampleRow]:
-    pairs = pair_up(side_of(base, cells[0]), side_of(candidate, cells[1]))
+    before = side_of(base, cells[0])
+    pairs = pair_up(before, side_of(candidate, cells[1]))
     flips = pairs.flips(_metric(pairs, metric)) if pairs.metrics else {}
     kept = [it for it in pairs.ids.tolist() if flip is None or flips.get(it) in _FLIPS[flip]]
     if kept := [it for it in kept if it in wanted["id"]] if wanted["id"] else kept:
-        partners = {
-            row.pop("id"): row for row in _rows(base, cells[0], {"id": kept}, ("id", *_OF_BASE))
-        }
-        for row in _rows(candidate, cells[1], {**wanted, "id": kept}):
-            partner = {f"base_{name}": value for name, value in partners[row["id"]].items()}
-            yield row | {"flip": flips.get(row["id"])} | partner
+        for group in _row_groups(candidate, cells[1], {**wanted, "id": kept}):
+            rows = pc.index_in(group["id"], before.table["id"]).combine_chunks()
+            partners = _as_json(base.take(cells[0], _OF_BASE, rows))
+            for row, partner in zip(_as_json(group), partners, strict=True):
+                renamed = {f"base_{name}": value for name, value in partner.items()}
+                yield row | {"flip": flips.get(row["id"])} | renamed
 
 
 def _metric(pairs: Pairs, name: str | None) -> Metric:
@@ -264,16 +267,19 @@ def _metric(pairs: Pairs, name: str | None) -> Metric:
     return metrics[name or pairs.metrics[0].name]
 
 
-def _rows(
-    found: FinishedRun,
-    cell: CellName,
-    wanted: Mapping[str, list[str]],
-    columns: Sequence[str] = tuple(SAMPLES.names),
-) -> Iterator[SampleRow]:
-    table = found.samples(cell, columns)
-    for name, values in wanted.items():
-        if values:
-            table = table.filter(pc.is_in(table[name], pa.array(values)))
+def _row_groups(
+    found: FinishedRun, cell: CellName, wanted: Mapping[str, list[str]]
+) -> Iterator[pa.Table]:
+    rows = None
+    if names := [name for name, values in wanted.items() if values]:
+        table = found.samples(cell, names)
+        rows = np.flatnonzero(
+            np.all([pc.is_in(table[it], pa.array(wanted[it])) for it in names], 0)
+        )
+    return found.row_groups(cell, SAMPLES.names, rows)
+
+
+def _as_json(table: pa.Table) -> Iterator[SampleRow]:
     for batch in table.to_batches(_ROWS_AT_ONCE):
         for row in batch.to_pylist():
             times = {name: it.isoformat() for name, it in row.items() if isinstance(it, datetime)}

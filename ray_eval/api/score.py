@@ -105,14 +105,16 @@ def _of_lm_eval(spec: LmEvalSpec, data: str | None, **options: object) -> Datase
     return replace(dataset, variant=())
 
 
-def _writer(address: str, inputs: Sequence[str]) -> Callable[[Iterable[Row]], None]:
+def _writer(address: str, inputs: Sequence[str]) -> Callable[[Iterable[Row]], object]:
     """Return what writes the samples. A bad address is refused before anything is scored."""
     form = address.rpartition(".")[2].lower()
     if form not in ("jsonl", "json", "csv"):
         raise InputError(f"{address} has no known format. End it in .jsonl, .json or .csv.")
     if Path(address).expanduser().resolve() in [Path(it).expanduser().resolve() for it in inputs]:
         raise InputError(f"{address} is one of the files being read. Name another for the samples.")
-    return lambda rows: put_file(address, "".join(FORMATS[form](rows)).encode(errors="replace"))
+    return lambda rows: put_file(
+        address, (it.encode(errors="replace") for it in FORMATS[form](rows))
+    )
 
 
 def _row(sample: Sample, grade: Grade) -> Row:

@@ -153,11 +153,11 @@ def samples(
         is_glimpse = form == "text" and not (limit or output)
         pieces = FORMATS[form](islice(rows, _SAMPLES_SHOWN if is_glimpse else limit))
         if output:
-            put_file(output, content := "".join(pieces).encode())
+            size = put_file(output, map(str.encode, pieces))
         elif form == "csv":
             # The other formats spell out control characters themselves.
             pieces = map(inert, pieces)
-        if not (content if output else _stream(pieces, stdout)):
+        if not (size if output else _stream(pieces, stdout)):
             print("No sample matches.")
         elif is_glimpse and next(rows, None):
             print(f"These are the first {_SAMPLES_SHOWN}. For more, add --limit or --output.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from ray_eval.core.secrets import redact
 
-_FIRST_FEW = 5
+FIRST_FEW = 5
 
 
 class Exit(IntEnum):
@@ -78,8 +78,8 @@ def explain(error: BaseException) -> str:
 
 
 def first_few(names: Sequence[object]) -> str:
-    more = len(names) - _FIRST_FEW
-    return "; ".join(map(str, names[:_FIRST_FEW])) + f"; and {more:,} more" * (more > 0)
+    more = len(names) - FIRST_FEW
+    return "; ".join(map(str, names[:FIRST_FEW])) + f"; and {more:,} more" * (more > 0)
 
 
 def storable(text: str) -> str:

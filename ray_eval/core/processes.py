@@ -97,11 +97,15 @@ def _first_cause(error: BaseException) -> BaseException:
 _ALLOCATIONS = 100_000
 
 
+def collect_rarely() -> None:
+    """Collect garbage rarely, for work that makes millions of objects and next to no cycles."""
+    gc.set_threshold(gc.get_threshold()[0] and _ALLOCATIONS)
+
+
 @contextmanager
 def rarely_collected() -> Iterator[None]:
-    """Collect garbage rarely, for work that makes millions of objects and next to no cycles."""
     usual = gc.get_threshold()
-    gc.set_threshold(usual[0] and _ALLOCATIONS, *usual[1:])
+    collect_rarely()
     try:
         yield
     finally:

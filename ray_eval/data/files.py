@@ -100,7 +100,7 @@ def _records(
 
 def _parquet(data: bytes, path: Path) -> Iterator[tuple[str, Any]]:
     try:
-        batches = open_parquet(data, str(path)).iter_batches(_PARQUET_ROWS)
+        batches = open_parquet(pa.BufferReader(data), str(path)).iter_batches(_PARQUET_ROWS)
         records = (record for batch in batches for record in _widened(batch).to_pylist())
         for number, record in enumerate(records, 1):
             yield f"row {number}", record

@@ -77,6 +77,8 @@ class EngineConfig:
     scores_prompts: bool = False
     # Whether the job samples at a temperature anywhere.
     is_sampled: bool = False
+    # The address of the job's store, which keeps what the engine compiles.
+    store: str = ""
 
     @property
     def runs_on_cpus(self) -> bool:

@@ -9,12 +9,9 @@ from contextlib import aclosing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import torch
-import vllm
 from vllm import SamplingParams
 from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
-from vllm.platforms import current_platform
 from vllm.renderers import ChatParams
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.utils.mistral import is_mistral_tokenizer
@@ -29,7 +26,7 @@ from ray_eval.engines.inspection import JINJA_MODES, CheckpointSignature, signat
 from ray_eval.engines.likelihoods import Likelihood, TokenScorer
 from ray_eval.engines.swapping import Probe
 from ray_eval.engines.tokens import Completion, Tokenizer, windowed_logprobs
-from ray_eval.engines.vllm_start import Log, aliased, launch, shut_down
+from ray_eval.engines.vllm_start import Log, aliased, launch, platform, shut_down
 
 _PROBES = ("The sum of 17 and 25 is", "def greet(name):  # Xin chào, 世界")
 _PROBE_TOKENS = 12
@@ -48,7 +45,7 @@ class Vllm:
         self._adapter_ids = itertools.count(1)
         # This keeps one model from the prefixes that were cached for another.
         self._salt = uuid.uuid4().hex
-        self.about = {"architecture": str(llm.model_config.architecture), **_platform()}
+        self.about = {"architecture": str(llm.model_config.architecture), **platform()}
         self.runtime = Runtime(
             "vllm {vllm} on torch {torch}".format_map(self.about),
             self.about["device"],
@@ -291,10 +288,3 @@ def _likelihood(token: int, found: Mapping[int, Any]) -> Likelihood:
 def _prompt_logprobs(ids: list[int], output: Any) -> list[float]:
     pairs = zip(ids[1:], output.prompt_logprobs[1:], strict=True)
     return [candidates[id_].logprob for id_, candidates in pairs]
-
-
-def _platform() -> dict[str, str]:
-    device = current_platform.get_device_name()
-    if current_platform.is_cpu():
-        device += f" {torch.backends.cpu.get_cpu_capability()}"
-    return {"vllm": vllm.__version__, "torch": torch.__version__, "device": device}

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
+import vllm
 from filelock import FileLock, Timeout
 from vllm import AsyncEngineArgs
+from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
@@ -21,8 +24,9 @@ from ray_eval.core.keys import digest
 from ray_eval.engines.arguments import parallel_size, set_window
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.checkpoints import fetch
+from ray_eval.engines.compile_cache import kept_in
 from ray_eval.engines.inspection import settings_key
-from ray_eval.store import local_cache, published
+from ray_eval.store import local_cache, open_store, published
 
 # vLLM sizes its batches for the GPU only if it is told what it is used for.
 USAGE = UsageContext.LLM_CLASS
@@ -36,6 +40,7 @@ _SCORED_TOKENS_A_STEP = 2048
 _LOGGED_ERROR = re.compile(r"\b\w+(?:Error|Exception): .+")
 _OWN_STREAMS = (Path("/proc/self/fd/1"), Path("/proc/self/fd/2"))
 _EXIT_SECONDS = 10
+_CACHE_ROOT = "VLLM_CACHE_ROOT"
 
 
 def engine_arguments(config: EngineConfig, model: str) -> Any:
@@ -76,12 +81,36 @@ def engine_arguments(config: EngineConfig, model: str) -> Any:
 
 
 def launch(config: EngineConfig, model: str, log: "Log") -> Any:
-    arguments = engine_arguments(config, model)
     try:
-        with _turn_on_gpu(config.gpus):
-            return AsyncLLM.from_engine_args(arguments, usage_context=USAGE)
+        with _compile_cache(config, model):
+            arguments = engine_arguments(config, model)
+            with _turn_on_gpu(config.gpus):
+                return AsyncLLM.from_engine_args(arguments, usage_context=USAGE)
     except RuntimeError as error:
         raise InfrastructureError(f"vLLM did not start: {log.root_cause(error)}") from error
+
+
+def platform() -> dict[str, str]:
+    device = current_platform.get_device_name()
+    if current_platform.is_cpu():
+        device += f" {torch.backends.cpu.get_cpu_capability()}"
+    return {"vllm": vllm.__version__, "torch": torch.__version__, "device": device}
+
+
+@contextmanager
+def _compile_cache(config: EngineConfig, model: str) -> Iterator[None]:
+    """Give the start a cache of its own kind from the store, unless the user has chosen one."""
+    if _CACHE_ROOT in os.environ or config.args.get("enforce_eager") or not config.store:
+        yield
+        return
+    settings = config.args, config.lora_rank, config.batch_invariant, config.scores_prompts
+    with _claimed("compiled", digest(platform(), model, *settings)) as folder:
+        os.environ[_CACHE_ROOT] = str(folder)
+        try:
+            with kept_in(open_store(config.store), folder):
+                yield
+        finally:
+            del os.environ[_CACHE_ROOT]
 
 
 def shut_down(llm: Any, gpus: float) -> None:
@@ -124,8 +153,25 @@ class Log:
         return explain(error)
 
 
-# The number of the link of each name that this process last started an engine through.
-_last_link: dict[str, int] = {}
+# The number of the path of each name that this process has last claimed.
+_last_claimed: dict[str, int] = {}
+
+
+@contextmanager
+def _claimed(kind: str, name: str) -> Iterator[Path]:
+    """Give a path in this machine's cache that no other starting engine has.
+
+    A replica keeps to its own, so that the fresh engine of a trial has the very code of the engine
+    that it is compared with.
+    """
+    with ExitStack() as held:
+        for number in itertools.chain([_last_claimed.get(name, 0)], itertools.count()):
+            path = local_cache() / kind / f"{name}-{number}"
+            with suppress(Timeout):
+                held.enter_context(FileLock(path.with_suffix(".lock"), timeout=0))
+                break
+        _last_claimed[name] = number
+        yield path
 
 
 @contextmanager
@@ -137,15 +183,7 @@ def aliased(folder: Path) -> Iterator[Path]:
     """
     # Libraries remember what they have read by its path, so only the weights' values may differ.
     name = digest(settings_key(folder), sorted(it.name for it in folder.glob("*.safetensors")))
-    with ExitStack() as held:
-        # Engines that start together take a link each. A replica keeps to its own, so that the
-        # fresh engine of a trial has the very code of the engine that it is compared with.
-        for number in itertools.chain([_last_link.get(name, 0)], itertools.count()):
-            link = local_cache() / "aliases" / f"{name}-{number}"
-            with suppress(Timeout):
-                held.enter_context(FileLock(link.with_suffix(".lock"), timeout=0))
-                break
-        _last_link[name] = number
+    with _claimed("aliases", name) as link:
         with published(link) as draft:
             draft.symlink_to(folder)
         yield link

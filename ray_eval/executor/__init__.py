@@ -23,13 +23,13 @@ def open_executor(job: "Job", store: "Store", began: float, *, local: bool) -> I
     if local:
         from ray_eval.executor.local import LocalExecutor
 
-        yield LocalExecutor(job, began, *available(job, store, local=True))
+        yield LocalExecutor(job, store, began, *available(job, store, local=True))
         return
     from ray_eval.executor.cluster import connected, resources
     from ray_eval.executor.fleet import Fleet
 
     with connected():
-        fleet = Fleet(job, began, *resources(store, job.plugin_sources))
+        fleet = Fleet(job, store, began, *resources(store, job.plugin_sources))
         try:
             yield fleet
         finally:

@@ -3,8 +3,8 @@
 import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from ray_eval.config.job import Job, Timeouts
 from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError, explain
@@ -12,12 +12,13 @@ from ray_eval.core.generation import Runtime
 from ray_eval.core.progress import Progress, ProgressReporter
 from ray_eval.core.results import ModelTime, ReplicaTime, Timings, duration
 from ray_eval.engines.base import EngineDiedError, Software
+from ray_eval.executor.generate import DEATHS_TO_SUSPECT
+from ray_eval.executor.ledger import Ledger, Tally
 from ray_eval.executor.replica import Ready
-from ray_eval.executor.router import Tally
-from ray_eval.executor.stages import DEATHS_TO_SUSPECT
 from ray_eval.plan.backlog import Backlog, damage_warnings
 from ray_eval.plan.models import Capacity, PlacedModel, ResolvedModel, place_model
-from ray_eval.plan.order import Order, known_lengths, order_of
+from ray_eval.plan.order import known_lengths, order_of
+from ray_eval.store import Store
 from ray_eval.store.runs import Run
 
 # Replicas lost in a row, with no sample finished in between, before the model is given up.
@@ -136,9 +137,10 @@ class Executor(ABC):
     """Runs one job's models, in all of its passes. `began` is by the monotonic clock."""
 
     def __init__(
-        self, job: Job, began: float, capacity: Capacity, software: Software | None
+        self, job: Job, store: Store, began: float, capacity: Capacity, software: Software | None
     ) -> None:
         self.deadline = Deadline(began, job.deadline)
+        self._store = store
         self._timeouts = job.timeouts
         self._capacity = capacity
         self._software = software
@@ -147,7 +149,8 @@ class Executor(ABC):
         self._marks: list[float] = []
 
     def place(self, model: ResolvedModel) -> PlacedModel:
-        return place_model(model, self._capacity, self._software)
+        placed = place_model(model, self._capacity, self._software)
+        return replace(placed, config=replace(placed.config, store=self._store.uri))
 
     def start_engines(self, models: Sequence[PlacedModel]) -> None:  # noqa: B027
         """Start the models that are sure to have work, while that work is being prepared."""
@@ -163,13 +166,18 @@ class Executor(ABC):
         for warning in damage_warnings(backlogs):
             reporter.say(f"warning: {warning}")
         lengths = known_lengths(run.store, backlogs)
-        work = [(backlog, order_of(backlog, lengths)) for backlog in backlogs]
+        work = [Ledger(backlog, order_of(backlog, lengths)) for backlog in backlogs]
         del lengths
         self._marks.append(time.monotonic())
         outcomes = self._carry_out(run, work, reporter)
         self._marks.append(time.monotonic())
         self._times += [outcome.time for outcome in outcomes]
         return {outcome.time.model: outcome for outcome in outcomes}
+
+    def map(self, calls: Sequence[Callable[[], object]]) -> None:
+        """Make calls that work on the store's files, on other processes if there are any."""
+        for call in calls:
+            call()
 
     def timings(self) -> Timings:
         """Return the run's times up to now."""
@@ -183,7 +191,7 @@ class Executor(ABC):
 
     @abstractmethod
     def _carry_out(
-        self, run: Run, work: Sequence[tuple[Backlog, Order]], reporter: ProgressReporter
+        self, run: Run, work: Sequence[Ledger], reporter: ProgressReporter
     ) -> list[Outcome]:
         """Leave no engine running."""
 
@@ -199,24 +207,18 @@ def outcome_of(backlog: Backlog, log: ReplicaLog, failure: RayEvalError | None) 
 
 
 def progress_of(
-    backlog: Backlog,
-    order: Order,
-    tally: Tally,
-    state: str,
-    seconds: float,
-    failure: RayEvalError | None,
+    ledger: Ledger, tally: Tally, state: str, seconds: float, failure: RayEvalError | None
 ) -> Progress:
-    # A stream can end before its last tally reaches the driver.
-    generated = len(backlog.to_generate) - tally.failed if state == "done" else tally.generated
+    backlog = ledger.backlog
     return Progress(
         backlog.model.name,
         state,
         backlog.total,
         backlog.answered,
-        generated,
+        tally.generated,
         tally.failed,
         tally.tokens,
         seconds,
         str(failure or tally.first_error),
-        order.share_of(generated + tally.failed),
+        ledger.order.share_of(tally.generated + tally.failed),
     )

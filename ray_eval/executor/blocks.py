@@ -1,92 +1,96 @@
-"""Cuts a model's work into blocks for Ray Data, and puts those that arrive back in order.
+"""Cuts a model's samples into Arrow blocks for Ray Data.
 
-Blocks are pickled in transit only; nothing stored ever is.
+A block holds only keys and numbers. The problems that they point to are in one table for all
+models, from which a generate actor reads those of the block in hand.
 """
 
-import asyncio
-import heapq
-import math
 import pickle
-import zlib
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
 
+import numpy as np
 import pyarrow as pa
 
-from ray_eval.core.cell import WorkItem
-from ray_eval.plan.backlog import Backlog
+from ray_eval.core.cell import CellName, WorkItem
+from ray_eval.core.sample import Problem, Sample
+from ray_eval.executor.generate import Row
 from ray_eval.plan.order import Order
 
-T = TypeVar("T")
-
-# A slow sample holds back its whole block, so many blocks must be open to keep engines full.
-OPEN_BLOCKS = 256
-SCORER_ROWS = 64
-# Each block costs Ray Data some milliseconds, so blocks grow with the job.
-_BLOCKS_AIMED_AT = 128
-_BLOCK_ROWS = (8, 512)
-_STORED_BLOCKS_AIMED_AT = 16
-_STORED_ROWS = 2048
+# Each block costs the driver some milliseconds, so few should be small.
+_BLOCK_ROWS = (16, 512)
+# A node holds up to two blocks, which must be a small part of its share of the tokens.
+_BLOCKS_A_NODE = 8
 
 
-def block_rows(order: Order) -> int:
+def cut(order: Order, places: Sequence[int], nodes: int) -> Iterator[Sequence[int]]:
+    """Cut these places in the order into blocks, between families."""
     fewest, most = _BLOCK_ROWS
-    return min(max(math.ceil(len(order.items) / _BLOCKS_AIMED_AT), fewest), most)
+    tokens = np.diff(order.totals, prepend=0)[places].cumsum()
+    start = 0
+    while start < len(places):
+        budget = (tokens[start - 1] if start else 0) + tokens[-1] / nodes / _BLOCKS_A_NODE
+        end = min(max(int(tokens.searchsorted(budget)), start + fewest), start + most)
+        family = order.families[places[min(end, len(places)) - 1]]
+        while family and end < len(places) and order.families[places[end]] == family:
+            end += 1
+        yield places[start:end]
+        start = end
 
 
-def fresh_blocks(order: Order, rows: int) -> Iterator[list[tuple[WorkItem, int]]]:
-    """The items to generate, each with its family."""
-    return _cut(zip(order.items, order.families, strict=True), rows)
+class Problems:
+    """The problems of a job's samples, each once, however many models and methods ask it."""
+
+    def __init__(self, items: Iterable[WorkItem]) -> None:
+        problems = {id(item.sample.problem): item.sample.problem for item in items}
+        self._numbers = {identity: number for number, identity in enumerate(problems)}
+        self._problems = list(problems.values())
+
+    def to_table(self) -> pa.Table:
+        """Give each field a column, in which what problems share, such as examples, stands once."""
+        names = [field.name for field in fields(Problem)]
+        return pa.table({it: _column([getattr(one, it) for one in self._problems]) for it in names})
+
+    def block(
+        self, number: int, order: Order, places: Sequence[int], cells: Sequence[CellName]
+    ) -> pa.Table:
+        items = [order.items[place] for place in places]
+        cell_numbers = {cell: at for at, cell in enumerate(cells)}
+        columns = {
+            "block": [number] * len(items),
+            "place": places,
+            "family": [order.families[place] for place in places],
+            "cell": [cell_numbers[item.cell] for item in items],
+            "problem": [self._numbers[id(item.sample.problem)] for item in items],
+            "repeat": [item.sample.repeat for item in items],
+        }
+        numbers = {name: pa.array(values, pa.int32()) for name, values in columns.items()}
+        return pa.table({**numbers, "key": [item.key for item in items]})
 
 
-def stored_blocks(backlog: Backlog) -> Iterator[list[tuple[WorkItem, str]]]:
-    """Small parts go together. A large one is read by several tasks, lest one score it alone."""
-    total = sum(map(len, backlog.to_score.values()))
-    rows = min(max(total // _STORED_BLOCKS_AIMED_AT, SCORER_ROWS), _STORED_ROWS)
-    return _cut(((item, part) for part, items in backlog.to_score.items() for item in items), rows)
+def rows_of(block: pa.Table, problems: pa.Table, cells: Sequence[CellName]) -> list[Row]:
+    """Read a block. Its samples have no gold, which generation never needs."""
+    wanted = block["problem"].combine_chunks()
+    asked = map(Problem, *(_values(column.chunk(0), wanted) for column in problems.columns))
+    columns = (block[name].to_pylist() for name in ("place", "family", "cell", "repeat", "key"))
+    return [
+        Row(place, WorkItem(cells[cell], Sample("", problem, None, repeat=repeat), key, ""), family)
+        for problem, place, family, cell, repeat, key in zip(asked, *columns, strict=True)
+    ]
 
 
-def _cut(records: Iterator[T], rows: int) -> Iterator[list[T]]:
-    while block := list(islice(records, rows)):
-        yield block
+def _column(values: Sequence[object]) -> pa.DictionaryArray:
+    """Values are pickled in transit only. Nothing that is stored ever is."""
+    distinct = {id(value): value for value in values}
+    numbers = {identity: number for number, identity in enumerate(distinct)}
+    return pa.DictionaryArray.from_arrays(
+        pa.array([numbers[id(value)] for value in values], pa.int32()),
+        pa.array(map(pickle.dumps, distinct.values()), pa.large_binary()),
+    )
 
 
-def pack(records: Sequence[object], number: int = 0) -> pa.Table:
-    """One row for all, which then share what they have in common, such as their examples."""
-    data = zlib.compress(pickle.dumps(records), level=1)
-    return pa.table({"records": pa.array([data], pa.large_binary()), "number": [number]})
-
-
-def unpack(block: pa.Table) -> Iterator[Any]:
-    for data in block["records"].to_pylist():
-        yield from pickle.loads(zlib.decompress(data))
-
-
-class Door:
-    """A lock that goes to the lowest number waiting. It waits for none that has yet to come."""
-
-    def __init__(self) -> None:
-        self._waiting: list[tuple[int, int, asyncio.Event]] = []
-        self._is_taken = False
-
-    @asynccontextmanager
-    async def turn(self, number: int) -> AsyncIterator[None]:
-        called = asyncio.Event()
-        heapq.heappush(self._waiting, entry := (number, id(called), called))
-        if not self._is_taken:
-            self._call_next()
-        try:
-            await called.wait()
-            yield
-        finally:
-            if called.is_set():
-                self._call_next()
-            else:
-                self._waiting = sorted(it for it in self._waiting if it is not entry)
-
-    def _call_next(self) -> None:
-        self._is_taken = bool(self._waiting)
-        if self._waiting:
-            heapq.heappop(self._waiting)[-1].set()
+def _values(column: pa.DictionaryArray, rows: pa.Array) -> list[object]:
+    numbers = column.indices.take(rows)
+    distinct = numbers.unique()
+    loaded = map(pickle.loads, column.dictionary.take(distinct).to_pylist())
+    values = dict(zip(distinct.to_pylist(), loaded, strict=True))
+    return [values[number] for number in numbers.to_pylist()]

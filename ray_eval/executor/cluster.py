@@ -97,9 +97,13 @@ def _check_address() -> None:
         ) from error
 
 
-def on_driver_node() -> dict[str, str]:
-    """Select the driver's node, which lasts as long as the job. A spot worker may not."""
-    return {_NODE_ID: ray.get_runtime_context().get_node_id()}
+def this_node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def on_node(node: str) -> dict[str, str]:
+    """Return the label selector of a node."""
+    return {_NODE_ID: node}
 
 
 def resources(
@@ -114,14 +118,14 @@ def resources(
 
 
 def _survey(store: Store, plugins: Collection[PluginSource]) -> tuple[Capacity, Software | None]:
-    nodes = _nodes()
+    nodes = live_nodes()
     head = next(node for node in nodes if _HEAD in node["Resources"])
     with_gpus = [node for node in nodes if node["Resources"].get("GPU")]
     present = tuple(node["Resources"]["GPU"] for node in with_gpus)
     limits = _call_on(head, autoscaler_limits, ray.get_runtime_context().gcs_address)
     capacity = limits if limits and limits.gpus >= sum(present) else Capacity(present)
 
-    # One worker stands for all. Scorers write from there, with that node's credentials.
+    # One worker stands for all. Replies are stored from there, with that node's credentials.
     worker = next(iter(with_gpus or [node for node in nodes if node is not head] or [head]))
     if not isinstance(store, Folder):
         _call_on(worker, _check_store, store.uri)
@@ -139,9 +143,9 @@ def _check_plugin(origin: PluginSource) -> None:
 
 
 def _call_on(node: Node, function: Callable[..., T], *args: object) -> T:
-    selector = {_NODE_ID: node["NodeID"]}
-    if selector == on_driver_node():
+    if node["NodeID"] == this_node():
         return function(*args)
+    selector = on_node(node["NodeID"])
     task = ray.remote(function).options(num_cpus=0, label_selector=selector).remote(*args)
     where = f"on the node {node['NodeManagerAddress']}"
     deadline = time.monotonic() + _PROBE_SECONDS
@@ -163,11 +167,11 @@ def _call_on(node: Node, function: Callable[..., T], *args: object) -> T:
 
 
 def _check_alive(node: Node) -> None:
-    if all(node["NodeID"] != other["NodeID"] for other in _nodes()):
+    if all(node["NodeID"] != other["NodeID"] for other in live_nodes()):
         raise _NodeGoneError(f"the node {node['NodeManagerAddress']} has died. Run the job again.")
 
 
-def _nodes() -> list[Node]:
+def live_nodes() -> list[Node]:
     return [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
 
@@ -178,8 +182,7 @@ def unwrap(error: BaseException) -> BaseException:
 
 def node_cpus() -> int:
     """Count the CPUs of the node that this process is on."""
-    here = ray.get_runtime_context().get_node_id()
-    node = next(node for node in _nodes() if node["NodeID"] == here)
+    node = next(node for node in live_nodes() if node["NodeID"] == this_node())
     return int(node["Resources"].get("CPU") or os.cpu_count() or 1)
 
 

@@ -7,40 +7,42 @@ thread, so that a plug-in finds what it would find on a worker.
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import takewhile
 
 from ray_eval.config.job import Timeouts
-from ray_eval.core.cell import GenerationResult
 from ray_eval.core.errors import InfrastructureError, RayEvalError
 from ray_eval.core.processes import InCaller, reaping, run_async
 from ray_eval.core.progress import Progress, ProgressReporter
 from ray_eval.engines.base import EngineConfig
 from ray_eval.executor import blocks
 from ray_eval.executor.base import Deadline, Executor, Outcome, ReplicaLog, outcome_of, progress_of
+from ray_eval.executor.generate import Generate, Row
+from ray_eval.executor.ledger import Ledger
 from ray_eval.executor.replica import CLOSE_SECONDS, Ready, Replica, can_follow
 from ray_eval.executor.router import Roster, Server
-from ray_eval.executor.stages import Generate, merge_parts, score_attempts
-from ray_eval.plan.backlog import Backlog
+from ray_eval.executor.score import Batch, score
 from ray_eval.plan.models import Capacity
-from ray_eval.plan.order import Order
 from ray_eval.scorers.process import ScorerLimits
-from ray_eval.store import Store, cache
+from ray_eval.store import Store, cache, in_parallel
 from ray_eval.store.cache import add_swap_result, read_swap_results
 from ray_eval.store.runs import Run
 
 _TICK_SECONDS = 0.1
+# The next block is started once no more samples than this wait for the replica.
+_SHORT_LINE = 64
+_MERGES_AT_ONCE = 4
 
 
 class LocalExecutor(Executor):
     def _carry_out(
-        self, run: Run, work: Sequence[tuple[Backlog, Order]], reporter: ProgressReporter
+        self, run: Run, work: Sequence[Ledger], reporter: ProgressReporter
     ) -> list[Outcome]:
         async def in_turn(in_caller: InCaller) -> list[Outcome]:
             host = _Host(run.store, self._timeouts)
-            turns = [_Turn(run, *it, host, reporter, in_caller) for it in work]
+            turns = [_Turn(run, it, host, reporter, in_caller) for it in work]
             try:
                 for turn in turns:
                     async with asyncio.TaskGroup() as tasks:
@@ -52,7 +54,7 @@ class LocalExecutor(Executor):
                 await host.close()
             return [turn.outcome() for turn in turns]
 
-        configs = [backlog.model.config for backlog, order in work if order.items]
+        configs = [it.backlog.model.config for it in work if it.order.items]
         may_start_processes = any(it.engine == "vllm" or it.plugin for it in configs)
         with reaping() if may_start_processes else nullcontext():
             return run_async(in_turn, reporter.say)
@@ -99,19 +101,14 @@ class _Turn:
     """One model's way through a run."""
 
     def __init__(
-        self,
-        run: Run,
-        backlog: Backlog,
-        order: Order,
-        host: _Host,
-        reporter: ProgressReporter,
-        in_caller: InCaller,
+        self, run: Run, ledger: Ledger, host: _Host, reporter: ProgressReporter, in_caller: InCaller
     ) -> None:
-        self._run, self._backlog, self._order = run, backlog, order
+        self._run, self._ledger, self._backlog = run, ledger, ledger.backlog
         self._host, self._reporter, self._in_caller = host, reporter, in_caller
-        self._log = ReplicaLog(backlog.model, host.timeouts)
-        self._stage = Generate(run, backlog.cells, len(order.items), order.repeated)
-        self._terms = ScorerLimits.new(backlog.lost_by_scorer)
+        self._log = ReplicaLog(ledger.backlog.model, host.timeouts)
+        self._stage = Generate(run, ledger.backlog.cells)
+        self._limits = ScorerLimits.new(ledger.backlog.lost_by_scorer)
+        self._places = ledger.due()
         self._state = "waiting"
 
     async def take(self, deadline: Deadline) -> None:
@@ -119,46 +116,45 @@ class _Turn:
         self._state = "scoring"
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._score_stored())
-                if self._order.items:
+                tasks.create_task(self._score(self._ledger.stored()))
+                if self._unanswered:
                     serving = tasks.create_task(self._serve_until(deadline))
-                    await self._generate_and_score()
+                    generating = tasks.create_task(self._generate())
+                    while not generating.done():
+                        await asyncio.wait([generating], timeout=_TICK_SECONDS)
+                        batches = self._ledger.receive(self._stage.writer.take_receipts())
+                        tasks.create_task(self._score(batches))
                     serving.cancel()
         finally:
-            # An interrupted run keeps the replies that were waiting to be written.
-            await self._stage.writer.close()
-        await asyncio.to_thread(merge_parts, self._run, self._backlog)
+            await self._stage.close()
+        finish = partial(cache.finish, self._run.store, self._run.id)
+        await asyncio.to_thread(in_parallel, finish, self._ledger.asked_cells, _MERGES_AT_ONCE)
         self._state = "failed" if self._log.failure else "done"
 
     def progress(self) -> Progress:
         seconds = sum(it.generating_seconds for it in self._log.times.values())
-        tally, failure = self._stage.tally, self._log.failure
-        return progress_of(self._backlog, self._order, tally, self._state, seconds, failure)
+        stage = self._stage
+        tally = self._ledger.tally(stage.generated.total(), stage.failed.total(), stage.tokens)
+        return progress_of(self._ledger, tally, self._state, seconds, self._log.failure)
 
     def outcome(self) -> Outcome:
         return outcome_of(self._backlog, self._log, self._log.failure)
 
-    async def _generate_and_score(self) -> None:
-        room = asyncio.Semaphore(blocks.OPEN_BLOCKS)
+    @property
+    def _unanswered(self) -> int:
+        return len(self._places) - self._stage.generated.total() - self._stage.failed.total()
 
-        async def score(attempts: Awaitable[list[GenerationResult]]) -> None:
-            await self._score(await attempts)
-            room.release()
+    async def _generate(self) -> None:
+        stage, order = self._stage, self._ledger.order
+        for number, places in enumerate(blocks.cut(order, self._places, nodes=1)):
+            stage.start(number, [Row(it, order.items[it], order.families[it]) for it in places])
+            await stage.until(lambda: stage.waiting <= _SHORT_LINE)
+        await stage.until(lambda: stage.is_done)
 
-        rows = max(blocks.block_rows(self._order), blocks.SCORER_ROWS)
-        async with asyncio.TaskGroup() as tasks:
-            for block in blocks.fresh_blocks(self._order, rows):
-                await room.acquire()
-                await self._stage.router.short_line()
-                tasks.create_task(score(await self._stage.start(block)))
-
-    async def _score_stored(self) -> None:
-        for block in blocks.stored_blocks(self._backlog):
-            await self._score(await asyncio.to_thread(cache.attempts, self._run.store, block))
-
-    async def _score(self, attempts: Iterable[GenerationResult]) -> None:
-        arguments = attempts, self._run, self._backlog.cells, self._terms
-        await self._in_caller(partial(score_attempts, *arguments, local=True))
+    async def _score(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            arguments = batch, self._run, self._backlog.cells, self._limits
+            await self._in_caller(partial(score, *arguments, local=True))
 
     async def _serve_until(self, deadline: Deadline) -> None:
         """Give the model up at the deadline, or once it has lost too many replicas."""
@@ -168,21 +164,21 @@ class _Turn:
                 await asyncio.wait([serving], timeout=_TICK_SECONDS)
             serving.cancel()
         self._state = "scoring"
-        if self._stage.unanswered:
+        if self._unanswered:
             self._log.failure = self._log.failure or InfrastructureError(deadline.cause)
         self._stage.router.update(Roster(given_up=str(self._log.failure or "")))
 
     async def _serve(self) -> None:
         """Start one replica after another, for as long as there is something to generate."""
         log, generated = self._log, 0
-        while self._stage.unanswered and not log.failure:
+        while self._unanswered and not log.failure:
             name, is_inherited = log.new_name(), self._host.can_pass_to(log.model.config)
             try:
                 await self._serve_with(name)
             except RayEvalError as error:
                 await self._host.close()
-                if self._stage.tally.generated > generated:
-                    generated = self._stage.tally.generated
+                if self._stage.generated.total() > generated:
+                    generated = self._stage.generated.total()
                     log.note_progress()
                 was_ready = log.times[name].start != "unfinished"
                 self._say(log.note_loss(name, error, was_ready, is_inherited, others=0))
@@ -194,7 +190,7 @@ class _Turn:
         server = Server(name, replica, ready.ticket, ready.slots, ready.runtime)
         self._stage.router.update(Roster((server,)))
         try:
-            while self._stage.unanswered:
+            while self._unanswered:
                 self._log.times[name] = await replica.serve()
         finally:
             self._stage.router.update(Roster())

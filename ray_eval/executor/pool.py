@@ -1,32 +1,27 @@
-"""One model's replicas and its progress through a run, as the driver sees them."""
+"""One model's replicas, as the driver sees them. Nothing here waits for a replica."""
 
-import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import ray
 
 from ray_eval.config.job import Timeouts
-from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
-from ray_eval.core.progress import Progress
+from ray_eval.core.errors import InfrastructureError
 from ray_eval.core.results import duration
 from ray_eval.executor.actors import ReplicaActor
-from ray_eval.executor.base import ReplicaLog, progress_of
-from ray_eval.executor.cluster import on_driver_node, unwrap
+from ray_eval.executor.base import ReplicaLog
+from ray_eval.executor.cluster import on_node, this_node, unwrap
 from ray_eval.executor.replica import CLOSE_SECONDS, Ready, can_follow
-from ray_eval.executor.router import Roster, Server, Tally
-from ray_eval.plan.backlog import Backlog
-from ray_eval.plan.models import Capacity, PlacedModel, least_batch, starts_in, worthwhile_replicas
-from ray_eval.plan.order import Order
+from ray_eval.executor.router import Server
+from ray_eval.plan.models import PlacedModel
 from ray_eval.store.cache import SwapResult
 
 _REPORT_SLACK = 10
 _MAX_CALLS = 10_000
 
-State = Literal["pending", "starting", "serving"]
+State = Literal["pending", "starting", "serving", "resting", "idle", "closing"]
 
 
 @dataclass(eq=False)
@@ -37,6 +32,8 @@ class Member:
     state: State
     # The calls whose ends move it on from its state.
     awaited: list[Any]
+    # This is known once it is no longer pending.
+    node: str = ""
     # When it came to its state, or while it serves, when it last reported.
     since: float = field(default_factory=time.monotonic)
     server: Server | None = None
@@ -44,6 +41,10 @@ class Member:
     is_inherited: bool = False
     # The model that it has been told to fetch, as the one likely to follow.
     heir: str | None = None
+
+    def now(self, state: State, *awaited: Any) -> "Member":
+        self.state, self.awaited, self.since = state, list(awaited), time.monotonic()
+        return self
 
     def can_serve(self, model: PlacedModel) -> bool:
         return can_follow(self.model.config, model.config)
@@ -57,6 +58,8 @@ class Pool(ReplicaLog):
     def __init__(self, model: PlacedModel, timeouts: Timeouts) -> None:
         super().__init__(model, timeouts)
         self._members: list[Member] = []
+        # Those that no longer serve the model, and have been neither passed on nor ended yet.
+        self._leaving: list[Member] = []
 
     def __len__(self) -> int:
         return len(self._members)
@@ -65,12 +68,13 @@ class Pool(ReplicaLog):
     def placed(self) -> int:
         return len(self) - len(self.members("pending"))
 
-    def members(self, state: State) -> list[Member]:
-        return [member for member in self._members if member.state == state]
+    @property
+    def is_settled(self) -> bool:
+        """Whether no replica is on its way out."""
+        return not self._leaving
 
-    def roster(self, share: float) -> Roster:
-        servers = tuple(member.server for member in self._members if member.server)
-        return Roster(servers, str(self.failure or ""), share)
+    def members(self, *states: State) -> list[Member]:
+        return [it for it in (*self._members, *self._leaving) if it.state in states]
 
     def resize(self, wanted: int) -> None:
         """Ask Ray for replicas, which is also what makes an autoscaler add nodes.
@@ -89,37 +93,48 @@ class Pool(ReplicaLog):
         return self.may_start(others=len(self))
 
     def inherit(self, member: Member, verdicts: Mapping[str, SwapResult]) -> None:
-        name = self.new_name()
-        switch = member.actor.switch.remote(name, self.model.config, verdicts)
+        name, actor = self.new_name(), member.actor
+        switch = actor.switch.remote(name, self.model.config, verdicts)
         self._members.append(
-            Member(name, self.model, member.actor, "starting", [switch], is_inherited=True)
+            Member(name, self.model, actor, "starting", [switch], member.node, is_inherited=True)
         )
 
-    def give_up(self, members: Iterable[Member]) -> list[Member]:
-        """Take serving replicas out of the pool, and return those that can serve again."""
-        rested = []
+    def rest(self, members: Iterable[Member]) -> None:
+        """Take serving replicas out of the pool. Those that can serve again become idle."""
         for member in members:
-            try:
-                self.times[member.name] = ray.get(member.actor.rest.remote(), timeout=CLOSE_SECONDS)
-            except ray.exceptions.RayError as error:
-                if isinstance(error, TimeoutError):
-                    ray.kill(member.actor)
-                self._remove([member])
-            else:
-                self._members.remove(member)
-                rested.append(member)
-        return rested
+            self._members.remove(member)
+            self._leaving.append(member.now("resting", member.actor.rest.remote()))
+
+    def let_go(self, member: Member, *, to_heir: bool) -> None:
+        """Forget an idle replica, and end it unless another model has it now."""
+        self._leaving.remove(member)
+        if not to_heir:
+            self._dismiss(member)
 
     def release(self) -> None:
-        dismiss(self.give_up(self.members("serving")))
+        self.rest(self.members("serving"))
         self._remove(self._members.copy())
+
+    def poll_leaving(self) -> None:
+        for member in self.members("resting", "closing"):
+            has_answered = bool(ray.wait(member.awaited, timeout=0)[0])
+            if has_answered and member.state == "resting":
+                try:
+                    self.times[member.name] = ray.get(member.awaited[0])
+                    member.now("idle")
+                except ray.exceptions.RayError:
+                    self.let_go(member, to_heir=False)
+            elif has_answered or time.monotonic() - member.since > CLOSE_SECONDS:
+                ray.kill(member.actor)
+                self._leaving.remove(member)
 
     def poll(self, unreachable: Collection[str], say: Callable[[str], None]) -> list[SwapResult]:
         """Return what trials of swapping have shown."""
+        self.poll_leaving()
         calls = [member.awaited[0] for member in self._members]
         ended, _ = ray.wait(calls, num_returns=len(calls), timeout=0) if calls else ([], [])
         verdicts: list[SwapResult] = []
-        for member in [member for member in self._members if member.awaited[0] in ended]:
+        for member in [it for it in self._members if it.awaited[0] in ended]:
             try:
                 result = ray.get(member.awaited.pop(0))
             except ray.exceptions.RayError as error:
@@ -130,7 +145,7 @@ class Pool(ReplicaLog):
                 continue
             member.since = time.monotonic()
             if member.state == "pending":
-                member.state = "starting"
+                member.state, member.node = "starting", result
                 continue
             if member.state == "starting":
                 say(self._admit(member, result))
@@ -164,10 +179,10 @@ class Pool(ReplicaLog):
         name, config = self.new_name(), self.model.config
         options: dict[str, Any] = {"num_gpus": config.gpus, "max_concurrency": _MAX_CALLS}
         if config.endpoint:
-            options["label_selector"] = on_driver_node()
+            options["label_selector"] = on_node(this_node())
         elif config.runs_on_cpus:
             options["scheduling_strategy"] = "SPREAD"
-        # No CPU is reserved: replicas could otherwise take them all, and starve the scorers.
+        # No CPU is reserved, or a node with few of them could not use all of its GPUs.
         actor: Any = ray.remote(ReplicaActor).options(num_cpus=0, **options).remote(self._timeouts)
         # Both calls are sent at once, so that the engine starts without waiting for the driver.
         calls = [actor.placed.remote(), actor.begin.remote(name, config)]
@@ -179,121 +194,23 @@ class Pool(ReplicaLog):
         return self.note_ready(member.name, ready)
 
     def _lose(self, member: Member, error: BaseException) -> str:
-        self._remove([member])
         was_ready = member.state == "serving"
+        self._remove([member])
         return self.note_loss(member.name, error, was_ready, member.is_inherited, len(self))
 
     def _remove(self, members: list[Member]) -> None:
-        dismiss(members)
         for member in members:
             self._members.remove(member)
             if member.state == "starting":
                 self.note_unfinished(member.name, time.monotonic() - member.since)
+            self._dismiss(member)
 
-
-def dismiss(members: Collection[Member]) -> None:
-    """An engine's memory must be free before Ray hands its GPU to the next replica."""
-    serving = [member for member in members if member.state == "serving"]
-    # On a shared GPU an engine closes only between its neighbours' starts, which take minutes.
-    sharing = [member for member in serving if 0 < member.model.config.gpus < 1]
-    for member in sharing:
-        member.actor.leave.remote()
-    if closing := [member.actor.close.remote() for member in serving if member not in sharing]:
-        ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
-    for member in members:
-        if member not in sharing:
+    def _dismiss(self, member: Member) -> None:
+        """An engine's memory must be free before Ray hands its GPU to the next replica."""
+        if member.state in ("pending", "starting"):
             ray.kill(member.actor)
-
-
-# However quick the engine, a replica needs a new process.
-_SHORTEST_START = 5.0
-
-
-class Lane:
-    def __init__(self, backlog: Backlog, order: Order, pool: Pool) -> None:
-        self.backlog = backlog
-        self.model = backlog.model
-        self.order = order
-        self.pool = pool
-        self.stream: Future[None] | None = None
-        self.tally = Tally()
-        self._serving_seconds = 0.0
-        self._replica_seconds = 0.0
-
-    @property
-    def remaining(self) -> int:
-        return len(self.order.items) - self.tally.generated - self.tally.failed
-
-    @property
-    def needs_replicas(self) -> bool:
-        return self.remaining > 0 and not self.pool.failure and not self.ended
-
-    @property
-    def ended(self) -> bool:
-        if self.stream:
-            return self.stream.done()
-        return not self.backlog.to_score and (self.remaining == 0 or bool(self.pool.failure))
-
-    def dry_replicas(self) -> list[Member]:
-        serving = self.pool.members("serving")
-        return [it for it in serving if it.name in self.tally.dry or not self.needs_replicas]
-
-    def observe(self, tally: Tally, seconds: float) -> None:
-        if tally.generated > self.tally.generated:
-            self.pool.note_progress()
-        self.tally = tally
-        if serving := len(self.pool.members("serving")):
-            self._serving_seconds += seconds
-            self._replica_seconds += seconds * serving
-
-    def worthwhile(self) -> int:
-        """The replicas that the remaining work is worth: a guess, then by the measured pace."""
-        start = max(self.pool.start_seconds or 0, _SHORTEST_START)
-        if not self._is_pace_known:
-            starts = starts_in(self.order.tokens)
+        elif 0 < member.model.config.gpus < 1:
+            # On a shared GPU an engine closes only between its neighbours' starts, of minutes each.
+            member.actor.leave.remote()
         else:
-            done = self.order.share_of(self.tally.generated)
-            starts = self._replica_seconds * (1 - done) / done / start
-        return worthwhile_replicas(starts, self.remaining, self.pool.slots)
-
-    def share(self, capacity: Capacity, lanes: Sequence["Lane"]) -> float:
-        """The most samples for one replica to hold.
-
-        One large GPU could take all of a small job at once, and leave the others nothing.
-        """
-        gpus, total = self.model.config.gpus, len(self.order.items)
-        others = (it.model for it in lanes if it is not self and it.needs_replicas)
-        spare = capacity.gpus - sum((it.spec.replicas or 1) * it.config.gpus for it in others)
-        likely = self.worthwhile() if self._is_pace_known else math.inf
-        replicas = min(
-            self.model.spec.replicas or likely,
-            min(capacity.replicas(gpus), spare / gpus) if gpus else 1,
-            total // least_batch(self.pool.slots),
-        )
-        replicas = max(math.floor(replicas), self.pool.placed)
-        return math.ceil(total / replicas) if replicas > 1 else math.inf
-
-    @property
-    def _is_pace_known(self) -> bool:
-        return self.tally.generated >= least_batch(self.pool.slots)
-
-    def progress(self) -> Progress:
-        failure = self.failure() if self.ended else self.pool.failure
-        seconds = self._serving_seconds
-        return progress_of(self.backlog, self.order, self.tally, self._state(), seconds, failure)
-
-    def failure(self) -> RayEvalError | None:
-        if self.pool.failure or not self.stream or not (error := self.stream.exception()):
-            return self.pool.failure
-        return InfrastructureError(f"the stream failed: {explain(unwrap(error)).splitlines()[0]}")
-
-    def _state(self) -> str:
-        if self.ended:
-            return "failed" if self.failure() else "done"
-        if not self.needs_replicas:
-            return "scoring"
-        if serving := len(self.pool.members("serving")):
-            return f"{serving} replica{'s' * (serving > 1)}"
-        if self.pool.placed:
-            return "loading"
-        return "waiting for a GPU" if self.model.config.gpus else "waiting"
+            self._leaving.append(member.now("closing", member.actor.close.remote()))

@@ -19,7 +19,7 @@ from ray_eval.core.results import ReplicaTime, duration
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError, answer, versions
 from ray_eval.engines.swapping import EngineManager, LoadResult
-from ray_eval.executor.router import Answer, Mailbox, Request
+from ray_eval.executor.exchange import Answer, Mailbox, Request
 from ray_eval.store.cache import SwapResult
 
 

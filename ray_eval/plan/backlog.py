@@ -6,8 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache as memoised
 from functools import partial
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,8 +22,9 @@ from ray_eval.plan.models import PlacedModel, check_endpoint
 from ray_eval.plan.tasks import ModelPlan
 from ray_eval.scorers.process import LOST
 from ray_eval.store import Store, cache, in_parallel, samples
-from ray_eval.store.runs import Manifest, Run, newest_first, read_manifest
-from ray_eval.store.tables import get_table
+from ray_eval.store.run_index import Entry, newest_first, with_manifests
+from ray_eval.store.runs import Manifest, Run, read_manifest
+from ray_eval.store.tables import SAMPLES, get_row_groups, get_table
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,8 @@ def subtract_stored(
         scored.difference_update(outdated)
         for item in (item for item in items if item.score_key not in scored):
             if cell.key not in stored:
-                stored[cell.key] = index(cell)
+                alike = (own for other, own in plan.cells if other.key == cell.key)
+                stored[cell.key] = index(cell, wanted=[it.key for own in alike for it in own])
             if part := stored[cell.key].parts.get(item.key):
                 to_score[part].append(item)
             else:
@@ -140,6 +144,7 @@ def _entries_with_key(manifest: Manifest, key: str) -> list[dict[str, Any]]:
 
 
 _CELLS_AT_ONCE = 4
+_RUNS_TRIED = 10
 
 
 def without_known_scores(run: Run, backlogs: Sequence[Backlog]) -> list[Backlog]:
@@ -147,14 +152,12 @@ def without_known_scores(run: Run, backlogs: Sequence[Backlog]) -> list[Backlog]
     if not any(backlog.to_score for backlog in backlogs):
         return list(backlogs)
     earlier = [
-        (other, manifest)
-        for other, manifest in newest_first(run.store, readable_only=True)
-        if manifest.finished_at and manifest.code == code_key()
+        it for it in newest_first(run.store, readable_only=True) if it.facts.code == code_key()
     ]
     return [_reduced(run, backlog, earlier) for backlog in backlogs]
 
 
-def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Manifest]]) -> Backlog:
+def _reduced(run: Run, backlog: Backlog, earlier: Sequence[Entry]) -> Backlog:
     by_cell: dict[CellName, dict[str, list[WorkItem]]] = defaultdict(lambda: defaultdict(list))
     for part, items in backlog.to_score.items():
         for item in items:
@@ -167,7 +170,8 @@ def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Manifest]]
         if not is_foreign and (file := next(_files(cell, earlier), None)):
             # Whatever cannot be read here is scored afresh.
             with suppress(DamagedError):
-                taken = _copy(run, cell, stored, get_table(run.store, file))
+                for score_keys in _copy(run, cell, stored, file):
+                    taken.update(score_keys)
         return [(part, it) for part in stored for it in stored[part] if it.score_key not in taken]
 
     left = defaultdict(list)
@@ -177,32 +181,39 @@ def _reduced(run: Run, backlog: Backlog, earlier: Sequence[tuple[Run, Manifest]]
     return replace(backlog, to_score=dict(left))
 
 
-def _files(cell: Cell, earlier: Sequence[tuple[Run, Manifest]]) -> Iterator[str]:
+def _files(cell: Cell, earlier: Sequence[Entry]) -> Iterator[str]:
     """Give earlier runs' samples of the same weights and task, unless a judge scored them."""
-    for run, manifest in earlier:
-        for model, known in manifest.models.items():
+    likely = (
+        it
+        for it in earlier
+        if cell.model_key in it.facts.models.values() and cell.name.column in it.facts.columns
+    )
+    for entry, manifest in with_manifests(islice(likely, _RUNS_TRIED), readable_only=True):
+        is_usable = manifest.finished_at and manifest.code == code_key()
+        for model, known in manifest.models.items() if is_usable else ():
             name = replace(cell.name, model=model)
             info = manifest.cells.get(str(name))
             if info and (known.key, info.method, info.judge) == (cell.model_key, cell.key, None):
-                yield samples.samples_key(run, name)
+                yield samples.samples_key(entry.run, name)
 
 
 def _copy(
-    run: Run, cell: Cell, stored: Mapping[str, Sequence[WorkItem]], table: pa.Table
-) -> set[str]:
-    """Copy the table's rows that still apply into the run, and return their score keys."""
+    run: Run, cell: Cell, stored: Mapping[str, Sequence[WorkItem]], file: str
+) -> Iterator[list[str]]:
+    """Copy the file's rows that still apply into the run, and give their score keys."""
     times = cache.generated_at(run.store, stored)
     wanted = {item.score_key: times[item.key] for items in stored.values() for item in items}
+    table = get_table(run.store, file, ["score_key", "status", "generated_at", "scores"])
     columns = (table["score_key"], table["status"], table["generated_at"].cast(pa.int64()))
     rows = zip(*(column.to_pylist() for column in columns), strict=True)
-    table = table.filter(
-        [status not in UNSCORED and wanted.get(key) == {at} for key, status, at in rows]
-    )
+    applies = [status not in UNSCORED and wanted.get(key) == {at} for key, status, at in rows]
     # A check that ran out of time may not do so again.
-    table = table.filter(pc.map_lookup(table["scores"], Flag.UNDECIDED.value, "first").is_null())
-    if not len(table):
-        return set()
+    is_decided = pc.map_lookup(table["scores"], Flag.UNDECIDED.value, "first").is_null()
+    kept = np.flatnonzero(np.logical_and(applies, is_decided))
     changed = {"model": cell.name.model, "marks": cell.marks, "cached": True}
-    table = samples.with_columns(table, {name: [it] * len(table) for name, it in changed.items()})
-    samples.write_part(run, cell.name, table)
-    return set(table["score_key"].to_pylist())
+    for group in get_row_groups(run.store, file, SAMPLES.names, kept):
+        copy = samples.with_columns(
+            group, {name: [it] * len(group) for name, it in changed.items()}
+        )
+        samples.write_part(run, cell.name, copy)
+        yield copy["score_key"].to_pylist()

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from statistics import fmean
 
 import numpy as np
@@ -19,7 +20,8 @@ from ray_eval.core.scorer import Floats
 from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import TYPICAL_REPLY
 from ray_eval.store import Store, in_parallel
-from ray_eval.store.runs import Manifest, Run, newest_first
+from ray_eval.store.run_index import Entry, newest_first, with_manifests
+from ray_eval.store.runs import Run
 from ray_eval.store.samples import samples_key
 from ray_eval.store.tables import get_table
 
@@ -44,11 +46,6 @@ class Order:
     @property
     def tokens(self) -> float:
         return float(self.totals[-1]) if self.items else 0
-
-    @property
-    def repeated(self) -> set[str]:
-        """The keys that several items have."""
-        return {key for key, times in Counter(it.key for it in self.items).items() if times > 1}
 
     def share_of(self, done: int) -> float:
         """Return the share of all work that the first `done` items have, which are the longest."""
@@ -92,8 +89,8 @@ def _families(items: Sequence[WorkItem]) -> list[int]:
     return [family if 1 < sizes[family] <= LARGEST_FAMILY else 0 for family in found]
 
 
-_RUNS = 50
-# A second evens out the replies that ran on by chance. Each is a whole file to fetch.
+_RUNS = 20
+# A second evens out the replies that ran on by chance.
 _SOURCES = 2
 _FILES_AT_ONCE = 4
 
@@ -104,20 +101,21 @@ def known_lengths(store: Store, backlogs: Sequence[Backlog]) -> dict[CellName, L
         for backlog in backlogs
         for name in {item.cell for item in backlog.to_generate}
     }
-    runs = newest_first(store, readable_only=True) if asked else []
-    ended = [(run, manifest) for run, manifest in runs if manifest.finished_at][:_RUNS]
-    sources = {name: _sources(cell, ended) for name, cell in asked.items()}
+    entries = newest_first(store, readable_only=True) if asked else []
+    sources = {name: _sources(cell, entries) for name, cell in asked.items()}
     files = list({source for found in sources.values() for source in found})
     read = dict(zip(files, in_parallel(_read, files, _FILES_AT_ONCE), strict=True))
     means = {found: _mean([read[it] for it in found]) for found in set(sources.values())}
     return {name: means[found] for name, found in sources.items()}
 
 
-def _sources(cell: Cell, runs: Sequence[tuple[Run, Manifest]]) -> tuple[Source, ...]:
+def _sources(cell: Cell, entries: Sequence[Entry]) -> tuple[Source, ...]:
     """A model of the same name comes first, and then the newest."""
+    likely = islice((it for it in entries if cell.name.column in it.facts.columns), _RUNS)
     found = [
-        (run, name)
-        for run, manifest in runs
+        (entry.run, name)
+        for entry, manifest in with_manifests(likely, readable_only=True)
+        if manifest.finished_at
         for model, known in reversed(manifest.models.items())
         if (known.engine == "simulated") == ("simulated" in cell.marks)
         and (info := manifest.cells.get(str(name := replace(cell.name, model=model))))

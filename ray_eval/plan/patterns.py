@@ -12,7 +12,8 @@ from ray_eval.core.errors import InputError, first_few
 from ray_eval.engines.inspection import shortfall
 from ray_eval.plan.models import PlacedModel, naming_model
 from ray_eval.store import Store, checked_store, open_store
-from ray_eval.store.runs import is_done, newest_first
+from ray_eval.store.run_index import newest_first, with_manifests
+from ray_eval.store.runs import is_done
 
 _PATTERN_KEYS = {"newest", "ready"}
 
@@ -64,10 +65,10 @@ def nothing_new(
 ) -> str:
     """Return a notice if an earlier run of the job had each training run's newest checkpoint."""
     keys = {model.key for model in newest}
-    for run, manifest in newest_first(store, readable_only=True) if keys else ():
-        is_same_job = (manifest.name, manifest.limit) == (name, limit) and run.id != run_id
-        has_all = keys <= {it.key for it in manifest.models.values()}
-        if is_same_job and has_all and is_done(run, manifest):
+    entries = newest_first(store, readable_only=True) if keys else ()
+    alike = (it for it in entries if it.facts.name == name and keys <= {*it.facts.models.values()})
+    for entry, manifest in with_manifests(alike, readable_only=True):
+        if manifest.limit == limit and (run := entry.run).id != run_id and is_done(run, manifest):
             names = first_few([model.name for model in newest])
             return f"no new checkpoint: the run {run.id} already had {names}"
     return ""

@@ -188,11 +188,12 @@ def finalise_baseline(
     baseline: StoredBaseline,
     stopped: Mapping[str, RayEvalError],
     judgement: Judgement | None,
+    executor: Executor,
     lock: RunLock,
 ) -> tuple[str, ...]:
     """Store the baseline's metrics, and return the failures that a rerun could mend."""
     results, manifest = compute_metrics(
-        run.baseline, manifest, baseline.plans, stopped, judgement, lock
+        run.baseline, manifest, baseline.plans, stopped, judgement, executor, lock
     )
     mark_finished(run.baseline, manifest, results, lock)
     # It is never resumed, but scored afresh, so it needs no parts even if it is incomplete.

@@ -31,20 +31,13 @@ from ray_eval.report.differences import junit_of, markdown_of
 from ray_eval.runner.manifest import now
 from ray_eval.scorers.rubric import is_pairwise
 from ray_eval.store import Address, put_file
-from ray_eval.store.finished import (
-    FinishedRun,
-    is_address,
-    open_baseline,
-    open_candidate,
-    open_finished,
-    open_sides,
-    parse_address,
-)
+from ray_eval.store.finished import FinishedRun, is_address, open_finished, parse_address
+from ray_eval.store.latest import open_baseline, open_candidate, open_sides
+from ray_eval.store.run_index import Entry, newest_first, with_manifests
 from ray_eval.store.runs import (
     Manifest,
     Run,
     is_done,
-    newest_first,
     read_gate,
     read_manifest,
     read_results,
@@ -130,7 +123,12 @@ def _decided(this: Run, today: Manifest, gating: Gating) -> set[str]:
         cells = (f"{model}/{column}" for column in today.prompts)
         return all(manifest.cells.get(it) == today.cells[it] for it in cells)
 
-    for run, manifest in newest_first(this.store, readable_only=True):
+    entries = newest_first(this.store, readable_only=True)
+
+    def has_one(entry: Entry) -> bool:
+        return any(entry.facts.models.get(it) == today.models[it].key for it in undecided)
+
+    for entry, manifest in with_manifests(filter(has_one, entries), readable_only=True):
         # A run that had the same newest checkpoints was this night's, and is being tried again.
         is_earlier = not all(shares(manifest, model) for model in today.newest or checkpoints)
         same_gate = manifest.job.get("gate") == today.job.get("gate")
@@ -138,7 +136,7 @@ def _decided(this: Run, today: Manifest, gating: Gating) -> set[str]:
         if is_earlier and same_gate and same_base:
             with suppress(DamagedError, NewerFormatError):
                 alike = [model for model in undecided if shares(manifest, model)]
-                if alike and (gate := read_gate(run)):
+                if alike and (gate := read_gate(entry.run)):
                     undecided -= {
                         it for it in alike if gate.verdicts.get(it) in ("pass", "regression")
                     }
@@ -213,8 +211,10 @@ def _benchmarks(address: Address) -> list[str]:
     """List the benchmarks of the run, or of any that `latest` may be. Errors come later."""
     with suppress(InputError):
         store, run, _ = parse_address(address)
-        records = [read_manifest(run)] if run else [manifest for _, manifest in newest_first(store)]
-        return [benchmark_in(label) for it in records if it for label in it.data]
+        if not run:
+            return [name for entry in newest_first(store) for name in entry.facts.benchmarks]
+        if manifest := read_manifest(run):
+            return [*map(benchmark_in, manifest.data)]
     return []
 
 

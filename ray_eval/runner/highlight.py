@@ -167,7 +167,7 @@ def _read(shared: Run, plan: ModelPlan, failure: RayEvalError | None) -> dict[Pr
     for cell, items in plan.cells:
         stored = samples.predictions(shared, cell.name)
         if missing := [item for item in items if item.score_key not in stored]:
-            [grade] = samples.grades(samples.collect(shared, cell, missing[:1], failure))
+            [grade] = samples.grades(samples.collect(shared, cell, missing[:1], failure).table)
             raise type(failure or InfrastructureError())(
                 f"{plan.model.name}: {len(missing):,} contexts of {cell.name.benchmark} are not "
                 f"weighed: {grade.error.rstrip('.')}. The rest are stored for the next try."

@@ -24,6 +24,7 @@ from ray_eval.plan.tasks import ModelPlan, Task
 from ray_eval.runner.judge import judge_cell, judge_name
 from ray_eval.runner.verdicts import Judgement
 from ray_eval.store import Store, heartbeats
+from ray_eval.store.run_index import facts_of, newest_first, with_manifests
 from ray_eval.store.runs import (
     CellInfo,
     DataInfo,
@@ -34,7 +35,6 @@ from ray_eval.store.runs import (
     Run,
     is_complete,
     is_done,
-    newest_first,
     read_manifest,
 )
 
@@ -192,10 +192,15 @@ _UNSEEN = {
 def choose_run(store: Store, run_id: str | None, manifest: Manifest) -> Run:
     if run_id:
         return Run(store, run_id)
-    for run, earlier in newest_first(store, readable_only=True):
-        if earlier.name == manifest.name and not any(_changes(earlier, manifest)):
-            if not is_done(run, earlier) and not _has_gone_stale(run, earlier):
-                return run
+    entries, job = (
+        newest_first(store, readable_only=True),
+        (manifest.name, facts_of(manifest).cells),
+    )
+    alike = (it for it in entries if (it.facts.name, it.facts.cells) == job)
+    for entry, earlier in with_manifests(alike, readable_only=True):
+        if not any(_changes(earlier, manifest)):
+            if not is_done(entry.run, earlier) and not _has_gone_stale(entry.run, earlier):
+                return entry.run
             # An unfinished run that is older still has been overtaken.
             break
     return new_run(store, manifest.name)

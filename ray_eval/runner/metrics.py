@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from ray_eval.core.cell import Cell, Flag, WorkItem
 from ray_eval.core.errors import RayEvalError
 from ray_eval.core.generation import Runtime
 from ray_eval.core.results import Result, Results
+from ray_eval.executor.base import Executor
 from ray_eval.plan.tasks import ModelPlan
 from ray_eval.runner.lock import RunLock
 from ray_eval.runner.manifest import now
@@ -32,6 +34,7 @@ def compute_metrics(
     plans: Sequence[ModelPlan],
     stopped: Mapping[str, RayEvalError],
     judgement: Judgement | None,
+    executor: Executor,
     lock: RunLock,
 ) -> tuple[Results, Manifest]:
     """Store the samples, and return their metrics and the manifest with each model's runtimes."""
@@ -41,13 +44,16 @@ def compute_metrics(
     for plan in plans:
         graded: list[tuple[Cell, Graded]] = []
         runtimes: set[Runtime] = set()
+        large = []
         for cell, items in plan.cells:
-            table = samples.collect(run, cell, items, stopped.get(plan.model.name))
+            more = ("prediction", "prediction_is_json") * (cell.benchmark.repeats > 1)
+            collected = samples.collect(run, cell, items, stopped.get(plan.model.name), more)
+            table = collected.table
             runtimes |= samples.distinct_runtimes(table)
             in_words = tuple(sorted({*map(str, runtimes)}))
             models[cell.name.model] = replace(models[cell.name.model], runtimes=in_words)
             if cell.benchmark.repeats > 1:
-                table = _with_question_scores(cell, items, table)
+                table = _with_question_scores(cell, items, table).drop_columns(more)
             scored = final = _graded(items, table)
             if judgement and (metric := cell.benchmark.judged_metric):
                 verdicts = [judgement.verdicts.get((run, it.cell, it.score_key)) for it in items]
@@ -69,10 +75,17 @@ def compute_metrics(
             else:
                 # A judge that fails takes nothing from the metrics that need none.
                 rows += cell_results(cell, cell.benchmark.unjudged_metrics, scored)
-            lock.confirm()
-            samples.write_samples(run, cell.name, table)
+            collected = replace(collected, table=table)
+            if collected.is_large:
+                large.append(partial(samples.write_samples, collected))
+            else:
+                lock.confirm()
+                samples.write_samples(collected)
             causes += failures(cell.name, final)
             graded.append((cell, final))
+        if large:
+            lock.confirm()
+            executor.map(large)
         rows += highlighting_gains(graded)
         rows += vlue_scores(graded)
         for metric, ablation in ablation_results(graded, judged=judgement is not None):
@@ -94,8 +107,7 @@ def mark_finished(run: Run, manifest: Manifest, results: Results, lock: RunLock)
 
 
 def _graded(items: Sequence[WorkItem], table: pa.Table) -> Graded:
-    # Replies are left out, since every cell of a model is held until the last is done.
-    grades = samples.grades(table, replies=False)
+    grades = samples.grades(table)
     return list(zip((item.sample for item in items), grades, strict=True))
 
 

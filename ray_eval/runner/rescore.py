@@ -18,7 +18,7 @@ from ray_eval.plan.models import PlacedModel
 from ray_eval.plan.tasks import ModelPlan, Task, plan_model
 from ray_eval.store import samples
 from ray_eval.store.runs import Manifest, ModelInfo, Run
-from ray_eval.store.tables import REPLIES, get_table, stacked
+from ray_eval.store.tables import get_table
 
 _COLUMNS = (
     *("id", "subset", "cluster", "key", "question", "options", "gold"),
@@ -98,8 +98,7 @@ def stage(run: Run, rescoring: Rescoring) -> Backlog:
     """Copy the replies into the run, where its scorers reach them, and store the errors."""
     source, to_score = rescoring.source, defaultdict(list)
     for cell, items in rescoring.plan.cells:
-        table = get_table(source.store, samples.samples_key(source, cell.name), REPLIES.names)
-        parts = samples.write_replies(run, cell.name, stacked(REPLIES, [table], REPLIES.names))
+        parts = samples.write_replies(run, cell.name, source)
         failed = []
         for item, part in zip(items, parts, strict=True):
             if (error := rescoring.errors.get((cell.name, item.sample.id))) is None:

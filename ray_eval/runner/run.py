@@ -51,6 +51,7 @@ from ray_eval.runner.preflight import ResolvedJob, preflight
 from ray_eval.runner.verdicts import judge_replies, opponents_in
 from ray_eval.store import Address, runs
 from ray_eval.store.cache import has_replies
+from ray_eval.store.run_index import update_index
 from ray_eval.store.runs import Manifest, Run, delete_gate, is_complete
 
 
@@ -188,6 +189,7 @@ def execute(
     run, manifest, baseline = plan.run, plan.manifest, plan.baseline
     lock.confirm()
     runs.write_manifest(run, manifest)
+    update_index(run)
     with _noting(run):
         if not manifest.rescored_from:
             executor.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
@@ -213,10 +215,14 @@ def execute(
 
         stopped = {name: outcome.failure for name, outcome in outcomes.items() if outcome.failure}
         manifest = with_versions(manifest, outcomes, judgement)
-        results, manifest = compute_metrics(run, manifest, plan.models, stopped, judgement, lock)
+        results, manifest = compute_metrics(
+            run, manifest, plan.models, stopped, judgement, executor, lock
+        )
         if baseline:
             own = replace(baseline_manifest(baseline.source, manifest), outdated=outdated)
-            if failures := finalise_baseline(run, own, baseline, stopped, judgement, lock):
+            if failures := finalise_baseline(
+                run, own, baseline, stopped, judgement, executor, lock
+            ):
                 results = replace(results, complete=False, failures=(*results.failures, *failures))
         results = replace(results, timings=(*runs.read_timings(run), executor.timings()))
         mark_finished(run, manifest, results, lock)

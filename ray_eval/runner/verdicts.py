@@ -92,7 +92,7 @@ def judge_replies(
         stored = backlog.answered
         reporter.say(f"{judge.name}: {len(items):,} distinct replies, {stored:,} already judged")
         [outcome] = executor.run(run, [backlog], reporter).values()
-        grades = samples.grades(samples.collect(run, cell, items, outcome.failure))
+        grades = _grades(run, cell, items, outcome.failure)
         pairs = zip(items, grades, strict=True)
         found = {item.sample.problem: _verdict(judge, item, grade) for item, grade in pairs}
         versions = outcome.versions
@@ -101,6 +101,13 @@ def judge_replies(
         for place, case in cases.items()
     }
     return Judgement(judge_name(judge), cell.marks, verdicts, versions, opponents)
+
+
+def _grades(
+    run: Run, cell: Cell, items: Sequence[WorkItem], why_missing: Exception | None = None
+) -> list[Grade]:
+    collected = samples.collect(run, cell, items, why_missing, ("reply", "prediction"))
+    return samples.grades(collected.table)
 
 
 def response_of(cell: Cell, sample: Sample, grade: Grade) -> str:
@@ -132,7 +139,7 @@ def _cases(plans: Mapping[Run, Sequence[ModelPlan]], opponents: Opponents) -> di
     def responses(run: Run, name: CellName) -> dict[str, str]:
         """Map the id of each sample that is scored to its response."""
         cell, items = cells[run, name]
-        pairs = zip(items, samples.grades(samples.collect(run, cell, items)), strict=True)
+        pairs = zip(items, _grades(run, cell, items), strict=True)
         return {
             item.sample.id: response_of(cell, item.sample, grade)
             for item, grade in pairs

@@ -1,14 +1,17 @@
 """Storage: a folder or an S3 prefix behind one interface."""
 
 import hashlib
+import io
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
 from ray_eval.core.errors import InfrastructureError, InputError
 
@@ -49,8 +52,14 @@ class Store(Mirror, Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
+    def open(self, key: str) -> BinaryIO | None:
+        """Open a file, of which only what is read is fetched."""
+
     def put(self, key: str, data: bytes) -> None:
         """Readers see all of `data` or none of it."""
+
+    def upload(self, key: str, file: Path) -> None:
+        """Like `put`, for what may not fit in memory."""
 
     def delete(self, key: str) -> None: ...
 
@@ -112,13 +121,17 @@ class Folder:
             return (self.root / key).read_bytes()
         return None
 
+    def open(self, key: str) -> BinaryIO | None:
+        with self._explained("read"), suppress(*_ABSENT, IsADirectoryError):
+            return (self.root / key).open("rb")
+        return None
+
     def put(self, key: str, data: bytes) -> None:
-        with self._explained("write to"):
-            # Others delete a folder with its last file, also while this write is making it.
-            for _ in range(_WRITE_RETRIES):
-                with suppress(FileNotFoundError, FileExistsError):
-                    return _write(self.root / key, data)
-            return _write(self.root / key, data)
+        self._copy(io.BytesIO(data), key)
+
+    def upload(self, key: str, file: Path) -> None:
+        with file.open("rb") as source:
+            self._copy(source, key)
 
     def delete(self, key: str) -> None:
         with self._explained("write to"):
@@ -148,6 +161,20 @@ class Folder:
         path = self.root / key
         return path if path.is_file() else None
 
+    def stamp(self, key: str) -> str:
+        """Return what changes whenever the file does, or empty text if there is no such file."""
+        with self._explained("read"), suppress(*_ABSENT):
+            return self._entry(self.root / key).stamp
+        return ""
+
+    def _copy(self, source: BinaryIO, key: str) -> None:
+        with self._explained("write to"):
+            # Others delete a folder with its last file, also while this write is making it.
+            for _ in range(_WRITE_RETRIES):
+                with suppress(FileNotFoundError, FileExistsError):
+                    return _write(self.root / key, source)
+            return _write(self.root / key, source)
+
     def _entry(self, path: Path) -> FileInfo:
         stat = path.stat()
         # The change time too, since `cp -p` and rsync keep the modification time.
@@ -165,9 +192,10 @@ class Folder:
             ) from error
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(path: Path, source: BinaryIO) -> None:
+    source.seek(0)
     with published(path) as draft, draft.open("wb") as file:
-        file.write(data)
+        shutil.copyfileobj(source, file)
         file.flush()
         os.fsync(file.fileno())
 
@@ -224,13 +252,18 @@ def fetch_file(uri: str) -> Path | None:
     return open_store(folder).local_path(name)
 
 
-def put_file(uri: str, data: bytes) -> None:
+def put_file(uri: str, data: bytes | Iterable[bytes]) -> int:
+    """Write a file, whole or from pieces that need not fit in memory, and return its size."""
     folder, slash, name = uri.rpartition("/")
     if not name or folder.endswith(":/") or Path(uri).expanduser().is_dir():
         raise InputError(f"{uri} is a folder. Name a file in it.")
-    path = Path(uri).expanduser()
+    path, pieces = Path(uri).expanduser(), [data] if isinstance(data, bytes) else data
     if "://" not in uri and path.exists() and not path.is_file():
         # Such as /dev/stdout, which must be written to and not replaced.
-        path.write_bytes(data)
-    else:
-        open_store(folder or slash or ".").put(name, data)
+        with path.open("wb") as device:
+            return sum(map(device.write, pieces))
+    with tempfile.NamedTemporaryFile() as draft:
+        size = sum(map(draft.write, pieces))
+        draft.flush()
+        open_store(folder or slash or ".").upload(name, Path(draft.name))
+    return size

@@ -20,7 +20,7 @@ from ray_eval.core import FORMAT
 from ray_eval.core.cell import Cell, GenerationResult, WorkItem
 from ray_eval.core.errors import DamagedError, RayEvalError
 from ray_eval.core.generation import Generation, Runtime
-from ray_eval.store import FileInfo, Store, in_parallel
+from ray_eval.store import FileInfo, Store, in_parallel, part_index
 from ray_eval.store.tables import (
     REPLIES,
     GoneError,
@@ -82,9 +82,10 @@ class CacheEntry:
     needed_by: tuple[str, ...]
 
 
-def write_part(store: Store, run_id: str, cell: Cell, generations: Sequence[Generation]) -> None:
+def write_part(store: Store, run_id: str, cell: Cell, generations: Sequence[Generation]) -> str:
+    """Store the replies, and return their part."""
     rows = [generation_row(generation) for generation in generations]
-    _put(store, _folder(cell), time.time_ns(), run_id, pa.Table.from_pylist(rows, REPLIES))
+    return _put(store, _folder(cell), time.time_ns(), run_id, pa.Table.from_pylist(rows, REPLIES))
 
 
 def has_replies(store: Store, model_key: str) -> bool:
@@ -99,19 +100,22 @@ def index(
     other_runs: bool,
     unseen_template: bool = False,
     usable: Usable | None = None,
+    wanted: Collection[str] | None = None,
 ) -> Index:
     """The run's own replies come first and then the oldest, so what is served does not change.
 
     With `unseen_template`, as for an endpoint, other runs' replies are left out where they show
-    that a thought or a failure was stored as an answer.
+    that a thought or a failure was stored as an answer. Keys that are not `wanted` may be too.
     """
-    return _index(store, _folder(cell), run_id, other_runs, unseen_template, usable)
+    return _index(store, _folder(cell), run_id, other_runs, unseen_template, usable, wanted)
 
 
-def attempts(store: Store, stored: Sequence[tuple[WorkItem, str]]) -> list[GenerationResult]:
+def attempts(
+    store: Store, stored: Sequence[tuple[WorkItem, str]], *, cached: bool = True
+) -> list[GenerationResult]:
     """Read the items' replies from the parts that hold them, or from a run's `samples/`."""
     found = _read_all(store, [(item.key, part) for item, part in stored])
-    return [GenerationResult(item, found[item.key], cached=True) for item, _ in stored]
+    return [GenerationResult(item, found[item.key], cached=cached) for item, _ in stored]
 
 
 def generated_at(store: Store, parts: Collection[str]) -> dict[str, set[int]]:
@@ -130,23 +134,38 @@ def newest_runtime(store: Store, cells: Iterable[Cell]) -> Runtime:
     parts = [entry.key for entries in listings for entry in entries]
     for part in sorted(parts, key=lambda it: _name(it).written, reverse=True):
         with suppress(DamagedError):
-            return runtimes_of(_get(store, part))[-1]
+            return runtimes_of(_get(store, part, ["runtime"]))[-1]
     return Runtime()
 
 
-def compact(store: Store, run_id: str, cell: Cell) -> bool:
-    """Merge the run's small parts, and tell if that worked. At worst, replies stay twice."""
-    try:
-        for parts in _mergeable(_parts(store, _folder(cell)), run_id):
+def compact(
+    store: Store, run_id: str, cell: Cell, only: Collection[str] | None = None
+) -> dict[str, str]:
+    """Merge the run's small parts, or `only` those, and return the part that now has each.
+
+    If the store fails, replies at worst stay twice.
+    """
+    moved: dict[str, str] = {}
+    with suppress(RayEvalError):
+        listed = _parts(store, _folder(cell))
+        # Other runs' parts stay in the list, since no merge may reach across one.
+        kept = [it for it in listed if not only or it.key in only or _name(it.key).writer != run_id]
+        for parts in _mergeable(kept, run_id):
             # Two models with the same weights share their parts, and the other may have been first.
             with suppress(GoneError):
                 table = pa.concat_tables(in_parallel(partial(_get, store), parts))
                 if not _has_replaced_replies(table):
-                    _put(store, _folder(cell), _name(parts[0]).written, run_id, table)
+                    merged = _put(store, _folder(cell), _name(parts[0]).written, run_id, table)
+                    moved |= dict.fromkeys(parts, merged)
                     in_parallel(store.delete, parts)
-    except RayEvalError:
-        return False
-    return True
+    return moved
+
+
+def finish(store: Store, run_id: str, cell: Cell) -> None:
+    """Merge and index the cell's parts, once no scorer of the run reads them."""
+    compact(store, run_id, cell)
+    with suppress(RayEvalError):
+        part_index.update(store, _folder(cell), [it.key for it in _parts(store, _folder(cell))])
 
 
 def contents(store: Store) -> dict[str, list[FileInfo]]:
@@ -172,14 +191,18 @@ def _parts(store: Store, folder: str) -> list[FileInfo]:
     return [entry for entry in entries if entry.key.endswith(".parquet")]
 
 
-def _put(store: Store, folder: str, written: int, run_id: str, table: pa.Table) -> None:
+def _put(store: Store, folder: str, written: int, run_id: str, table: pa.Table) -> str:
     data = to_parquet(table)
-    store.put(f"{folder}/{written}-{checksum_of(data)}-{len(table)}.{run_id}.parquet", data)
+    part = f"{folder}/{written}-{checksum_of(data)}-{len(table)}.{run_id}.parquet"
+    store.put(part, data)
+    return part
 
 
-def _get(store: Store, part: str) -> pa.Table:
-    table = get_table(store, part, REPLIES.names, _name(part).checksum)
-    return stacked(REPLIES, [table], REPLIES.names)
+def _get(store: Store, part: str, columns: Sequence[str] = tuple(REPLIES.names)) -> pa.Table:
+    """All of the part is checked: by its checksum, or by decoding it if it has none."""
+    checksum = _name(part).checksum
+    table = get_table(store, part, columns if checksum else REPLIES.names, checksum)
+    return stacked(REPLIES, [table], columns)
 
 
 def _name(part: str) -> _Name:
@@ -203,6 +226,7 @@ def _index(
     other_runs: bool,
     unseen_template: bool = False,
     usable: Usable | None = None,
+    wanted: Collection[str] | None = None,
 ) -> Index:
     def read(part: str) -> list[_Stored] | None:
         is_own = _name(part).writer == run_id
@@ -212,6 +236,8 @@ def _index(
         parts = [entry.key for entry in _parts(store, folder)]
         own = [part for part in parts if _name(part).writer == run_id]
         others = [part for part in parts if other_runs and _name(part).writer != run_id]
+        if wanted is not None:
+            others = part_index.worth_reading(store, folder, others, wanted)
         held = dict(zip(own + others, in_parallel(read, own + others), strict=True))
         replies = [(part, it) for part, stored in held.items() for it in stored or ()]
         unsound = _unsound_endings(Counter(end for _, it in replies for end in it.endings))
@@ -228,9 +254,9 @@ def _index(
 def _stored_in(
     store: Store, part: str, usable: Usable | None, *, with_endings: bool
 ) -> list[_Stored] | None:
-    """List a part's replies, or return None if it is damaged. All of it is read, to be sure."""
+    """List a part's replies, or return None if it is damaged."""
     try:
-        table = _get(store, part)
+        table = _get(store, part, ["key", "runtime", *["calls"] * with_endings])
     except GoneError:
         raise
     except DamagedError:

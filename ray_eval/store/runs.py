@@ -6,7 +6,7 @@ The manifest, `run.json`, says what the run is, what made its replies, and what 
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, TypeVar, cast
@@ -16,9 +16,9 @@ from pydantic import TypeAdapter
 
 from ray_eval.core import FORMAT
 from ray_eval.core.cell import CellName, benchmark_in
-from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
+from ray_eval.core.errors import DamagedError, InputError
 from ray_eval.core.results import Gate, Results, Timings
-from ray_eval.store import Store, in_parallel
+from ray_eval.store import Store
 from ray_eval.store.tables import check_format, put_table
 
 T = TypeVar("T")
@@ -208,33 +208,6 @@ def is_done(run: Run, manifest: Manifest) -> bool:
 
 def write_manifest(run: Run, manifest: Manifest) -> None:
     put_json(run, "run.json", as_stored(manifest))
-
-
-def newest_first(store: Store, *, readable_only: bool = False) -> list[tuple[Run, Manifest]]:
-    """A run that cannot be read raises, since it may be the newest, or need what is cached."""
-
-    def read(run: Run) -> Manifest | None:
-        with suppress(DamagedError, NewerFormatError) if readable_only else nullcontext():
-            return read_manifest(run) or _unless_lost(run)
-        return None
-
-    runs = [Run(store, name) for name in store.folders("runs")]
-    records = in_parallel(read, runs)
-    found = [(run, manifest) for run, manifest in zip(runs, records, strict=True) if manifest]
-    return sorted(found, key=lambda pair: (pair[1].age, pair[1].started_at), reverse=True)
-
-
-def _unless_lost(run: Run) -> Manifest | None:
-    """Raise if a folder with no manifest has rows. A run writes its manifest before any row."""
-    # Files decide, since some services go on listing the folders of a run that was deleted.
-    if not any(run.store.files(run.key(folder)) for folder in ("parts", "samples")):
-        return None
-    # It may have begun since the first look.
-    if manifest := read_manifest(run):
-        return manifest
-    raise DamagedError(
-        f"{run.uri}/run.json is missing. Restore it, or move the run out of the store."
-    )
 
 
 def write_results(run: Run, results: Results) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import os
 import random
 import threading
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import boto3
 from boto3.exceptions import RetriesExceededError
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RANGES_AT_ONCE = 8
+# Neighbouring small columns then come in one request.
+_READ_AHEAD = 256 * 2**10
+_LARGEST_PUT = 64 * 2**20
 _COMMON = Config(
     # Many S3-compatible services reject the checksum trailers that boto3 otherwise sends.
     request_checksum_calculation="when_required",
@@ -40,9 +44,9 @@ _PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect
 _IMPATIENT = Config(
     retries={"mode": "standard", "total_max_attempts": 2}, connect_timeout=4, read_timeout=15
 )
-# Each range of a download is retried by itself, for about four minutes. The standard mode would
+# Each range of a transfer is retried by itself, for about four minutes. The standard mode would
 # give up at once in an outage, since all threads draw on one quota of retries.
-_DOWNLOADING = Config(retries={"mode": "legacy", "total_max_attempts": 10}, connect_timeout=10)
+_TRANSFERRING = Config(retries={"mode": "legacy", "total_max_attempts": 10}, connect_timeout=10)
 # How long a request waits for a service that is away, from its first failure.
 PATIENCE_SECONDS = 300
 _LONGEST_PAUSE = 3.0
@@ -93,6 +97,40 @@ class S3:
             key, lambda client: client.get_object(**self._object(key))["Body"].read()
         )
 
+    def open(self, key: str) -> BinaryIO | None:
+        def fetch(byte_range: str) -> tuple[bytes, Any] | None:
+            def request(client: "S3Client") -> tuple[bytes, Any]:
+                found = client.get_object(**self._object(key), Range=f"bytes={byte_range}")
+                return found["Body"].read(), found
+
+            return self._unless_missing(key, request)
+
+        def read(start: int, end: int) -> bytes:
+            found = fetch(f"{start}-{end - 1}")
+            if not found or found[1]["ETag"] != about["ETag"]:
+                raise InfrastructureError(f"{self.uri}/{key} changed while it was read. Try again.")
+            return found[0]
+
+        # A Parquet file is read from its end, so a small one takes this request alone.
+        try:
+            if not (first := fetch(f"-{_READ_AHEAD}")):
+                return None
+        except _EmptyError:
+            return io.BytesIO()
+        tail, about = first
+        size = int(about.get("ContentRange", "").rpartition("/")[2] or len(tail))
+        return io.BufferedReader(_RangedFile(read, size, tail), _READ_AHEAD)
+
+    def upload(self, key: str, file: Path) -> None:
+        if file.stat().st_size <= _LARGEST_PUT:
+            return self.put(key, file.read_bytes())
+
+        def transfer(client: "S3Client") -> None:
+            with file.open("rb") as source:
+                client.upload_fileobj(source, **self._object(key))
+
+        return self._patiently(transfer, _TRANSFERRING)
+
     def put(self, key: str, data: bytes) -> None:
         # MD5 is the one checksum that every service verifies.
         md5 = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
@@ -135,7 +173,7 @@ class S3:
             client.download_file(**self._object(entry.key), Filename=str(draft), Config=ranges)
 
         with published(path) as draft:
-            self._patiently(transfer, _DOWNLOADING)
+            self._patiently(transfer, _TRANSFERRING)
             if self._stamp_of(entry.key) != entry.stamp:
                 raise InfrastructureError(
                     f"{self.uri}/{entry.key} changed while it was read. Run the job again."
@@ -201,6 +239,8 @@ class S3:
 
     def _translate(self, error: Exception) -> RayEvalError:
         match error:
+            case exceptions.ClientError() if _status(error) == 416:
+                return _EmptyError(f"{self.uri} has a file that ends too soon.")
             case exceptions.ClientError() if _code(error) == "NoSuchBucket":
                 return InputError(
                     f"the bucket {self.bucket!r} does not exist. "
@@ -228,6 +268,38 @@ class S3:
             f"{self.uri} failed: {redact(str(error))}. "
             "Check AWS_ENDPOINT_URL and that the service is up."
         )
+
+
+class _EmptyError(InfrastructureError):
+    """A file has no byte in the range that was asked for."""
+
+
+class _RangedFile(io.RawIOBase):
+    """A file whose last bytes are at hand, and whose others `read` fetches."""
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int, tail: bytes) -> None:
+        self._read, self._size, self._tail = read, size, tail
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = (0, self._position, self._size)[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, tail_start = self._position, self._size - len(self._tail)
+        if start < tail_start:
+            data = self._read(start, min(start + len(buffer), tail_start))
+        else:
+            data = self._tail[start - tail_start :][: len(buffer)]
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 _connecting = threading.Lock()

@@ -2,10 +2,15 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ray_eval.core.cell import (
     UNSCORED,
@@ -22,16 +27,25 @@ from ray_eval.core.keys import digest, judged_score_key
 from ray_eval.core.sample import Answer
 from ray_eval.store import FileInfo, in_parallel
 from ray_eval.store.runs import Run
+from ray_eval.store.sorting import Positions, in_order
 from ray_eval.store.tables import (
+    REPLIES,
     SAMPLES,
     generation_row,
+    get_row_groups,
     get_table,
+    get_tables,
+    put_row_groups,
     put_table,
     runtimes_of,
     stacked,
 )
 
-_PART_BYTES = 32 * 2**20
+_PART_ROWS = 512
+# With more in its parts, a cell is worth a process of its own.
+_LARGE_CELL_BYTES = 4 * 2**20
+# What a judge, or a look at the whole cell, may change of a row.
+_OUTCOME = ("status", "scores", "error", "values", "judge", "verdict", "score_key")
 
 
 def to_table(cell: Cell, graded: Sequence[tuple[GenerationResult, Grade]]) -> pa.Table:
@@ -44,14 +58,15 @@ def write_part(run: Run, cell: CellName, table: pa.Table) -> None:
     put_table(run.store, run.key(f"parts/{digest(cell)}/{name}.parquet"), table)
 
 
-def write_replies(run: Run, cell: CellName, table: pa.Table) -> list[str]:
-    """Store another run's replies in parts of a bounded size, and return each row's part."""
-    rows = max(1, len(table) * _PART_BYTES // max(table.nbytes, 1))
+def write_replies(run: Run, cell: CellName, source: Run) -> list[str]:
+    """Copy another run's replies into parts of a bounded size, and return each row's part."""
     parts: list[str] = []
-    for start in range(0, len(table), rows):
-        key = run.key(f"parts/replies/{digest(cell)}-{start}.parquet")
-        put_table(run.store, key, piece := table.slice(start, rows))
-        parts += [key] * len(piece)
+    for group in get_row_groups(source.store, samples_key(source, cell), REPLIES.names):
+        table = stacked(REPLIES, [group], REPLIES.names)
+        for start in range(0, len(table), _PART_ROWS):
+            key = run.key(f"parts/replies/{digest(cell)}-{len(parts)}.parquet")
+            put_table(run.store, key, piece := table.slice(start, _PART_ROWS))
+            parts += [key] * len(piece)
     return parts
 
 
@@ -96,47 +111,87 @@ def predictions(run: Run, cell: CellName) -> dict[str, str]:
     return {row["score_key"]: row["prediction"] for row in rows}
 
 
-def collect(
-    run: Run, cell: Cell, items: Sequence[WorkItem], why_missing: Exception | None = None
-) -> pa.Table:
-    """Return a row for each item. A score beats an error, and a late error an early one."""
-    missing = Grade(Status.ERROR, error=str(why_missing or "no result reached the store"))
-    parts = _read_parts(run, cell.name, SAMPLES.names)
-    present = set(parts["score_key"].to_pylist())
-    gaps = [(GenerationResult(item), missing) for item in items if item.score_key not in present]
-    table = pa.concat_tables([parts, to_table(cell, gaps)])
+@dataclass(frozen=True)
+class Collected:
+    """A row for each of a cell's items, in their order, without its long texts."""
 
-    rows = table.select(["score_key", "status", "scored_at"]).to_pylist()
-    worst_first = sorted(
-        range(len(rows)), key=lambda i: (rows[i]["status"] not in UNSCORED, rows[i]["scored_at"])
+    run: Run
+    cell: CellName
+    table: pa.Table
+    parts: Sequence[FileInfo]
+    # The rows of the items that no part has.
+    gaps: pa.Table
+    # For each row of the parts and then of the gaps, its item's position, or -1 if another won.
+    positions: Positions
+
+    @property
+    def is_large(self) -> bool:
+        return sum(part.size for part in self.parts) > _LARGE_CELL_BYTES
+
+
+def collect(
+    run: Run,
+    cell: Cell,
+    items: Sequence[WorkItem],
+    why_missing: Exception | None = None,
+    more: Sequence[str] = (),
+) -> Collected:
+    """A score beats an error, and a late error an early one. `more` names other columns to read."""
+    missing = Grade(Status.ERROR, error=str(why_missing or "no result reached the store"))
+    columns, parts = (
+        [*_OUTCOME, "scored_at", "runtime", "generated_at", *more],
+        _parts(run, cell.name),
     )
-    best = {rows[i]["score_key"]: i for i in worst_first}
-    return table.take([best[item.score_key] for item in items])
+    stored = _read(run, parts, columns)
+    keys = pa.array([item.score_key for item in items], pa.string())
+    absent = np.flatnonzero(pc.invert(pc.is_in(keys, stored["score_key"])))
+    gaps = to_table(cell, [(GenerationResult(items[at]), missing) for at in absent])
+    table = pa.concat_tables([stored, gaps.select(columns)])
+
+    is_scored = ~np.isin(table["status"].to_numpy(), [*map(str, UNSCORED)])
+    best_first = np.lexsort([table["scored_at"].cast(pa.int64()).to_numpy(), is_scored])[::-1]
+    best = best_first[pc.index_in(keys, table["score_key"].take(best_first)).to_numpy()]
+    positions = np.full(len(table), -1)
+    positions[best] = np.arange(len(items))
+    return Collected(run, cell.name, table.take(best), parts, gaps, positions)
+
+
+def write_samples(collected: Collected) -> None:
+    """Store the cell's rows whole, each with the outcome that it has in `collected.table`."""
+    run, outcomes = collected.run, collected.table.select(_OUTCOME)
+
+    def pieces() -> Iterator[tuple[pa.Table, Positions]]:
+        start = 0
+        parts = get_tables(run.store, [part.key for part in collected.parts])
+        for table in chain(parts, [collected.gaps]):
+            positions = collected.positions[start : start + len(table)]
+            start += len(table)
+            table = stacked(SAMPLES, [table], SAMPLES.names).filter(positions >= 0)
+            own = outcomes.take(positions := positions[positions >= 0])
+            yield with_columns(table, {name: own[name] for name in _OUTCOME}), positions
+
+    put_row_groups(run.store, samples_key(run, collected.cell), SAMPLES, in_order(pieces()))
 
 
 def with_verdicts(
     table: pa.Table, judge: str, grades: Sequence[Grade], verdicts: Sequence[JudgeVerdict | None]
 ) -> pa.Table:
     """`grades` are the rows' own, once their verdicts are taken in."""
-    columns = ["status", "scores", "error", "judge", "verdict", "score_key"]
-    rows = table.select(columns).to_pylist()
+    rows = table.select(_OUTCOME).to_pylist()
     for row, grade, verdict in zip(rows, grades, verdicts, strict=True):
         row |= {"status": grade.status.value, "scores": dict(grade.scores), "error": grade.error}
         if verdict:
             key = judged_score_key(row["score_key"], verdict.key)
             row |= {"judge": judge, "verdict": verdict.text, "score_key": key}
-    return with_columns(table, {name: [row[name] for row in rows] for name in columns})
+    return with_columns(table, {name: [row[name] for row in rows] for name in _OUTCOME})
 
 
 def with_columns(table: pa.Table, columns: Mapping[str, Sequence[object]]) -> pa.Table:
     for name, values in columns.items():
-        column = pa.array(values, SAMPLES.field(name).type)
+        is_arrows = isinstance(values, pa.ChunkedArray)
+        column = values if is_arrows else pa.array(values, SAMPLES.field(name).type)
         table = table.set_column(table.column_names.index(name), name, column)
     return table
-
-
-def write_samples(run: Run, cell: CellName, table: pa.Table) -> None:
-    put_table(run.store, samples_key(run, cell), table)
 
 
 def samples_key(run: Run, cell: CellName) -> str:
@@ -152,12 +207,19 @@ def delete_folder(run: Run, name: str) -> None:
     in_parallel(run.store.delete, [entry.key for entry in run.store.files(run.key(name))])
 
 
-def grades(table: pa.Table, *, replies: bool = True) -> list[Grade]:
-    """Return each row's grade, with its prediction as text."""
-    columns = ["status", "scores", "error", "values", *(["prediction", "reply"] if replies else [])]
+def grades(table: pa.Table) -> list[Grade]:
+    """Return each row's grade, with its reply and prediction if the table has them."""
+
+    # Most rows have one of a few grades, which then exists once.
+    @lru_cache(maxsize=1024)
+    def grade(status: str, scores: Any, *rest: Any) -> Grade:
+        others = dict(zip(names, rest, strict=True))
+        return Grade(Status(status), scores=dict(scores), **others)
+
+    names = [it for it in ("error", "values", "prediction", "reply") if it in table.column_names]
+    scores = map(tuple, table["scores"].to_pylist())
     return [
-        Grade(**row | {"status": Status(row["status"]), "scores": dict(row["scores"])})
-        for row in table.select(columns).to_pylist()
+        *map(grade, table["status"].to_pylist(), scores, *(table[it].to_pylist() for it in names))
     ]
 
 
@@ -172,7 +234,11 @@ def _parts(run: Run, cell: CellName) -> list[FileInfo]:
 
 
 def _read_parts(run: Run, cell: CellName, columns: list[str]) -> pa.Table:
-    tables = in_parallel(lambda entry: get_table(run.store, entry.key, columns), _parts(run, cell))
+    return _read(run, _parts(run, cell), columns)
+
+
+def _read(run: Run, parts: Sequence[FileInfo], columns: list[str]) -> pa.Table:
+    tables = in_parallel(lambda part: get_table(run.store, part.key, columns), parts)
     return stacked(SAMPLES, tables, columns)
 
 

@@ -2,19 +2,23 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from ray_eval.core import FORMAT
 from ray_eval.core.errors import DamagedError, InputError, NewerFormatError
 from ray_eval.core.generation import Call, Generation, Message, Reply, Runtime, ToolCall
-from ray_eval.store import Store
+from ray_eval.store import THREADS, Store, in_parallel
 
 _TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
 # One column of plain strings holds at most 2 GiB.
@@ -127,16 +131,20 @@ def stacked(schema: pa.Schema, tables: Iterable[pa.Table], columns: Sequence[str
 
 
 def to_parquet(table: pa.Table) -> bytes:
-    buffer = io.BytesIO()
-    table = table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)})
-    pq.write_table(
-        table,
-        buffer,
+    _write(buffer := io.BytesIO(), table.schema, [table])
+    return buffer.getvalue()
+
+
+def _write(file: Path | BinaryIO, schema: pa.Schema, row_groups: Iterable[pa.Table]) -> None:
+    with pq.ParquetWriter(
+        file,
+        schema.with_metadata({_FORMAT_KEY: str(FORMAT)}),
         compression="zstd",
         write_page_checksum=True,
         write_batch_size=_VALUES_AT_ONCE,
-    )
-    return buffer.getvalue()
+    ) as writer:
+        for table in row_groups:
+            writer.write_table(table)
 
 
 def checksum_of(data: bytes) -> str:
@@ -149,30 +157,84 @@ def put_table(store: Store, key: str, table: pa.Table) -> None:
     store.put(key, to_parquet(table))
 
 
+def put_row_groups(store: Store, key: str, schema: pa.Schema, groups: Iterable[pa.Table]) -> None:
+    """Store a table that need not fit in memory, by way of a temporary file."""
+    with tempfile.TemporaryDirectory() as folder:
+        _write(file := Path(folder, "table.parquet"), schema, groups)
+        store.upload(key, file)
+
+
 def get_table(
     store: Store, key: str, columns: Sequence[str] | None = None, checksum: str | None = None
 ) -> pa.Table:
-    data, where = store.get(key), f"{store.uri}/{key}"
+    """Fetch only those columns, unless the whole file is to match a checksum."""
+    if columns and not checksum:
+        with _reading(store, key, store.open(key)) as file:
+            return _valid(file.read(columns, use_threads=False))
+    return _decoded(store, key, store.get(key), columns, checksum)
+
+
+def get_tables(store: Store, keys: Sequence[str]) -> Iterator[pa.Table]:
+    """Give small files one by one. Several are fetched at a time, and one is decoded."""
+    for start in range(0, len(keys), THREADS):
+        some = keys[start : start + THREADS]
+        for key, data in zip(some, in_parallel(store.get, some), strict=True):
+            yield _decoded(store, key, data)
+
+
+def get_row_groups(
+    store: Store, key: str, columns: Sequence[str], rows: NDArray[np.int64] | None = None
+) -> Iterator[pa.Table]:
+    """Give a file a row group at a time, or only these rows of it, whose numbers must ascend."""
+    with _reading(store, key, store.open(key)) as file:
+        end = 0
+        for group in range(file.num_row_groups):
+            start, end = end, end + file.metadata.row_group(group).num_rows
+            wanted = None if rows is None else rows[slice(*rows.searchsorted([start, end]))] - start
+            if wanted is None or len(wanted):
+                table = _valid(file.read_row_group(group, columns, use_threads=False))
+                yield table if wanted is None else table.take(wanted)
+
+
+def _decoded(
+    store: Store,
+    key: str,
+    data: bytes | None,
+    columns: Sequence[str] | None = None,
+    checksum: str | None = None,
+) -> pa.Table:
+    with _reading(store, key, None if data is None else pa.BufferReader(data)) as file:
+        if checksum and checksum != checksum_of(data or b""):
+            raise ValueError("its checksum does not match")
+        return _valid(file.read(columns, use_threads=False))
+
+
+def _valid(table: pa.Table) -> pa.Table:
+    table.validate(full=True)
+    return table
+
+
+@contextmanager
+def _reading(store: Store, key: str, source: BinaryIO | None) -> Iterator[pq.ParquetFile]:
+    where = f"{store.uri}/{key}"
     # A finished run's files are not written again.
     is_result = Path(key).parent.name == "samples"
-    if data is None:
+    if source is None:
         remedy = _RESTORE if is_result else "Run the job again."
         raise GoneError(f"{where} has been deleted. {remedy}")
     try:
-        if checksum and checksum != checksum_of(data):
-            raise ValueError("its checksum does not match")
-        file = open_parquet(data, where)
-        check_format(int((file.schema_arrow.metadata or {}).get(_FORMAT_KEY, 1)), where)
-        table = file.read(columns, use_threads=False)
-        table.validate(full=True)
-        return table
+        with source:
+            file = open_parquet(source, where)
+            check_format(int((file.schema_arrow.metadata or {}).get(_FORMAT_KEY, 1)), where)
+            yield file
     except (pa.ArrowException, OSError, ValueError) as error:
         remedy = _RESTORE if is_result else "Delete it and run the job again."
         raise DamagedError(f"{where} is damaged ({error}). {remedy}") from error
 
 
-def open_parquet(data: bytes, where: str) -> pq.ParquetFile:
-    file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+def open_parquet(source: BinaryIO, where: str) -> pq.ParquetFile:
+    # Reading ahead would be on Arrow's own threads, which Ctrl-C does not reach.
+    file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
     # Once Ray Data is imported, reading such a column runs whatever code it holds.
     if pickled := [field.name for field in file.schema_arrow if _PICKLED in str(field.type)]:
         raise InputError(

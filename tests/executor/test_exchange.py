@@ -8,8 +8,8 @@ import pytest
 
 from ray_eval import InfrastructureError
 from ray_eval.core.generation import Reply
-from ray_eval.executor.blocks import Door
-from ray_eval.executor.router import Line, Mailbox, Roster, Router, Server
+from ray_eval.executor.exchange import Line, Mailbox
+from ray_eval.executor.router import Roster, Router, Server
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -95,7 +95,7 @@ def placed(families, slots, replicas="ab"):
 
         held = [asyncio.create_task(hold(at)) for at in range(len(families))]
         await asyncio.sleep(0.01)
-        found = list(places), router.retire()
+        found = list(places), set(replicas) - router.loads.keys()
         router.update(Roster(given_up="gone"))
         await asyncio.sleep(0.01)
         refused = [task.exception() for task in held if task.done()]
@@ -118,37 +118,3 @@ def test_a_family_stays_on_one_replica():
 
 def test_no_sample_queues_for_its_family_while_a_slot_is_free():
     assert Counter(placed([1] * 8, slots=4)[0]) == {"a": 4, "b": 4}
-
-
-def test_blocks_that_wait_go_in_by_their_numbers():
-    door, entered = Door(), []
-
-    async def enter(number):
-        async with door.turn(number):
-            await asyncio.sleep(0)
-            entered.append(number)
-
-    async def arrive():
-        await asyncio.gather(*map(enter, [7, 9, 2, 5, 2]))
-        await enter(1)
-
-    asyncio.run(arrive())
-    assert entered == [7, 2, 2, 5, 9, 1]
-
-
-def test_one_who_gives_up_waiting_holds_nobody_up():
-    door = Door()
-
-    async def enter(number):
-        async with door.turn(number):
-            return number
-
-    async def arrive():
-        async with door.turn(0):
-            leaving, staying = (asyncio.create_task(enter(number)) for number in (1, 2))
-            await asyncio.sleep(0)
-            leaving.cancel()
-            await asyncio.sleep(0)
-        return await asyncio.wait_for(staying, 60)
-
-    assert asyncio.run(arrive()) == 2

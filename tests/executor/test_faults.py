@@ -1,4 +1,4 @@
-"""Seeded rounds in which an engine, a scorer, a node, the S3 server and the driver are killed.
+"""Seeded rounds that kill an engine, a generate actor, a scorer, a node, S3 and the driver.
 
 One is played, or with `--all` as many as RAY_EVAL_TEST_ROUNDS says.
 With `-s`, each prints its figures, and the last their sum.
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.heavy
 ROUNDS = int(os.environ.get("RAY_EVAL_TEST_ROUNDS", "3"))
 ROWS = 120
 SAMPLES = ROWS * 2 * 2
-TARGETS = ("engine", "scorer", "node", "store", "driver")
+TARGETS = ("engine", "generator", "scorer", "node", "store", "driver")
 # A finished reply is in flight until it is stored, which must take no longer than this.
 STORED_WITHIN = 10
 # After it starts, SeaweedFS takes up to this long to accept writes.
@@ -109,18 +109,19 @@ class Round:
             if self._store_back_at:
                 self._server.start()
 
-    def driver_died(self, start, end):
-        """Its engines outlive it by a moment."""
-        return any(start - 2 < at < end for target, at in self.kills if "driver" in target)
+    def writer_died(self, start, end):
+        """Whether a generate actor died, as it does a moment after its driver or with its node."""
+        deaths = (at for target, at in self.kills if target not in ("engine", "scorer", "store"))
+        return any(start - 2 < at < end for at in deaths)
 
     def was_in_flight(self, finished):
         """Whether a reply that finished then may have been lost."""
         away = dict(self.kills)["store"] - STORED_WITHIN
         back = away + STORED_WITHIN + self._outage + WARM_UP
         return (
-            self.driver_died(finished, finished + STORED_WITHIN)
-            or (away < finished and self.driver_died(finished, back))
-            or any(abs(at - finished) < 2 for it, at in self.kills if it in ("engine", "node"))
+            self.writer_died(finished, finished + STORED_WITHIN)
+            or (away < finished and self.writer_died(finished, back))
+            or any(abs(at - finished) < 2 for it, at in self.kills if it == "engine")
         )
 
     def _start_driver(self):
@@ -152,8 +153,11 @@ class Round:
 
     def _kill_scorer(self):
         # Ray's worker in mid-task, or the process in which it grades.
-        workers = self._cluster.processes("MapBatches(score)")
+        workers = [it for it in self._cluster.processes("ray_eval_task") if it.children()]
         return self._kill_one([*workers, *(child for it in workers for child in it.children())])
+
+    def _kill_generator(self):
+        return self._kill_one(self._cluster.processes("MapBatches(NeverMerging)"))
 
     def _kill_node(self):
         self._cluster.kill_node(self._chance.choice(self._cluster.nodes[1:]))
@@ -215,11 +219,11 @@ def test_whatever_dies_the_same_command_finishes_the_job(
         generated[entry["call"]].append(entry["at"])
     stored = stored_replies(open_store(store), results.run)
     assert stored.keys() == generated.keys()
-    # A reply is generated again only if it was not in the store when a driver died.
+    # A reply is generated again only if it was not in the store when its generate actor died.
     for call, copies in stored.items():
         for finished, landed in copies:
             again = min((at for at in generated[call] if at > finished), default=None)
-            assert not again or round_.driver_died(finished, min(again, landed + 1)), call
+            assert not again or round_.writer_died(finished, min(again, landed + 1)), call
     lost = [at for times in generated.values() for at in sorted(times)[:-1]]
     assert [at for at in lost if not round_.was_in_flight(at)] == []
 

@@ -13,7 +13,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
-from ray_eval.executor import stages
+from ray_eval.executor import writer
 from ray_eval.executor.replica import Replica
 from ray_eval.store import cache
 from tests.support.jobs import command, counts, job, simulated, stored_json
@@ -120,7 +120,7 @@ def test_an_interrupt_stores_the_replies_that_were_waiting_to_be_written(
                 await asyncio.Event().wait()
             return await super().generate(prompt, sampling)
 
-    monkeypatch.setattr(stages, "FLUSH_SECONDS", 600)
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 600)
     usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         run(run_id="r")

@@ -13,8 +13,8 @@ from ray_eval.config.job import ModelSpec
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import EngineConfig, Software
 from ray_eval.engines.inspection import ChatFormat
-from ray_eval.executor.pool import Lane
-from ray_eval.executor.router import Tally
+from ray_eval.executor.lane import Lane
+from ray_eval.executor.ledger import Tally
 from ray_eval.plan.models import Capacity, place_model, resolve_model, worthwhile_replicas
 from ray_eval.plan.order import Order
 
@@ -77,10 +77,12 @@ def test_a_replica_leaves_work_for_others_until_they_are_known_not_to_be_worth_i
         model = place_model(found(ModelSpec(model="m")), Capacity(nodes), None)
         order = Order([None] * 1319, [], np.arange(1.0, 1320))
         pool = SimpleNamespace(slots=1024, placed=1, start_seconds=100, members=lambda _: [1])
-        pool.note_progress = lambda: None
-        lane = Lane(SimpleNamespace(model=model), order, pool)
+        ledger = SimpleNamespace(backlog=SimpleNamespace(model=model), order=order, stored=list)
+        ledger.due, pool.failure = lambda: range(generated, 1319), None
+        lane = Lane(None, ledger, pool, None)
         other = SimpleNamespace(model=model, needs_replicas=True)
-        lane.observe(Tally(generated), seconds)
+        lane.tally = Tally(generated)
+        lane.advance(seconds)
         return lane.share(Capacity(nodes), [lane, *[other] * (models - 1)])
 
     assert [share((1,)), share((4,)), share((8, 8))] == [math.inf, 330, 132]

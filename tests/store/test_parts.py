@@ -16,7 +16,7 @@ from perf.stores import scripted_run
 from ray_eval import InfrastructureError
 from ray_eval.core.errors import DamagedError
 from ray_eval.core.generation import Call, Generation, Reply, Runtime
-from ray_eval.executor import stages
+from ray_eval.executor import writer
 from ray_eval.store import Folder, cache, open_store
 from ray_eval.store.runs import Run
 from tests.support.jobs import backlog_of, job, simulated, stored_samples, sums
@@ -89,7 +89,7 @@ def test_a_merge_that_is_cut_off_loses_nothing(replies, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Folder, "delete", failing)
-        assert not cache.compact(replies.store, "a", replies.cell)
+        assert len(cache.compact(replies.store, "a", replies.cell)) == 5
     assert replies.texts() == [f"a{at}" for at in range(5)]
 
 
@@ -114,18 +114,29 @@ def test_a_part_that_is_really_gone_is_named(replies):
         replies.texts(before)
 
 
-def test_a_long_run_merges_as_it_goes(replies, monkeypatch):
-    monkeypatch.setattr(stages, "FLUSH_SECONDS", 0)
+def test_a_run_merges_its_own_parts_before_a_scorer_hears_of_them(replies, monkeypatch):
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
+    monkeypatch.setattr(writer, "_HELD_ROWS", 16)
     cell = replies.cell
+    # Another generate actor's, which a scorer may be reading.
+    replies.write("a", 32, 33)
+    others = replies.places()
 
     async def generate():
-        stage = stages.ReplyWriter(Run(replies.store, "a"), {cell.name: cell})
-        for at in range(40):
-            await stage.store(cell.name, replies.generation(at, str(at)))
+        stage = writer.ReplyWriter(Run(replies.store, "a"), {cell.name: cell}, lambda: None)
+        for at in range(32):
+            stage.store(cell.name, at, replies.generation(at, str(at)))
+            while stage._gathered or stage._writes:
+                await asyncio.sleep(0.001)
+        await stage.close()
+        return stage.take_receipts()
 
-    asyncio.run(generate())
-    assert len(replies.store.files("cache")) == 1 + 8
-    assert replies.texts() == [*map(str, range(40))]
+    receipts = asyncio.run(generate())
+    stored = {it.key for it in replies.store.files("cache")}
+    assert stored == {it.part for it in receipts} | {part for _, part in others}
+    assert len(stored) == 2 + 2
+    places = [(replies.items[it.place], it.part) for it in receipts]
+    assert replies.texts(places) == [*map(str, range(32))]
 
 
 @pytest.mark.parametrize(("reasoning", "asked_again"), [("Hm.", [2]), ("", [])])

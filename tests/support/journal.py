@@ -4,13 +4,14 @@ The store shows what was kept. Only the engines can tell what was generated.
 """
 
 import json
+import math
 import os
 import sys
 import time
 from pathlib import Path
 
 from ray_eval.core.keys import digest
-from ray_eval.executor import pool
+from ray_eval.executor import pool, stream, writer
 from ray_eval.executor.actors import ReplicaActor
 from ray_eval.store import cache
 
@@ -37,10 +38,20 @@ def _journaled(path):
     return Journaled
 
 
+def _never_merging():
+    class NeverMerging(stream.GenerateActor):
+        def __init__(self, *arguments):
+            writer._PARTS_TO_MERGE = math.inf
+            super().__init__(*arguments)
+
+    return NeverMerging
+
+
 if __name__ == "__main__":
     from ray_eval.cli import main
 
     pool.ReplicaActor = _journaled(Path(sys.argv.pop(1)))
     # Merging would hide when each reply landed. It has tests of its own.
-    cache.compact = lambda *_: None
+    stream.GenerateActor = _never_merging()
+    cache.finish = lambda *_: None
     main()

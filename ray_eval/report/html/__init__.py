@@ -20,7 +20,8 @@ from ray_eval.report.html.contents import against, contents_of, under_the_gate, 
 from ray_eval.report.html.excerpts import encoded
 from ray_eval.store import Address, in_parallel, put_file
 from ray_eval.store.finished import FinishedRun, finished_or_why, is_address, open_finished
-from ray_eval.store.runs import Run, newest_first, read_gate
+from ray_eval.store.run_index import newest_first
+from ray_eval.store.runs import Run, read_gate
 
 _RUNS_OF_HISTORY = 60
 
@@ -116,9 +117,9 @@ def _without_causes(run: FinishedRun, benchmarks: set[str]) -> FinishedRun:
 def _history(run: FinishedRun) -> Sequence[HistoryPoint]:
     """Return this job's results up to this run, if it has earlier runs or a series."""
     earlier = [
-        other
-        for other, manifest in newest_first(run.run.store, readable_only=True)
-        if manifest.name == run.manifest.name and manifest.age < run.manifest.age
+        entry.run
+        for entry in newest_first(run.run.store, readable_only=True)
+        if entry.facts.name == run.manifest.name and entry.facts.age < run.manifest.age
     ]
     read = in_parallel(finished_or_why, reversed(earlier[:_RUNS_OF_HISTORY]))
     runs = [it for it in read if isinstance(it, FinishedRun)]

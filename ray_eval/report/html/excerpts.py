@@ -30,6 +30,10 @@ _COLUMNS = (
 # A loss is what readers come for, and gets this many turns to the others' one.
 _LOSS_TURNS = 3
 _QUESTIONS_AT_ONCE = 32
+# Rows are read until the report is full, about this many bytes at a time, going by their tokens.
+_BYTES_AT_ONCE = 64 * 2**20
+_TOKENS = ("prompt_tokens", "completion_tokens")
+_TOKENS_UNTOLD, _BYTES_A_TOKEN = 1000, 10
 # The share of the room that one question may take, lest it crowd out all after it.
 _LARGEST_SHARE = 0.25
 # No outcome takes less, which bounds how many replies need to be read.
@@ -143,16 +147,19 @@ def _rows(
     members: Sequence[Member], ids: Sequence[str]
 ) -> Iterator[list[tuple[Member, dict[str, Any]]]]:
     """Map each id to its row in every cell that has one."""
-    if not ids:
-        return
-    tables = []
-    for member in members:
-        table = member.side.run.samples(member.side.cell, _COLUMNS)
-        tables.append(table.take(pc.index_in(pa.array(ids), table["id"])))
-    for start in range(0, len(ids), _QUESTIONS_AT_ONCE):
-        batches = [table.slice(start, _QUESTIONS_AT_ONCE).to_pylist() for table in tables]
-        for rows in zip(*batches, strict=True):
-            yield [pair for pair in zip(members, rows, strict=True) if pair[1]["id"] is not None]
+    tokens = (member.side.table[it] for member in members for it in _TOKENS)
+    size = _BYTES_A_TOKEN * sum(pc.mean(it).as_py() or _TOKENS_UNTOLD for it in tokens)
+    step = max(int(_BYTES_AT_ONCE / size), _QUESTIONS_AT_ONCE)
+    for first in range(0, len(ids), step):
+        some = pa.array(ids[first : first + step])
+        tables = [
+            side.run.take(side.cell, _COLUMNS, pc.index_in(some, side.table["id"]))
+            for _, side, _ in members
+        ]
+        for start in range(0, len(some), _QUESTIONS_AT_ONCE):
+            batches = [table.slice(start, _QUESTIONS_AT_ONCE).to_pylist() for table in tables]
+            for rows in zip(*batches, strict=True):
+                yield [it for it in zip(members, rows, strict=True) if it[1]["id"] is not None]
 
 
 def _outcome(member: Member, row: dict[str, Any], text: Any) -> dict[str, Any]:

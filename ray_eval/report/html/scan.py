@@ -57,7 +57,10 @@ def scan_samples(
         groups[sources[root][1].column].append(number)
 
     def read(number: int) -> Side:
-        return side_of(*sources[number], more=(*COLUMNS, "prediction"))
+        source, cell = sources[number]
+        # Other predictions may be as long as their replies.
+        has_labels = answer_kind(source.manifest, cell) in _READERS
+        return side_of(source, cell, more=(*COLUMNS, *["prediction"] * has_labels))
 
     found = Scan([{} for _ in sources], [], Excerpts(budget))
     spent: dict[CellName, pa.Table] = {}
