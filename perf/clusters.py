@@ -18,8 +18,7 @@ GROWING = {
 }
 # Of these there is one for each node, or one in all.
 FIXED = {
-    "--run": "driver",
-    "ray_eval run": "driver",
+    "scale --run": "driver",
     "gcs_server": "GCS",
     "raylet/raylet": "raylet",
 }

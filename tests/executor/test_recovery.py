@@ -18,6 +18,7 @@ import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.benchmarks.gsm8k import GSM8K
+from ray_eval.executor import stream
 from ray_eval.executor.replica import Replica
 from ray_eval.scorers.process import ScorerLimits
 from tests.support.jobs import (
@@ -190,15 +191,43 @@ def test_a_long_generation_is_not_timed_out_and_holds_back_no_other_row(
 
 
 @ONE_GPU
-def test_a_generate_stage_that_dies_repeats_nothing_that_it_stored(run, cluster, tmp_path):
+@pytest.mark.parametrize("told", [True, False], ids=["at once", "by another stream"])
+def test_what_a_generate_actor_had_when_it_died_is_asked_again(
+    run, cluster, tmp_path, replica, monkeypatch, told
+):
+    @replica
+    class Lingering(Replica):
+        """The first sample's block has long left Ray Data's hands when the actor is killed."""
+
+        async def generate(self, prompt, sampling):
+            if "is 0 plus" in prompt[-1].content and not (tmp_path / "killed").exists():
+                await asyncio.Event().wait()
+            return await super().generate(prompt, sampling)
+
+    streams, start = [], stream.Stream.__init__
+    monkeypatch.setattr(stream.Stream, "__init__", lambda *it: streams.append(start(*it)))
+    if not told:
+        monkeypatch.setattr(stream._Actor, "lost", property(lambda _: [], lambda *_: None), False)
     with ThreadPoolExecutor(1) as thread:
-        # Each block of eight has a row that is not stored yet.
-        results = thread.submit(run, simulated(args=SLOW | {"seconds_per_token": 0.2}), rows=24)
-        wait_until(lambda: parts(tmp_path), "a stored reply")
-        [stage] = cluster.processes("MapWorker(MapBatches(GenerateActor")
-        stage.kill()
-    assert results.result().complete
-    assert len(pd.read_parquet(tmp_path / "store/cache")) == 24
+        results = thread.submit(run, simulated(args=SLOW | {"max_num_seqs": 4}), rows=160)
+        wait_until(lambda: sum(len(pd.read_parquet(it)) for it in parts(tmp_path)) > 40, "replies")
+        [actor] = cluster.processes("MapWorker(MapBatches(GenerateActor")
+        (tmp_path / "killed").touch()
+        actor.kill()
+    assert (results.result().complete, len(streams)) == (True, 1 if told else 2)
+    assert len(pd.read_parquet(tmp_path / "store/cache")) == 160
+
+
+@ONE_GPU
+def test_a_method_that_kills_its_generate_actor_ends_the_model_with_the_cause(run, monkeypatch):
+    class Crashing(stream.GenerateActor):
+        def start(self, *arguments):
+            os._exit(1)
+
+    monkeypatch.setattr(stream, "GenerateActor", Crashing)
+    monkeypatch.setattr(stream, "_RESTARTS", 1)
+    with pytest.raises(ray_eval.InfrastructureError, match="model sim: the stream failed: Actor"):
+        run()
 
 
 @on_both_executors

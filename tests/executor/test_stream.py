@@ -2,13 +2,18 @@
 
 import asyncio
 import json
+import os
 
 import pandas as pd
 import pytest
 
 import ray_eval
 from ray_eval import InputError
+from ray_eval.executor import stream
+from ray_eval.executor.cluster import live_nodes, this_node
 from ray_eval.executor.replica import Replica
+from ray_eval.executor.workers import Workers
+from ray_eval.store import samples as stored
 from tests.support.jobs import command, counts, job, simulated, stored_json, stored_samples
 from tests.support.shared_cluster import FOUR_GPUS
 
@@ -46,6 +51,86 @@ def test_all_of_gsm8k_on_two_methods_and_two_models(real_data, bucket):
         assert (result.n, result.marks) == (1319, ("simulated",))
         assert counts(result) == cell.status.value_counts().to_dict()
     assert ray_eval.show(f"{bucket}/latest") == results
+
+
+def noting_where(monkeypatch, folder):
+    """Has each generate actor note its node, and the replicas that it asks."""
+
+    class Noting(stream.GenerateActor):
+        async def _exchange(self, server, *arguments):
+            if self.router.leases and server.name not in self._productive:
+                there = await server.replica.placed.remote()
+                (folder / f"fed {os.getpid()} {this_node()} {there}").touch()
+            return await super()._exchange(server, *arguments)
+
+    monkeypatch.setattr(stream, "GenerateActor", Noting)
+    return lambda: [it.name.split()[1:] for it in folder.glob("fed *")]
+
+
+STEADY = {"reply": "It is 1", "seconds_per_token": 0.05, "max_num_seqs": 4}
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["a shared folder", "the head's own"])
+def test_each_node_has_a_generate_actor_if_it_reaches_the_store(run, tmp_path, monkeypatch, shared):
+    fed = noting_where(monkeypatch, tmp_path)
+    if not shared:
+        monkeypatch.setattr(Workers, "reaches_store", lambda _, node: node == this_node())
+    results = run(simulated(args=STEADY, replicas=4), rows=600)
+    assert (results.complete, stored_samples(results.run).replica.nunique()) == (True, 4)
+    if shared:
+        assert len({pid for pid, here, there in fed() if here == there != this_node()}) == 2
+    else:
+        assert len({(pid, here) for pid, here, _ in fed()}) == 1
+        assert fed()[0][1] == this_node()
+
+
+def test_the_blocks_of_a_node_whose_engine_never_starts_go_to_the_others(run, replica):
+    stuck = next(node["NodeID"] for node in live_nodes() if node["Resources"].get("GPU"))
+
+    @replica
+    class Stuck(Replica):
+        async def begin(self, name, config):
+            if this_node() == stuck:
+                await asyncio.Event().wait()
+            return await super().begin(name, config)
+
+    results = run(simulated(args=STEADY, replicas=4), rows=300)
+    assert (results.complete, stored_samples(results.run).replica.nunique()) == (True, 2)
+
+
+def test_a_replica_that_is_slow_to_rest_or_close_holds_up_no_other_model(run, replica, tmp_path):
+    @replica
+    class Slow(Replica):
+        """It lets go only once `b`, which it has not begun to answer by then, is scored."""
+
+        async def generate(self, prompt, sampling):
+            while self._engines.current.model == "b" and not (tmp_path / "resting").exists():
+                await asyncio.sleep(0.05)
+            return await super().generate(prompt, sampling)
+
+        async def rest(self):
+            (tmp_path / "resting").touch()
+            while len(list(tmp_path.glob("store/runs/*/parts/*/*.parquet"))) < 2:
+                await asyncio.sleep(0.05)
+            (tmp_path / f"{self._engines.current.model} rested").touch()
+            return await super().rest()
+
+    assert run(simulated("a"), simulated("b")).complete
+    assert (tmp_path / "a rested").exists()
+
+
+def test_large_cells_are_finalised_by_tasks(run, monkeypatch):
+    driver = os.getpid()
+
+    def not_here(collected):
+        assert os.getpid() != driver
+        from ray_eval.store.samples import write_samples
+
+        write_samples(collected)
+
+    monkeypatch.setattr(stored, "_LARGE_CELL_BYTES", 0)
+    monkeypatch.setattr(stored, "write_samples", not_here)
+    assert list(stored_samples(run().run).id) == [*map(str, range(20))]
 
 
 def test_what_a_run_stores_and_prints(tmp_path):
