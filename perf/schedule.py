@@ -107,12 +107,15 @@ def figures(folder: Path, paces: Sequence[float]) -> dict[str, Any]:
     lengths = list(samples.sort_values("began").tokens * SECONDS_PER_TOKEN)
     # No schedule can beat this.
     bound = max(sum(lengths) / sum(SLOTS / pace for pace in paces), max(lengths))
+    on_slow = samples.index.get_level_values("replica") == _SLOW
+    slowest = (samples.tokens * np.where(on_slow, paces[0], 1)).max() * SECONDS_PER_TOKEN
     seconds = calls.ended.max() - start
     return {
         "samples": len(lengths),
         "seconds": round(seconds, 1),
         "busy": f"{busy / (last_start - start) / SLOTS / len(paces):.1%}",
         "over the bound": round(seconds / bound, 3),
+        "the slowest sample alone": round(slowest / bound, 3),
         "over the same order without overhead": round(
             seconds / without_overhead(lengths, paces), 3
         ),

@@ -19,7 +19,7 @@ from ray_eval.plan.order import Order
 # Each block costs the driver some milliseconds, so few should be small.
 _BLOCK_ROWS = (16, 512)
 # A node holds up to two blocks, which must be a small part of its share of the tokens.
-_BLOCKS_A_NODE = 8
+_BLOCKS_A_NODE = 16
 
 
 def cut(order: Order, places: Sequence[int], nodes: int) -> Iterator[Sequence[int]]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import ray
@@ -25,6 +26,8 @@ _TRIES = 4
 _SURVEY_SECONDS = 5
 # Tasks take half of a node's CPUs. The rest is for the engines, or for the driver.
 _LEAST_TASKS = 2
+# A new worker costs seconds, so their number doubles only once tasks have waited that long.
+_PATIENCE_SECONDS = 2
 
 
 @dataclass(eq=False)
@@ -43,6 +46,9 @@ class Workers:
         # The tasks that wait, by whether they must run on the driver's node.
         self._queues: dict[bool, deque[_Task]] = {True: deque(), False: deque()}
         self._running: dict[Any, tuple[_Task, str]] = {}
+        self._most_running = 1
+        # When no task last waited, or more were last allowed to run.
+        self._waiting_since = time.monotonic()
         self._nodes: dict[str, dict[str, float]] = {}
         self._surveyed_at = -float("inf")
         self._reaches: dict[str, Any] = {self._driver: True}
@@ -90,15 +96,18 @@ class Workers:
 
     def _start_tasks(self, with_replicas: Collection[str]) -> None:
         bound, free = self._queues[True], self._queues[False]
-        for node in self._room(with_replicas) if bound or free else ():
+        if not (bound or free):
+            self._waiting_since = time.monotonic()
+            return
+        if time.monotonic() - self._waiting_since > _PATIENCE_SECONDS:
+            self._most_running = max(2 * len(self._running), self._most_running)
+            self._waiting_since = time.monotonic()
+        for node in islice(self._room(with_replicas), self._most_running - len(self._running)):
             if not (queue := bound if bound and node == self._driver else free):
                 return
             task = queue.popleft()
-            if not task.outcome.cancelled():
-                task.tries += 1
-                self._running[_start(node, task.function, *task.arguments)] = task, node
-            if not (bound or free):
-                return
+            task.tries += 1
+            self._running[_start(node, task.function, *task.arguments)] = task, node
 
     def _room(self, with_replicas: Collection[str]) -> Iterator[str]:
         """Give a node for each task that may start. They fill up in turn, so few processes do."""
@@ -127,8 +136,10 @@ class Workers:
                 self._queues[task.on_driver_node].appendleft(task)
                 return
             failure = InfrastructureError(f"a worker keeps dying: {explain(error)}")
-        if task.outcome.set_running_or_notify_cancel():
-            task.outcome.set_exception(failure) if failure else task.outcome.set_result(None)
+        if failure:
+            task.outcome.set_exception(failure)
+        else:
+            task.outcome.set_result(None)
 
 
 @ray.remote(num_cpus=0, max_retries=0)

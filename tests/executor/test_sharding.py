@@ -36,7 +36,7 @@ def test_blocks_keep_the_order_and_the_families_and_long_samples_make_small_ones
     blocks = list(cut(ordered([None] * len(tokens), tokens, families), places, nodes=8))
     assert list(np.concatenate(blocks)) == list(places)
     assert not any(0 < families[one[-1]] == families[two[0]] for one, two in pairwise(blocks))
-    assert len(blocks[0]) < 50 < 500 < len(blocks[-2]) < 512 + 9
+    assert len(blocks[0]) < 50 < 500 < max(map(len, blocks)) < 512 + 9
 
 
 def test_a_block_reads_back_as_its_problems_and_holds_no_gold():
