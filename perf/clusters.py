@@ -19,6 +19,7 @@ GROWING = {
 # Of these there is one for each node, or one in all.
 FIXED = {
     "scale --run": "driver",
+    "ray_eval run": "driver",
     "gcs_server": "GCS",
     "raylet/raylet": "raylet",
 }
@@ -46,7 +47,8 @@ def cpu_seconds() -> dict[int, tuple[str, float]]:
             words, times = " ".join(process.cmdline()), process.cpu_times()
             # A raylet's command line holds those of the workers that it starts.
             kinds = (kind for word, kind in (FIXED | GROWING).items() if word in words)
-            found[process.pid] = next(kinds, "Ray's others"), times.user + times.system
+            if words:
+                found[process.pid] = next(kinds, "Ray's others"), times.user + times.system
     return found
 
 

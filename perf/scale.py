@@ -2,12 +2,13 @@
 
 Usage: python -m perf.scale [PART ...]
 
-Engines are simulated and take no time, except in the part `vllm`, which needs its CPU build. Each
-run is a process of its own, with Ray's start and the report. Let nothing else run meanwhile.
+Engines are simulated and take no time, but `vllm` and `new_node` need vLLM's CPU build. Each run
+is a process of its own, with Ray's start and the report. Let nothing else run meanwhile.
 """
 
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -58,7 +59,7 @@ def long_job() -> dict[str, Any]:
 
     chance = random.Random(0)
     words = ["".join(chance.choices("etaoinshrdlu", k=chance.randint(2, 8))) for _ in range(3000)]
-    text = " ".join(chance.choices(words, k=2_000_000))
+    text = " ".join(chance.choices(words, k=1_500_000))
 
     class Wordy(ReplicaActor):
         async def generate(self, prompt: Prompt, sampling: Sampling) -> Reply:
@@ -156,22 +157,29 @@ def long_replies(folder: Path) -> Iterator[Figure]:
 
 
 def five_samples(folder: Path) -> Iterator[Figure]:
-    from perf.clusters import busy_seconds, logical_nodes
+    from perf.clusters import busy_seconds, cpu_seconds, logical_nodes
 
     command = [sys.executable, "-m", "ray_eval", "run", "--model=a", "--engine=simulated"]
     command += ["--benchmarks=demo", "--limit=5", "--no-cache", f"--store={folder}"]
-    costs = []
+    costs, by_kind = [], defaultdict[str, float](float)
     with logical_nodes([1]):
         for _ in range(6):
-            before = busy_seconds()
-            used = usage_of(subprocess.Popen(command, stdout=DEVNULL, stderr=DEVNULL))
+            began, before = time.monotonic(), busy_seconds()
+            subprocess.run(command, stdout=DEVNULL, stderr=DEVNULL, check=True)
             after = busy_seconds()
             # What the cluster uses in as long a time at rest is not the job's.
-            time.sleep(used.seconds)
-            costs.append((2 * after - before - busy_seconds(), used.cpu_seconds))
-    whole, driver = map(median, zip(*costs[1:], strict=True))
-    measured = f"{whole:.1f} CPU s, of which the driver {driver:.1f}"
-    yield Figure("A five-sample job on a warm cluster", measured, "5 CPU s")
+            time.sleep(time.monotonic() - began)
+            costs.append(2 * after - before - busy_seconds())
+        # Once more, watched. A process counts as the last kind of which it was seen to be.
+        seen = dict(start := cpu_seconds())
+        with subprocess.Popen(command, stdout=DEVNULL, stderr=DEVNULL) as driver:
+            while driver.poll() is None:
+                seen |= cpu_seconds()
+                time.sleep(0.05)
+    for pid, (kind, seconds) in seen.items():
+        by_kind[kind] += seconds - start.get(pid, ("", 0))[1]
+    yield Figure("A five-sample job on a warm cluster", f"{median(costs[1:]):.1f} CPU s", "5 CPU s")
+    yield Figure("  by process", ", ".join(f"{kind} {it:.1f}" for kind, it in by_kind.items()))
 
 
 def store_age(_: Path) -> Iterator[Figure]:
@@ -189,14 +197,34 @@ def store_age(_: Path) -> Iterator[Figure]:
 def vllm(folder: Path) -> Iterator[Figure]:
     from perf.race import against_bare
 
-    generating, whole = against_bare(folder, runs=3)
+    generating, whole = against_bare(folder, runs=2)
     measured = f"{generating:.2f}x; {whole:.2f}x"
     yield Figure("CPU vLLM against `LLM()`: generating; whole job", measured, "1.05x; 1.2x")
 
 
+def new_node(folder: Path) -> Iterator[Figure]:
+    from perf.checkpoints import number_tokenizer, random_checkpoint
+
+    tokenizer = str(number_tokenizer(folder / "tokenizer", 1000))
+    model = random_checkpoint(folder / "model", tokenizer, "tiny", seed=0)
+    command = [sys.executable, "-m", "ray_eval", "run", "--local", "--no-cache", "--engine=vllm"]
+    command += [f"--model={model}", "--benchmarks=demo", f"--store={folder}/store"]
+    command += ["sampling.max_tokens=4", "models.0.engine_args.dtype=float32"]
+    # Every cache of ours, of vLLM and of torch is below these.
+    caches = dict.fromkeys(("RAY_EVAL_CACHE", "XDG_CACHE_HOME", "TMPDIR"), f"{folder}/node")
+    starts = []
+    for _ in range(2):
+        (folder / "node").mkdir()
+        usage_of(subprocess.Popen(command, stdout=DEVNULL, env=os.environ | caches))
+        [timings] = ray_eval.show(folder / "store/latest").timings
+        starts.append(f"{timings.models[0].replicas[0].start_seconds:.0f} s")
+        shutil.rmtree(folder / "node")
+    yield Figure("CPU vLLM's start on a new node: first; later nights", "; ".join(starts))
+
+
 PARTS: dict[str, Callable[[Path], Iterator[Figure]]] = {
     it.__name__: it
-    for it in (by_process, no_op, long_replies, million, five_samples, vllm, store_age)
+    for it in (by_process, no_op, long_replies, million, five_samples, vllm, new_node, store_age)
 }
 
 

@@ -37,6 +37,7 @@ class Fleet(Executor):
     ) -> None:
         super().__init__(job, store, began, capacity, software)
         self._pools: dict[str, Pool] = {}
+        self._has_told_of_refusal = False
 
     def start_engines(self, models: Sequence[PlacedModel]) -> None:
         new = [self._pool_of(model) for model in models if model.name not in self._pools]
@@ -106,6 +107,9 @@ class Fleet(Executor):
             reporter.update([lane.progress() for lane in lanes])
             in_use = {it.node for lane in lanes for it in lane.pool.members("starting", "serving")}
             workers.work_for(_TICK_SECONDS, in_use)
+            if workers.refusal and not self._has_told_of_refusal:
+                self._has_told_of_refusal = True
+                reporter.say(f"a node leaves its methods to the driver's node: {workers.refusal}")
 
     def _nodes_for(self, lane: Lane) -> int:
         """Return the most nodes that the model may come to have."""

@@ -41,7 +41,8 @@ class Lane:
         self.remaining = len(ledger.due())
         self._run = run
         self._workers = workers
-        self._tasks: list[Future[None]] = []
+        self._tasks: set[Future[None]] = set()
+        self._takes_tasks = True
         # The tally when the present stream began.
         self._before = Tally()
         self._is_merged = False
@@ -85,7 +86,7 @@ class Lane:
         if not (self.stream or self.needs_replicas or self._tasks or self._is_merged):
             # Only now, since the parts that scorers read go.
             self._is_merged = True
-            for cell in self.ledger.asked_cells:
+            for cell in self.ledger.asked_cells if self.ledger.generated else ():
                 self._submit(cache.finish, self._run.store, self._run.id, cell)
 
     def direct(self, capacity: Capacity, lanes: Sequence["Lane"]) -> None:
@@ -159,13 +160,13 @@ class Lane:
         )
 
     def _check_tasks(self) -> None:
-        waiting = []
-        for task in self._tasks:
-            if not task.done():
-                waiting.append(task)
-            elif error := task.exception():
-                self._fail("scoring failed", error)
-        self._tasks = waiting
+        ended = {task for task in self._tasks if task.done()}
+        self._tasks -= ended
+        if error := next(filter(None, (task.exception() for task in ended)), None):
+            self._fail("scoring failed", error)
+            # Each of the others would wait for the store as long, and fail alike.
+            self._takes_tasks = False
+            self._tasks = {task for task in self._tasks if not task.cancel()}
 
     def _fail(self, what: str, error: BaseException) -> None:
         failure = InfrastructureError(f"{what}: {explain(error).splitlines()[0]}")
@@ -175,7 +176,8 @@ class Lane:
         self._submit(score, batch, self._run, *self._scoring, here=self._runs_code)
 
     def _submit(self, function: Callable[..., object], *args: object, here: bool = False) -> None:
-        self._tasks.append(self._workers.submit(function, *args, on_driver_node=here))
+        if self._takes_tasks:
+            self._tasks.add(self._workers.submit(function, *args, on_driver_node=here))
 
     @cached_property
     def _scoring(self) -> tuple[Any, Any]:

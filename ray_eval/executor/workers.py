@@ -42,6 +42,8 @@ class _Task:
 class Workers:
     def __init__(self, store: Store) -> None:
         self._store = store
+        # Why a node could not use the store, once one could not.
+        self.refusal = ""
         self._driver = this_node()
         # The tasks that wait, by whether they must run on the driver's node.
         self._queues: dict[bool, deque[_Task]] = {True: deque(), False: deque()}
@@ -78,13 +80,17 @@ class Workers:
             if isinstance(self._store, Folder) and not self._mark:
                 self._mark = f".{uuid.uuid4().hex}.tmp"
                 self._store.put(self._mark, b"")
-            self._reaches[node] = _start(node, _can_use, self._store, self._mark)
+            self._reaches[node] = _start(node, _try_store, self._store, self._mark)
         if not isinstance(found := self._reaches[node], bool):
             if not ray.wait([found], timeout=0)[0]:
                 return None
-            self._reaches[node] = False
-            with suppress(RayError):
-                self._reaches[node] = ray.get(found)
+            try:
+                ray.get(found)
+                self._reaches[node] = True
+            except RayError as error:
+                self._reaches[node] = False
+                if isinstance(error, RayTaskError):
+                    self.refusal = self.refusal or explain(unwrap(error))
         return bool(self._reaches[node])
 
     def close(self) -> None:
@@ -106,8 +112,9 @@ class Workers:
             if not (queue := bound if bound and node == self._driver else free):
                 return
             task = queue.popleft()
-            task.tries += 1
-            self._running[_start(node, task.function, *task.arguments)] = task, node
+            if task.tries or task.outcome.set_running_or_notify_cancel():
+                task.tries += 1
+                self._running[_start(node, task.function, *task.arguments)] = task, node
 
     def _room(self, with_replicas: Collection[str]) -> Iterator[str]:
         """Give a node for each task that may start. They fill up in turn, so few processes do."""
@@ -152,6 +159,7 @@ def _start(node: str, function: Callable[..., object], *arguments: object) -> An
     return _ray_eval_task.options(scheduling_strategy=there).remote(function, *arguments)
 
 
-def _can_use(store: Store, mark: str) -> bool:
+def _try_store(store: Store, mark: str) -> None:
     store.check()
-    return not mark or store.get(mark) is not None
+    if mark and store.get(mark) is None:
+        raise InfrastructureError(f"{store.uri} is not shared with it.")

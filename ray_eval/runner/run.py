@@ -103,10 +103,12 @@ def run(
             reporter.say(news)
         plan = _plan(resolved, models, executor, reporter)
         results = _start_or_resume(plan, executor, reporter)
-    with _noting(plan.run), reporting(quiet=quiet) as reporter:
-        warnings = resolved.inputs.result().warnings
-        gate = gate_job(plan.run, plan.gating, warnings, news) if plan.gating else None
-        report_run(plan.run, reporter)
+    finished, gating, warnings = plan.run, plan.gating, resolved.inputs.result().warnings
+    # These hold every sample, whose memory the gate and the report can use.
+    del plan, resolved
+    with _noting(finished), reporting(quiet=quiet) as reporter:
+        gate = gate_job(finished, gating, warnings, news) if gating else None
+        report_run(finished, reporter)
     return replace(results, gate=gate)
 
 

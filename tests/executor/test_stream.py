@@ -3,12 +3,13 @@
 import asyncio
 import json
 import os
+import time
 
 import pandas as pd
 import pytest
 
 import ray_eval
-from ray_eval import InputError
+from ray_eval import InfrastructureError, InputError
 from ray_eval.executor import stream
 from ray_eval.executor.cluster import live_nodes, this_node
 from ray_eval.executor.replica import Replica
@@ -117,6 +118,21 @@ def test_a_replica_that_is_slow_to_rest_or_close_holds_up_no_other_model(run, re
 
     assert run(simulated("a"), simulated("b")).complete
     assert (tmp_path / "a rested").exists()
+
+
+def test_a_store_that_fails_the_scorers_ends_the_model_after_one_batch(run, monkeypatch, tmp_path):
+    def score(*_):
+        (tmp_path / f"tried {time.time()}").touch()
+        time.sleep(0.5)
+        raise InfrastructureError("the store is away")
+
+    run(rows=640)
+    monkeypatch.setattr("ray_eval.executor.lane.score", score)
+    monkeypatch.setattr("ray_eval.plan.backlog.code_key", lambda: "edited")
+    monkeypatch.setattr("ray_eval.executor.workers._PATIENCE_SECONDS", 999)
+    with pytest.raises(InfrastructureError, match="scoring failed: the store is away"):
+        run(rows=640)
+    assert len(list(tmp_path.glob("tried *"))) <= 2
 
 
 def test_large_cells_are_finalised_by_tasks(run, monkeypatch):
