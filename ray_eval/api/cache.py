@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from operator import attrgetter
 
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.store import Address, FileInfo, Store, cache, checked_store, in_parallel, runs
 from ray_eval.store.cache import CacheEntry
-from ray_eval.store.run_index import newest_first, with_manifests
+from ray_eval.store.run_index import read_all
 from ray_eval.store.runs import Manifest
 
 _DAY = 86_400
@@ -60,10 +59,7 @@ def _entries(store: Store) -> list[tuple[CacheEntry, list[FileInfo]]]:
     # The parts first, so that every run that may have written one is seen.
     contents = cache.contents(store)
     users, resumable = defaultdict(list), set()
-    entries = newest_first(store)
-    # Every manifest is needed, so they are fetched together.
-    in_parallel(attrgetter("manifest"), entries)
-    for run, manifest in ((entry.run, manifest) for entry, manifest in with_manifests(entries)):
+    for run, manifest in read_all(store):
         if not runs.is_done(run, manifest) and not manifest.rescored_from:
             resumable.add(run.id)
         for key, name in _keys(manifest):

@@ -29,31 +29,28 @@ def kept_in(store: Store, folder: Path) -> Iterator[None]:
     Compiled code names its own files, so the folder's whole path is its key.
     """
     key = f"compiled/{digest(str(folder))}.tar.gz"
-    # This holds a hash of the names that the folder had when the store last matched it.
-    record = folder.with_suffix(".stored")
-    if not folder.exists():
-        with suppress(*_FAILURES):
-            record.unlink(missing_ok=True)
-            if _restore(store, key, folder):
-                record.write_text(_contents(store, folder))
+    is_restored = False
+    with suppress(*_FAILURES):
+        is_restored = not folder.exists() and _restore(store, key, folder)
+    before = _contents(folder)
     try:
         yield
     except Exception:
-        # In case it was the cause, no later start gets it.
+        # In case it was the cause, no later start gets it. The next that succeeds stores its own.
         shutil.rmtree(folder, ignore_errors=True)
         with suppress(*_FAILURES):
-            store.check()
-            store.delete(key)
+            if is_restored:
+                store.delete(key)
         raise
     with suppress(*_FAILURES):
-        if not record.exists() or record.read_text() != _contents(store, folder):
+        store.check()
+        if _contents(folder) != before or key not in (it.key for it in store.files("compiled")):
             _save(store, key, folder)
-            record.write_text(_contents(store, folder))
 
 
-def _contents(store: Store, folder: Path) -> str:
+def _contents(folder: Path) -> set[Path]:
     """Look no deeper than vLLM's own hashes. Below those it adds small files on every start."""
-    return digest(store.uri, sorted(str(it.relative_to(folder)) for it in folder.glob("*/*/*")))
+    return set(folder.glob("*/*/*"))
 
 
 def _restore(store: Store, key: str, folder: Path) -> bool:
@@ -70,7 +67,6 @@ def _restore(store: Store, key: str, folder: Path) -> bool:
 
 
 def _save(store: Store, key: str, folder: Path) -> None:
-    store.check()
     # A node that cannot see the driver's folder would make one of its own.
     if "runs" in store.folders(""):
         with tempfile.NamedTemporaryFile() as file:

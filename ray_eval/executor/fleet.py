@@ -16,7 +16,7 @@ from ray_eval.executor.blocks import Problems
 from ray_eval.executor.lane import Lane
 from ray_eval.executor.ledger import Ledger
 from ray_eval.executor.pool import Member, Pool
-from ray_eval.executor.scheduler import Waiting, in_turn, look_ahead, share_out
+from ray_eval.executor.scheduler import Waiting, having_their_turn, look_ahead, share_out
 from ray_eval.executor.workers import Workers
 from ray_eval.plan.models import Capacity, PlacedModel
 from ray_eval.store import Store
@@ -41,7 +41,7 @@ class Fleet(Executor):
 
     def start_engines(self, models: Sequence[PlacedModel]) -> None:
         new = [self._pool_of(model) for model in models if model.name not in self._pools]
-        for pool in in_turn(list(self._pools.values())):
+        for pool in having_their_turn(list(self._pools.values())):
             if pool in new:
                 pool.resize(pool.model.spec.replicas or 1)
 
@@ -89,7 +89,7 @@ class Fleet(Executor):
     ) -> None:
         verdicts, last = read_swap_results(run.store), time.monotonic()
         waiting = Waiting(self._timeouts.gpu, self.deadline, reporter.say)
-        source = cache(partial(_source, run, lanes))
+        source = cache(partial(_source, run, lanes, self._timeouts.stall))
         while not all(lane.ended for lane in lanes):
             waiting.check(lanes)
             seconds, last = time.monotonic() - last, time.monotonic()
@@ -124,10 +124,10 @@ def _say(reporter: ProgressReporter, model: str, event: str) -> None:
     reporter.say(f"{model}: {event}")
 
 
-def _source(run: Run, lanes: Sequence[Lane]) -> stream.Source:
+def _source(run: Run, lanes: Sequence[Lane], stall_seconds: float) -> stream.Source:
     stream.configure()
     problems = Problems(item for lane in lanes for item in lane.ledger.order.items)
-    return stream.Source(run, problems, ray.put(problems.to_table()))
+    return stream.Source(run, problems, ray.put(problems.to_table()), stall_seconds)
 
 
 def _first_node(lane: Lane, heirs: Mapping[str, Member]) -> str | None:

@@ -68,9 +68,10 @@ class GenerateActor(Generate):
         self._is_stopped = False
         # The sizes of the blocks whose calls are open, the oldest first.
         self._open: deque[tuple[object, int]] = deque()
-        self._resumed: set[asyncio.Task[None]] = set()
+        # The sizes of the blocks whose samples are not in line yet.
+        self._arriving: dict[asyncio.Task[None], int] = {}
         # After a fault, some of a block's replies may be in the store.
-        self._looks = is_retry or ray.get_runtime_context().was_current_actor_reconstructed
+        self._is_after_fault = is_retry or ray.get_runtime_context().was_current_actor_reconstructed
         self._indexes: dict[str, asyncio.Future[cache.Index]] = {}
         self._loop = asyncio.new_event_loop()
         in_background(self._loop.run_forever)
@@ -90,11 +91,10 @@ class GenerateActor(Generate):
         if roster:
             self.router.update(roster)
         for block in lost:
-            self._resumed.add(resumed := asyncio.create_task(self._take(block)))
-            resumed.add_done_callback(self._resumed.discard)
-            resumed.add_done_callback(lambda _: self._changed.set())
+            self._take_soon(block)
+        waiting = self.waiting + sum(self._arriving.values())
         counts = dict(self.generated), dict(self.failed), self.tokens
-        report = Report(self._process, *counts, self.waiting, self.router.loads, self._unreachable)
+        report = Report(self._process, *counts, waiting, self.router.loads, self._unreachable)
         return report, self.writer.take_receipts()
 
     async def stop(self) -> None:
@@ -104,14 +104,14 @@ class GenerateActor(Generate):
         self._changed.set()
 
     async def _answer(self, block: pa.Table) -> list[Receipt]:
-        await self._take(block)
+        await self._take_soon(block)
         self._open.append(own := (object(), len(block)))
 
         def may_end() -> bool:
             if self._is_stopped and self.writer.is_idle:
                 raise InterruptedError("the job has stopped")
             is_relieved = self._open[-1] is not own and self.waiting <= self._open[-1][1]
-            return is_relieved or (self.is_done and not self._resumed)
+            return is_relieved or (self.is_done and not self._arriving)
 
         try:
             await self.until(may_end)
@@ -119,10 +119,16 @@ class GenerateActor(Generate):
             self._open.remove(own)
         return self.writer.take_receipts()
 
+    def _take_soon(self, block: pa.Table) -> asyncio.Task[None]:
+        self._arriving[task := asyncio.create_task(self._take(block))] = len(block)
+        task.add_done_callback(self._arriving.pop)
+        task.add_done_callback(lambda _: self._changed.set())
+        return task
+
     async def _take(self, block: pa.Table) -> None:
         rows = rows_of(block, self._problems, list(self._cells))
         stored: dict[str, str] = {}
-        for name in {row.item.cell for row in rows} if self._looks else ():
+        for name in {row.item.cell for row in rows} if self._is_after_fault else ():
             parts = (await self._index(self._cells[name])).parts
             stored |= {row.item.key: parts[row.item.key] for row in rows if row.item.key in parts}
         # After a restart, a block may come both from Ray Data and from the driver.

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -145,19 +146,20 @@ class Lane:
         if (tally := ledger.tally(*counts)).generated > self.tally.generated:
             self.pool.note_progress()
         self.tally, self.remaining = tally, stream.unanswered
-        if not has_ended:
-            return
-        # What a fault has lost goes into another stream, unless this one got nowhere.
+        if has_ended:
+            self._end_stream(stream.outcome.exception())
+
+    def _end_stream(self, error: BaseException | None) -> None:
+        """What a fault has lost is left for another stream, unless this one got nowhere."""
+        ledger, before = self.ledger, self._before
         self.stream, self.remaining = None, len(ledger.due())
-        self._before = ledger.tally(0, 0, tally.tokens)
-        error = unwrap(stream.outcome.exception() or RuntimeError("samples went missing"))
+        self._before = self.tally = ledger.tally(0, 0, self.tally.tokens)
         is_stuck = (ledger.generated, ledger.failed) == (before.generated, before.failed)
+        error = error and unwrap(error)
         if self.remaining and (is_stuck or isinstance(error, RayEvalError)):
-            self._fail("the stream failed", error)
-        unheard = len(ledger.order.items) - ledger.generated - ledger.failed
-        self.tally = ledger.tally(
-            0, ledger.failed + unheard * bool(self.pool.failure), tally.tokens
-        )
+            self._fail("the stream failed", error or InfrastructureError("no receipt came."))
+        if self.pool.failure:
+            self.tally = replace(self.tally, failed=len(ledger.order.items) - ledger.generated)
 
     def _check_tasks(self) -> None:
         ended = {task for task in self._tasks if task.done()}

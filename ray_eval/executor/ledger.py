@@ -79,7 +79,7 @@ class Ledger:
         self.failed += len(failed)
         starts = range(0, len(answered), self._batch_rows)
         batches = [Batch(answered[start : start + self._batch_rows]) for start in starts]
-        return batches + [Batch((), failed)] * bool(failed)
+        return [*batches, Batch((), failed)] if failed else batches
 
     def tally(self, generated: int, failed: int, tokens: int) -> Tally:
         """Take the counts of the stages, which run ahead of the receipts but leave twins out."""

@@ -17,7 +17,7 @@ from ray_eval.store.cache import SwapResult
 _ENDPOINTS_AT_ONCE = 8
 
 
-def in_turn(pools: Sequence[Pool]) -> list[Pool]:
+def having_their_turn(pools: Sequence[Pool]) -> list[Pool]:
     """Leave out the models that must wait for others, though they need no GPU."""
     # Those that have begun keep their turn.
     ordered = sorted(pools, key=lambda pool: not pool)
@@ -79,7 +79,7 @@ def _wanted(lanes: Sequence[Lane], capacity: Capacity) -> dict[Lane, int]:
     GPUs that no model is waiting for go to those whose remaining work is worth another start.
     """
     active = [lane for lane in lanes if lane.needs_replicas]
-    due = in_turn([lane.pool for lane in active])
+    due = having_their_turn([lane.pool for lane in active])
     wanted = {lane: _least(lane) for lane in active if lane.pool in due}
     spare = capacity.gpus - sum(count * lane.model.config.gpus for lane, count in wanted.items())
     most = {

@@ -8,9 +8,10 @@ import warnings
 from collections import deque
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
@@ -31,7 +32,10 @@ from ray_eval.store.runs import Run
 # One block whose samples are starting, and the next.
 _BLOCKS_IN_HAND = 2
 _RESTARTS = 3
+_OTHER_NODES = 3
 _REPORT_SECONDS = 0.25
+# No actor is taken for frozen sooner, since its start may take this many seconds.
+_LEAST_SILENCE = 30
 
 
 def configure() -> None:
@@ -91,6 +95,8 @@ class Source:
     problems: Problems
     # Ray's reference to the problems' table.
     table: Any
+    # An actor that is silent for this long is restarted.
+    stall_seconds: float
 
 
 class Stream:
@@ -100,6 +106,7 @@ class Stream:
         self._source, self._ledger = source, ledger
         self._blocks = list(cut(ledger.order, ledger.due(), nodes))
         self._size = sum(map(len, self._blocks))
+        self._starts = np.array([block[0] for block in self._blocks])
         self._driver = this_node()
         self._actors = [_Actor(node)]
         self._receipts: deque[list[Receipt]] = deque()
@@ -144,14 +151,18 @@ class Stream:
         calls = {actor.call: actor for actor in self._actors if actor.call}
         for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0] if calls else ():
             self._hear(calls[call])
-        return [it for _ in range(len(self._receipts)) for it in self._receipts.popleft()]
+        receipts = [it for _ in range(len(self._receipts)) for it in self._receipts.popleft()]
+        # An actor can take its last block, finish it and be ended between two reports.
+        numbers = self._starts.searchsorted([it.place for it in receipts], side="right") - 1
+        self._generated = dict.fromkeys(np.unique(numbers).tolist(), 0) | self._generated
+        return receipts
 
     def direct(self, nodes: Mapping[str, Collection[Server]], given_up: str, share: float) -> None:
         """Have an actor for each of the nodes, and tell each one its replicas."""
         if self.outcome.done():
             return
         if self._has_more_blocks:
-            self._cover(nodes)
+            self._add_actors(nodes)
         actors = self._living
         demands = [Demand(it.node, it.report.waiting, it.report.loads) for it in actors]
         servers = servers_for(demands, nodes, has_more_blocks=self._has_more_blocks)
@@ -173,7 +184,7 @@ class Stream:
     def _has_more_blocks(self) -> bool:
         return len(self._generated) < len(self._blocks)
 
-    def _cover(self, nodes: Collection[str]) -> None:
+    def _add_actors(self, nodes: Collection[str]) -> None:
         for node in set(nodes) - {actor.node for actor in self._actors}:
             # One whose node is gone takes on the new one, or each lost node would leave an actor.
             if homeless := next((it for it in self._living if it.node not in nodes), None):
@@ -184,7 +195,13 @@ class Stream:
     def _tell(self, actor: _Actor, roster: Roster) -> None:
         is_news = roster != actor.roster
         is_due = is_news or time.monotonic() - actor.called_at > _REPORT_SECONDS
-        if is_due and not actor.call and actor.find():
+        if actor.call:
+            # A frozen actor would never hear that its model has been given up.
+            limit = 0 if roster.given_up else self._source.stall_seconds
+            if time.monotonic() - actor.called_at > max(limit, _LEAST_SILENCE):
+                ray.kill(actor.handle, no_restart=False)
+                actor.called_at = time.monotonic()
+        elif is_due and actor.find():
             actor.call = actor.send("report", roster if is_news else None, actor.lost)
             actor.called_at, actor.roster, actor.lost = time.monotonic(), roster, []
 
@@ -201,6 +218,10 @@ class Stream:
             # Ray Data tries again only the blocks whose calls were open.
             lost = [it for it in actor.report.generated if len(self._ledger.due(self._blocks[it]))]
             actor.roster, actor.lost = None, [*map(self._block, lost)]
+            # They count as waiting from now on, or their replicas would be taken for dry.
+            report = replace(report, waiting=report.waiting + sum(map(len, actor.lost)))
+            self._generated |= dict.fromkeys(lost, 0)
+            self._failed |= dict.fromkeys(lost, 0)
         actor.report = report
         self._generated |= report.generated
         self._failed |= report.failed
@@ -245,8 +266,9 @@ class Stream:
         actor = next(
             (it for it in self._actors if not (it.has_ended or it.find())), self._actors[-1]
         )
-        # Any other node might not reach the store.
-        fallback = [{"label_selector": on_node(self._driver)}]
+        # If its node dies, it goes to another that is known to reach the store.
+        others = [it.node for it in self._actors if it is not actor][-_OTHER_NODES:]
+        fallback = [{"label_selector": on_node(it)} for it in (*others[::-1], self._driver)]
         return {
             "name": actor.name,
             "label_selector": on_node(actor.node),

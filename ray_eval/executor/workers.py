@@ -19,12 +19,13 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ray_eval.core.errors import InfrastructureError, RayEvalError, explain
+from ray_eval.core.processes import CORES
 from ray_eval.executor.cluster import live_nodes, this_node, unwrap
 from ray_eval.store import Folder, Store
 
 _TRIES = 4
 _SURVEY_SECONDS = 5
-# Tasks take half of a node's CPUs. The rest is for the engines, or for the driver.
+# A node runs this many, or else all but one of its CPUs' worth, and half if it has GPUs.
 _LEAST_TASKS = 2
 # A new worker costs seconds, so their number doubles only once tasks have waited that long.
 _PATIENCE_SECONDS = 2
@@ -126,7 +127,9 @@ class Workers:
             resources = self._nodes[node]
             is_in_use = node == self._driver or node in with_replicas or not resources.get("GPU")
             if is_in_use and self.reaches_store(node):
-                most = max(int(resources.get("CPU", 0)) // 2, _LEAST_TASKS)
+                # A head often offers Ray none of its CPUs.
+                cpus = int(resources.get("CPU", CORES if node == self._driver else 0))
+                most = max(cpus // 2 if resources.get("GPU") else cpus - 1, _LEAST_TASKS)
                 yield from [node] * (most - running[node])
 
     def _settle(self, call: Any) -> None:

@@ -228,27 +228,29 @@ def _index(
     usable: Usable | None = None,
     wanted: Collection[str] | None = None,
 ) -> Index:
-    def read(part: str) -> list[_Stored] | None:
-        is_own = _name(part).writer == run_id
-        return _stored_in(store, part, usable, with_endings=unseen_template and not is_own)
+    known: dict[str, list[_Stored] | None] = {}
 
-    def listed() -> Index:
+    def read(part: str) -> None:
+        with_endings = unseen_template and _name(part).writer != run_id
+        with suppress(GoneError):
+            known[part] = _stored_in(store, part, usable, with_endings=with_endings)
+
+    # A run that is still going may merge a part between its listing and its reading. If it never
+    # pauses, its newest replies count as not stored.
+    for _ in range(_LISTINGS):
         parts = [entry.key for entry in _parts(store, folder)]
         own = [part for part in parts if _name(part).writer == run_id]
         others = [part for part in parts if other_runs and _name(part).writer != run_id]
         if wanted is not None:
             others = part_index.worth_reading(store, folder, others, wanted)
-        held = dict(zip(own + others, in_parallel(read, own + others), strict=True))
-        replies = [(part, it) for part, stored in held.items() for it in stored or ()]
-        unsound = _unsound_endings(Counter(end for _, it in replies for end in it.endings))
-        found = {it.key: part for part, it in reversed(replies) if unsound.isdisjoint(it.endings)}
-        return Index(found, [f"{store.uri}/{part}" for part in held if held[part] is None])
-
-    # A run that is still going may merge a part between its listing and its reading.
-    for _ in range(_LISTINGS - 1):
-        with suppress(GoneError):
-            return listed()
-    return listed()
+        in_parallel(read, [part for part in own + others if part not in known])
+        held = {part: known[part] for part in own + others if part in known}
+        if len(held) == len(own + others):
+            break
+    replies = [(part, it) for part, stored in held.items() for it in stored or ()]
+    unsound = _unsound_endings(Counter(end for _, it in replies for end in it.endings))
+    found = {it.key: part for part, it in reversed(replies) if unsound.isdisjoint(it.endings)}
+    return Index(found, [f"{store.uri}/{part}" for part in held if held[part] is None])
 
 
 def _stored_in(

@@ -75,20 +75,22 @@ def open_candidate(address: Address, base: FinishedRun | None = None) -> Finishe
         return open_finished(address)
     entries, limit = newest_first(store), facts_of(base.manifest).limit if base else None
     ranked = sorted(entries, key=lambda it: _fitness(it.facts, limit), reverse=True)
-    if not (best := next(_telling(ranked), None)):
+    if not (best := next(_without_stopped_rescorings(ranked), None)):
         raise InputError(f"{store.uri} holds no run. Check the store's address.")
     fit = [it for it in entries if _fitness(it.facts, limit) == _fitness(best.facts, limit)]
-    chosen = next(_telling(it for it in fit if base and _follows(it.facts, base)), best)
+    chosen = next(
+        _without_stopped_rescorings(it for it in fit if base and _follows(it.facts, base)), best
+    )
     found = replace(_open(chosen.run, model), caveats=(_choice("candidate", chosen, entries),))
     columns = {cell.column for cell in found.cells}
     rivals = (it for it in fit[: fit.index(chosen)] if columns.intersection(it.facts.columns))
-    if not (rival := next(_telling(rivals), None)):
+    if not (rival := next(_without_stopped_rescorings(rivals), None)):
         return found
     doubt = f"{rival.run.id}, of another job, is newer and has the same tasks. Name the run to gate"
     return replace(found, doubt=doubt)
 
 
-def _telling(entries: Iterable[Entry]) -> Iterator[Entry]:
+def _without_stopped_rescorings(entries: Iterable[Entry]) -> Iterator[Entry]:
     """A rescoring that was stopped is never resumed, and says nothing of the job."""
     return (it for it, own in with_manifests(entries) if own.finished_at or not own.rescored_from)
 

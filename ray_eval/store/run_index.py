@@ -7,7 +7,7 @@ and whatever decides a result comes from the run's own manifest.
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from pydantic import TypeAdapter
@@ -50,11 +50,13 @@ class Facts:
 class Entry:
     run: Run
     facts: Facts
+    # This is set if the facts are not from the index.
+    source: Manifest | None = field(default=None, compare=False)
 
     @cached_property
     def manifest(self) -> Manifest | None:
         """This is read on first use, and is None if the run has been deleted."""
-        manifest = _read(self.run)
+        manifest = self.source or _read(self.run)
         if manifest and manifest.started_at != self.facts.started_at:
             raise DamagedError(
                 f"{self.run.uri} has been replaced by another run. Delete "
@@ -85,6 +87,11 @@ def facts_of(manifest: Manifest, stamp: str = "") -> Facts:
 def newest_first(store: Store, *, readable_only: bool = False) -> list[Entry]:
     """A run that cannot be read raises, since it may be the newest, or need what is cached."""
     return _listed(store, _known(store), readable_only)
+
+
+def read_all(store: Store) -> list[tuple[Run, Manifest]]:
+    """Read every run's manifest, the newest first. This needs no index."""
+    return [(it.run, manifest) for it, manifest in with_manifests(_listed(store, {}, False))]
 
 
 def with_manifests(
@@ -125,7 +132,7 @@ def _listed(store: Store, known: Mapping[str, Facts], readable_only: bool) -> li
         stamp = _stamp(run)
         with suppress(DamagedError, NewerFormatError) if readable_only else nullcontext():
             if manifest := _read(run):
-                return Entry(run, facts_of(manifest, stamp))
+                return Entry(run, facts_of(manifest, stamp), manifest)
         return None
 
     entries, unknown = [], []

@@ -71,7 +71,11 @@ def test_a_damaged_archive_costs_a_cold_start_and_is_replaced(store, folder, dam
 
 def test_what_a_failed_start_had_is_not_used_again(store, folder):
     start(store, folder)
-    with pytest.raises(RuntimeError), kept_in(store, folder):
-        raise RuntimeError
-    assert (store.files("compiled"), start(store, folder)) == ([], False)
-    assert store.files("compiled")
+    # The first had only the node's own copy, and the second the store's.
+    for archives in (1, 0):
+        with pytest.raises(RuntimeError), kept_in(store, folder):
+            raise RuntimeError
+        assert (len(store.files("compiled")), folder.exists()) == (archives, False)
+    assert not start(store, folder)
+    shutil.rmtree(store.root / "compiled")
+    assert (start(store, folder), len(store.files("compiled"))) == (True, 1)

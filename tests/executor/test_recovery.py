@@ -219,6 +219,30 @@ def test_what_a_generate_actor_had_when_it_died_is_asked_again(
 
 
 @ONE_GPU
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_an_actor_that_is_lost_with_the_last_sample_keeps_its_replica(
+    run, cluster, tmp_path, replica, monkeypatch, how
+):
+    @replica
+    class Lingering(Replica):
+        async def generate(self, prompt, sampling):
+            while "is 0 plus" in prompt[-1].content and not (tmp_path / "lost").exists():
+                self._engines.engine._working = 1
+                await asyncio.sleep(0.1)
+            return await super().generate(prompt, sampling)
+
+    monkeypatch.setattr(stream, "_LEAST_SILENCE", 6)
+    with ThreadPoolExecutor(1) as thread:
+        results = thread.submit(run, rows=80, keys={"timeouts": {"stall": 6}})
+        wait_until(lambda: sum(len(pd.read_parquet(it)) for it in parts(tmp_path)) == 79, "replies")
+        [actor] = cluster.processes("MapWorker(MapBatches(GenerateActor")
+        actor.send_signal(how)
+        (tmp_path / "lost").touch()
+    assert results.result().complete
+    assert set(stored_samples(results.result().run).replica) == {"replica-0"}
+
+
+@ONE_GPU
 def test_a_method_that_kills_its_generate_actor_ends_the_model_with_the_cause(run, monkeypatch):
     class Crashing(stream.GenerateActor):
         def start(self, *arguments):

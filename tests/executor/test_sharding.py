@@ -13,7 +13,7 @@ from ray_eval.executor.blocks import Problems, cut, rows_of
 from ray_eval.executor.ledger import Ledger
 from ray_eval.executor.rosters import Demand, servers_for
 from ray_eval.executor.router import Server
-from ray_eval.executor.scheduler import in_turn
+from ray_eval.executor.scheduler import having_their_turn
 from ray_eval.executor.writer import Receipt
 from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.order import Order
@@ -104,4 +104,4 @@ def test_forty_endpoints_take_turns_and_those_that_have_begun_keep_theirs():
     for number, pool in enumerate(pools):
         config = SimpleNamespace(endpoint=number < 40, runs_on_cpus=False)
         pool.model = SimpleNamespace(config=config, number=number)
-    assert [it.model.number for it in in_turn(pools)] == [*range(7), 39, 40, 41]
+    assert [it.model.number for it in having_their_turn(pools)] == [*range(7), 39, 40, 41]

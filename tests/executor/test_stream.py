@@ -85,7 +85,8 @@ def test_each_node_has_a_generate_actor_if_it_reaches_the_store(run, tmp_path, m
         assert fed()[0][1] == this_node()
 
 
-def test_the_blocks_of_a_node_whose_engine_never_starts_go_to_the_others(run, replica):
+@pytest.mark.parametrize("seconds", [0, 0.05], ids=["instant", "steady"])
+def test_the_blocks_of_a_node_whose_engine_never_starts_go_to_the_others(run, replica, seconds):
     stuck = next(node["NodeID"] for node in live_nodes() if node["Resources"].get("GPU"))
 
     @replica
@@ -95,7 +96,7 @@ def test_the_blocks_of_a_node_whose_engine_never_starts_go_to_the_others(run, re
                 await asyncio.Event().wait()
             return await super().begin(name, config)
 
-    results = run(simulated(args=STEADY, replicas=4), rows=300)
+    results = run(simulated(args=STEADY | {"seconds_per_token": seconds}, replicas=4), rows=300)
     assert (results.complete, stored_samples(results.run).replica.nunique()) == (True, 2)
 
 

@@ -17,7 +17,7 @@ from ray_eval import InfrastructureError
 from ray_eval.core.errors import DamagedError
 from ray_eval.core.generation import Call, Generation, Reply, Runtime
 from ray_eval.executor import writer
-from ray_eval.store import Folder, cache, open_store
+from ray_eval.store import FileInfo, Folder, cache, open_store
 from ray_eval.store.runs import Run
 from tests.support.jobs import backlog_of, job, simulated, stored_samples, sums
 
@@ -103,6 +103,19 @@ def test_a_merge_in_the_middle_of_a_listing_hides_nothing(replies, monkeypatch):
     replies.write("a", *range(3))
     monkeypatch.setattr(os, "walk", walk)
     assert len(replies.places()) == 3
+
+
+def test_parts_that_others_never_stop_merging_do_not_hide_the_rest(replies, monkeypatch):
+    replies.write("dead", 0, 1)
+    files, read, get = Folder.files, [], Folder.get
+
+    def with_one_that_is_gone(store, folder):
+        return [*files(store, folder), FileInfo(f"{folder}/9-gone-1.busy.parquet", "")]
+
+    monkeypatch.setattr(Folder, "files", with_one_that_is_gone)
+    monkeypatch.setattr(Folder, "get", lambda *it: read.append(it[1]) or get(*it))
+    assert [item for item, _ in replies.places()] == replies.items[:2]
+    assert len([part for part in read if "dead" in part]) == 2
 
 
 def test_a_part_that_is_really_gone_is_named(replies):
