@@ -7,8 +7,9 @@ from typing import Any
 from unittest.mock import patch
 
 import ray_eval
-from ray_eval.core.cell import Cell, WorkItem
+from ray_eval.core.cell import Cell
 from ray_eval.core.generation import Generation, Prompt, Reply, Sampling
+from ray_eval.core.items import WorkItem
 from ray_eval.core.sample import Sample
 from ray_eval.executor.generate import generate
 from ray_eval.executor.router import Server

@@ -212,7 +212,6 @@ def _sign(of: Metric | Comparison) -> int:
 
 
 # This hides a store's latency. More would contend for the interpreter, and hold more replies.
-_CELLS_AT_ONCE = 4
 
 
 def measure_runs(
@@ -223,4 +222,5 @@ def measure_runs(
             pair_up(side_of(base, cells[0]), side_of(candidate, cells[1])), subsets=subsets
         )
 
-    return [it for found in in_parallel(measured, matches.pairs, _CELLS_AT_ONCE) for it in found]
+    cells = in_parallel(measured, matches.pairs, candidate.cells_at_once)
+    return [it for found in cells for it in found]

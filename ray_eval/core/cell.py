@@ -1,12 +1,12 @@
-"""The matrix: its cells, the items in them, and what becomes of an item."""
+"""The matrix: its cells, and what becomes of a sample in one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from ray_eval.core.generation import Generation, Sampling
-from ray_eval.core.sample import Answer, Sample, Slotted
+from ray_eval.core.generation import Sampling
+from ray_eval.core.sample import Answer
 
 if TYPE_CHECKING:
     from ray_eval.core.benchmark import Benchmark
@@ -95,26 +95,6 @@ class Cell:
     unmarked: str | None = None
     # The model's own system prompt, which opens every call.
     system: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class WorkItem(Slotted):
-    """One sample in one cell."""
-
-    cell: CellName
-    sample: Sample
-    key: str
-    score_key: str
-
-
-@dataclass(frozen=True)
-class GenerationResult:
-    """An item's generation, or the reason why it has none."""
-
-    item: WorkItem
-    generation: Generation | None = None
-    error: str = ""
-    cached: bool = False
 
 
 @dataclass(frozen=True)

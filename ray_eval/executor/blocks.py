@@ -11,7 +11,8 @@ from dataclasses import fields
 import numpy as np
 import pyarrow as pa
 
-from ray_eval.core.cell import CellName, WorkItem
+from ray_eval.core.cell import CellName
+from ray_eval.core.items import WorkItem
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.executor.generate import Row
 from ray_eval.plan.order import Order
@@ -73,7 +74,7 @@ def rows_of(block: pa.Table, problems: pa.Table, cells: Sequence[CellName]) -> l
     asked = map(Problem, *(_values(column.chunk(0), wanted) for column in problems.columns))
     columns = (block[name].to_pylist() for name in ("place", "family", "cell", "repeat", "key"))
     return [
-        Row(place, WorkItem(cells[cell], Sample("", problem, None, repeat=repeat), key, ""), family)
+        Row(place, WorkItem(cells[cell], Sample("", problem, None, repeat=repeat), key, 0), family)
         for problem, place, family, cell, repeat, key in zip(asked, *columns, strict=True)
     ]
 

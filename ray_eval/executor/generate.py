@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
-from ray_eval.core.cell import Cell, CellName, WorkItem
+from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.errors import InputError, explain
 from ray_eval.core.generation import Generation
+from ray_eval.core.items import WorkItem
 from ray_eval.core.keys import repeat_seed
 from ray_eval.engines.base import EngineDiedError
 from ray_eval.executor.exchange import Answer, Line, Request

@@ -1,5 +1,6 @@
 """Keeps track of which of a model's samples have a receipt, and gathers those for the scorers."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from itertools import islice
 
 import numpy as np
 
-from ray_eval.core.cell import Cell, GenerationResult
+from ray_eval.core.cell import Cell
+from ray_eval.core.items import GenerationResult
 from ray_eval.executor.score import Batch
 from ray_eval.executor.writer import Receipt
 from ray_eval.plan.backlog import Backlog
@@ -71,7 +73,8 @@ class Ledger:
                 self._is_due[place] = False
                 items = [self.order.items[it] for it in (place, *self._twins.get(place, ()))]
                 if part:
-                    answered += [(item, part) for item in items]
+                    # Each receipt brings its own copy of the name, and a backlog may hold many.
+                    answered += [(item, sys.intern(part)) for item in items]
                 else:
                     failed += [GenerationResult(item, error=error) for item in items]
                     self.first_error = self.first_error or error

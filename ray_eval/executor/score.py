@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ray_eval.core.cell import Cell, CellName, GenerationResult, Grade, Status, WorkItem
+from ray_eval.core.cell import Cell, CellName, Grade, Status
+from ray_eval.core.items import GenerationResult, WorkItem
 from ray_eval.scorers.grading import grade
 from ray_eval.scorers.process import ScorerLimits, ScorerProcess
 from ray_eval.store import cache, samples

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, WorkItem
+from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag
 from ray_eval.core.errors import DamagedError, NewerFormatError
 from ray_eval.core.generation import Runtime
+from ray_eval.core.items import WorkItem
 from ray_eval.core.keys import code_key
 from ray_eval.core.secrets import redact
 from ray_eval.plan.models import PlacedModel, check_endpoint
@@ -88,7 +89,7 @@ def subtract_stored(
         scored, errors = samples.tried(run, cell.name)
         lost |= {(cell.name, id_) for id_, error in errors if error.startswith(LOST)}
         scored.difference_update(outdated)
-        for item in (item for item in items if item.score_key not in scored):
+        for item in (item for item in items if not scored or item.score_key not in scored):
             if cell.key not in stored:
                 alike = (own for other, own in plan.cells if other.key == cell.key)
                 stored[cell.key] = index(cell, wanted=[it.key for own in alike for it in own])
@@ -172,7 +173,8 @@ def _reduced(run: Run, backlog: Backlog, earlier: Sequence[Entry]) -> Backlog:
             with suppress(DamagedError):
                 for score_keys in _copy(run, cell, stored, file):
                     taken.update(score_keys)
-        return [(part, it) for part in stored for it in stored[part] if it.score_key not in taken]
+        rows = ((part, item) for part in stored for item in stored[part])
+        return [row for row in rows if not taken or row[1].score_key not in taken]
 
     left = defaultdict(list)
     for rest in in_parallel(take_over, by_cell, _CELLS_AT_ONCE):

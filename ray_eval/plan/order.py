@@ -14,8 +14,9 @@ from statistics import fmean
 
 import numpy as np
 
-from ray_eval.core.cell import Cell, CellName, WorkItem
+from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.errors import RayEvalError
+from ray_eval.core.items import WorkItem
 from ray_eval.core.scorer import Floats
 from ray_eval.plan.backlog import Backlog
 from ray_eval.plan.models import TYPICAL_REPLY

@@ -8,10 +8,11 @@ from typing import Any
 from ray_eval.config.job import NO_JUDGE, Job, ModelSpec
 from ray_eval.core import limits
 from ray_eval.core.benchmark import Benchmark, Dataset
-from ray_eval.core.cell import Cell, CellName, WorkItem
+from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.errors import InputError
 from ray_eval.core.generation import SAMPLED_TEMPERATURE, Sampling
-from ray_eval.core.keys import cell_key, generation_key, request_key, score_key, scorer_version
+from ray_eval.core.items import WorkItem
+from ray_eval.core.keys import cell_key, generation_key, request_key, scorer_version
 from ray_eval.core.method import Method
 from ray_eval.core.sample import Sample, texts
 from ray_eval.data.options import one_letter_warning
@@ -174,7 +175,7 @@ def keyed_items(cell: Cell, samples: Sequence[Sample], requests: Sequence[str]) 
     items, version = [], scorer_version(cell.benchmark)
     for sample, request in zip(samples, requests, strict=True):
         key = generation_key(cell.model_key, cell.key, request)
-        items.append(WorkItem(cell.name, sample, key, score_key(key, version, sample)))
+        items.append(WorkItem(cell.name, sample, key, version))
     return items
 
 

@@ -7,9 +7,10 @@ from functools import partial
 
 from ray_eval.config.job import Job, ModelSpec
 from ray_eval.config.sections import checked
-from ray_eval.core.cell import Cell, WorkItem
+from ray_eval.core.cell import Cell
 from ray_eval.core.errors import InputError, RayEvalError, explain
 from ray_eval.core.generation import Runtime, Sampling
+from ray_eval.core.items import WorkItem
 from ray_eval.core.progress import ProgressReporter
 from ray_eval.core.secrets import MASK
 from ray_eval.engines.base import LOCAL_ENGINES

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ray_eval.core.cell import Cell, CellName, WorkItem
+from ray_eval.core.cell import Cell, CellName
 from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Prompt, with_system
+from ray_eval.core.items import WorkItem
 from ray_eval.core.results import CellPreview, Preview
 from ray_eval.engines.base import LOCAL_ENGINES, Software
 from ray_eval.engines.preview import Reader, reader_of

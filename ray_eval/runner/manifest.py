@@ -12,8 +12,9 @@ from typing import Any
 from ray_eval.config.document import absolute
 from ray_eval.config.job import Job
 from ray_eval.core.benchmark import Benchmark, Dataset
-from ray_eval.core.cell import Cell, WorkItem
+from ray_eval.core.cell import Cell
 from ray_eval.core.errors import InputError
+from ray_eval.core.items import WorkItem
 from ray_eval.core.keys import code_key, digest, method_key, scorer_version
 from ray_eval.core.secrets import redact, redact_settings
 from ray_eval.engines.arguments import reply_settings

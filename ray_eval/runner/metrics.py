@@ -9,9 +9,10 @@ import pyarrow as pa
 from ray_eval.analysis.derived import ablation_results, highlighting_gains, vlue_scores
 from ray_eval.analysis.lm_eval import summarise_lm_eval
 from ray_eval.analysis.summary import Graded, cell_results, failures
-from ray_eval.core.cell import Cell, Flag, WorkItem
+from ray_eval.core.cell import Cell, Flag
 from ray_eval.core.errors import RayEvalError
 from ray_eval.core.generation import Runtime
+from ray_eval.core.items import WorkItem
 from ray_eval.core.results import Result, Results
 from ray_eval.executor.base import Executor
 from ray_eval.plan.tasks import ModelPlan

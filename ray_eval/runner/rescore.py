@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_eval.config.job import Job, ModelSpec
-from ray_eval.core.cell import Cell, CellName, GenerationResult, Grade, Status, WorkItem
+from ray_eval.core.cell import Cell, CellName, Grade, Status
 from ray_eval.core.errors import InputError
-from ray_eval.core.keys import score_key, scorer_version
+from ray_eval.core.items import GenerationResult, WorkItem
+from ray_eval.core.keys import scorer_version
 from ray_eval.core.rows import INDENTATION
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.base import EngineConfig
@@ -88,8 +89,7 @@ def over_stored(source: Run, plan: ModelPlan) -> Rescoring:
                 errors[cell.name, sample.id] = "today's data does not have this question"
             elif not row["generated_at"]:
                 errors[cell.name, sample.id] = row["error"]
-            key = score_key(row["key"], version, sample)
-            items.append(WorkItem(cell.name, sample, row["key"], key))
+            items.append(WorkItem(cell.name, sample, row["key"], version))
         cells.append((cell, items))
     return Rescoring(source, ModelPlan(plan.model, cells), errors, mismatch)
 

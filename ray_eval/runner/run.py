@@ -4,6 +4,7 @@ check the job -> place the models -> highlight -> plan -> choose and lock the ru
   -> subtract what is stored -> generate and score -> judge -> metrics -> gate -> report
 """
 
+import gc
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -106,6 +107,7 @@ def run(
     finished, gating, warnings = plan.run, plan.gating, resolved.inputs.result().warnings
     # These hold every sample, whose memory the gate and the report can use.
     del plan, resolved
+    gc.collect()
     with _noting(finished), reporting(quiet=quiet) as reporter:
         gate = gate_job(finished, gating, warnings, news) if gating else None
         report_run(finished, reporter)

@@ -6,8 +6,9 @@ from functools import cache
 from typing import NamedTuple
 
 from ray_eval.analysis.pairing import baselines_of
-from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, Grade, JudgeVerdict, Status, WorkItem
+from ray_eval.core.cell import UNSCORED, Cell, CellName, Flag, Grade, JudgeVerdict, Status
 from ray_eval.core.generation import Reply
+from ray_eval.core.items import WorkItem
 from ray_eval.core.keys import digest
 from ray_eval.core.plugins import plugin_errors
 from ray_eval.core.progress import ProgressReporter

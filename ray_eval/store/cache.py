@@ -17,9 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_eval.core import FORMAT
-from ray_eval.core.cell import Cell, GenerationResult, WorkItem
+from ray_eval.core.cell import Cell
 from ray_eval.core.errors import DamagedError, RayEvalError
 from ray_eval.core.generation import Generation, Runtime
+from ray_eval.core.items import GenerationResult, WorkItem
 from ray_eval.store import FileInfo, Store, in_parallel, part_index
 from ray_eval.store.tables import (
     REPLIES,

@@ -94,6 +94,7 @@ def _latest(store: Store, complete: bool) -> tuple[Run, Manifest]:
 
 # How to name the empty context, which a shell makes awkward.
 _NO_CONTEXT = "none"
+_ROWS_AT_ONCE, _MOST_CELLS_AT_ONCE = 100_000, 4
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,12 @@ class FinishedRun:
         for result in self.results.results:
             names[result.cell].add(result.metric)
         return names
+
+    @cached_property
+    def cells_at_once(self) -> int:
+        """How many of its cells to work on side by side: several, unless they are large."""
+        largest = max((result.n for result in self.results.results), default=0)
+        return min(max(_ROWS_AT_ONCE // max(largest, 1), 1), _MOST_CELLS_AT_ONCE)
 
     def samples(self, cell: CellName, columns: Sequence[str]) -> pa.Table:
         table = get_table(self.run.store, samples_key(self.run, cell), columns)

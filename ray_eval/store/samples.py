@@ -12,17 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.core.cell import (
-    UNSCORED,
-    Cell,
-    CellName,
-    GenerationResult,
-    Grade,
-    JudgeVerdict,
-    Status,
-    WorkItem,
-)
+from ray_eval.core.cell import UNSCORED, Cell, CellName, Grade, JudgeVerdict, Status
 from ray_eval.core.generation import Runtime
+from ray_eval.core.items import GenerationResult, WorkItem
 from ray_eval.core.keys import digest, judged_score_key
 from ray_eval.core.sample import Answer
 from ray_eval.store import FileInfo, in_parallel

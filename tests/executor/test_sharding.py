@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ray_eval.core.cell import CellName, WorkItem
+from ray_eval.core.cell import CellName
+from ray_eval.core.items import WorkItem
 from ray_eval.core.sample import CHOICE_EXAMPLE, Problem, Sample
 from ray_eval.executor.blocks import Problems, cut, rows_of
 from ray_eval.executor.ledger import Ledger
@@ -43,7 +44,7 @@ def test_a_block_reads_back_as_its_problems_and_holds_no_gold():
     shots = (CHOICE_EXAMPLE,) * 200
     problems = [Problem(f"q{n}", "Say.", "x", shots, (f"{n}", "Ω"), plain=n > 4) for n in range(50)]
     items = [
-        WorkItem(cell, Sample("id", problem, "the gold", repeat=n % 3), f"{cell}{n}", "score")
+        WorkItem(cell, Sample("id", problem, "the gold", repeat=n % 3), f"{cell}{n}", 1)
         for cell in CELLS
         for n, problem in enumerate(problems)
     ]
@@ -61,9 +62,7 @@ def test_a_block_reads_back_as_its_problems_and_holds_no_gold():
 
 
 def test_twins_share_a_receipt_and_a_second_receipt_changes_nothing():
-    items = [
-        WorkItem(CELLS[0], Sample(str(n), None, ""), key, "") for n, key in enumerate("abacbd")
-    ]
+    items = [WorkItem(CELLS[0], Sample(str(n), None, ""), key, 1) for n, key in enumerate("abacbd")]
     ledger = Ledger(Backlog(None, {}, 6, items, {}), ordered(items))
     assert list(ledger.due()) == [0, 1, 3, 5]
     answered, failed = ledger.receive([Receipt(0, "p"), Receipt(1, error="e"), Receipt(0, "q")])

@@ -22,8 +22,6 @@ from ray_eval.store import in_parallel
 from ray_eval.store.finished import FinishedRun
 from ray_eval.store.runs import Manifest
 
-_CELLS_AT_ONCE = 4
-
 
 @dataclass(frozen=True)
 class Scan:
@@ -65,7 +63,7 @@ def scan_samples(
     found = Scan([{} for _ in sources], [], Excerpts(budget))
     spent: dict[CellName, pa.Table] = {}
     for group in groups.values():
-        sides = dict(zip(group, in_parallel(read, group, _CELLS_AT_ONCE), strict=True))
+        sides = dict(zip(group, in_parallel(read, group, run.cells_at_once), strict=True))
         members = []
         for number, side in sides.items():
             flips = {}
