@@ -155,11 +155,12 @@ def checkpoints(options: argparse.Namespace, folder: Path) -> dict[str, str]:
 def against_bare(folder: Path, runs: int) -> tuple[float, float]:
     """Return the medians of our time over the bare script's: generating, and the whole job.
 
-    It is one small checkpoint on the CPU, with the history of another.
+    It is one small checkpoint on the CPU, with the history of another. The questions are GSM8K's if
+    RAY_EVAL_TEST_DATA names a mirror.
     """
     options = argparse.Namespace(engine="vllm", size="small", checkpoints=1, tokenizer=_TOKENIZER)
     args, rows, median_tokens, limit = SETTINGS["small"]
-    data = str(sums(folder / "sums.jsonl", 1319))
+    data = os.environ.get("RAY_EVAL_TEST_DATA") or str(sums(folder / "sums.jsonl", 1319))
     [(name, address)] = checkpoints(options, folder).items()
     heat = Heat("vllm", args, {name: address}, data, rows, median_tokens, limit, f"{folder}/store")
     timed("ours", replace(heat, checkpoints={"old": address}), folder)
@@ -170,7 +171,7 @@ def against_bare(folder: Path, runs: int) -> tuple[float, float]:
         ours = timed("ours", replace(heat, store=str(store)), folder)
         [bare] = replayed("bare", heat, ours.finish.run, [name], folder)
         generating = [it.finish.generating_seconds or 0 for it in (ours, bare)]
-        print(*generating, ours.seconds, bare.seconds, file=sys.stderr)
+        show(f"Run {number + 1}", {"ray_eval": [ours], "bare": [bare]})
         ratios.append((generating[0] / generating[1], ours.seconds / bare.seconds))
     return statistics.median(it for it, _ in ratios), statistics.median(it for _, it in ratios)
 
