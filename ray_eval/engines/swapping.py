@@ -18,7 +18,7 @@ from ray_eval.engines.arguments import reply_settings
 from ray_eval.engines.base import Engine, EngineConfig
 from ray_eval.engines.checkpoints import download, kept
 from ray_eval.engines.inspection import CheckpointSignature
-from ray_eval.store.cache import SwapResult
+from ray_eval.store.swaps import SwapResult
 
 # Two starts of one model may pick other kernels. Their log-probabilities then differ by less.
 _ROUNDING = 0.25

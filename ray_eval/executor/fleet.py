@@ -20,8 +20,8 @@ from ray_eval.executor.scheduler import Waiting, having_their_turn, look_ahead, 
 from ray_eval.executor.workers import Workers
 from ray_eval.plan.models import Capacity, PlacedModel
 from ray_eval.store import Store
-from ray_eval.store.cache import add_swap_result, read_swap_results
 from ray_eval.store.runs import Run
+from ray_eval.store.swaps import add_swap_result, read_swap_results
 
 _TICK_SECONDS = 0.1
 _STOP_SECONDS = 30

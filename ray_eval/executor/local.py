@@ -27,8 +27,8 @@ from ray_eval.executor.score import Batch, score
 from ray_eval.plan.models import Capacity
 from ray_eval.scorers.process import ScorerLimits
 from ray_eval.store import Store, cache, in_parallel
-from ray_eval.store.cache import add_swap_result, read_swap_results
 from ray_eval.store.runs import Run
+from ray_eval.store.swaps import add_swap_result, read_swap_results
 
 _TICK_SECONDS = 0.1
 # The next block is started once no more samples than this wait for the replica.

@@ -16,7 +16,7 @@ from ray_eval.executor.cluster import on_node, this_node, unwrap
 from ray_eval.executor.replica import CLOSE_SECONDS, Ready, can_follow
 from ray_eval.executor.router import Server
 from ray_eval.plan.models import PlacedModel
-from ray_eval.store.cache import SwapResult
+from ray_eval.store.swaps import SwapResult
 
 _REPORT_SLACK = 10
 _MAX_CALLS = 10_000

@@ -20,7 +20,7 @@ from ray_eval.engines import start_engine
 from ray_eval.engines.base import Engine, EngineConfig, EngineDiedError, answer, versions
 from ray_eval.engines.swapping import EngineManager, LoadResult
 from ray_eval.executor.exchange import Answer, Mailbox, Request
-from ray_eval.store.cache import SwapResult
+from ray_eval.store.swaps import SwapResult
 
 
 class Meter:

@@ -11,7 +11,7 @@ from ray_eval.executor.cluster import why_no_gpus
 from ray_eval.executor.lane import Lane
 from ray_eval.executor.pool import Member, Pool
 from ray_eval.plan.models import Capacity
-from ray_eval.store.cache import SwapResult
+from ray_eval.store.swaps import SwapResult
 
 # An endpoint's client and its generate actor are processes on the driver's node.
 _ENDPOINTS_AT_ONCE = 8

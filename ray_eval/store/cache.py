@@ -1,22 +1,20 @@
-"""What runs reuse from each other: replies under `cache/`, and swap trials under `swaps/`.
+"""`cache/`: the replies that runs reuse from each other.
 
 Replies are in immutable parts at `cache/<model-key>/<cell-key>/`, which also serve as checkpoints.
 """
 
-import json
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_eval.core import FORMAT
 from ray_eval.core.cell import Cell
 from ray_eval.core.errors import DamagedError, RayEvalError
 from ray_eval.core.generation import Generation, Runtime
@@ -328,43 +326,3 @@ def _mergeable(parts: Sequence[FileInfo], run_id: str) -> list[list[str]]:
         else:
             rows = size = 0
     return [group for group in groups if len(group) > 1]
-
-
-@dataclass(frozen=True)
-class SwapResult:
-    key: str
-    # What the key stands for in words: the architecture, the versions and the device.
-    about: Mapping[str, str]
-    agrees: bool
-    # The kinds of tensor that the trials changed. Of any other, they have shown nothing.
-    tensors: tuple[str, ...]
-
-    def after(self, earlier: "SwapResult | None") -> "SwapResult":
-        """One disagreement outweighs any number of agreements."""
-        if earlier is None:
-            return self
-        tensors = tuple(sorted({*self.tensors, *earlier.tensors}))
-        return replace(self, agrees=self.agrees and earlier.agrees, tensors=tensors)
-
-
-def read_swap_results(store: Store) -> dict[str, SwapResult]:
-    found = in_parallel(lambda entry: _read_swap_result(store, entry.key), store.files("swaps"))
-    return {result.key: result for result in found if result}
-
-
-def add_swap_result(store: Store, result: SwapResult) -> SwapResult:
-    """Store a trial's result together with earlier ones, and return what is now known."""
-    name = f"swaps/{result.key}.json"
-    known = result.after(_read_swap_result(store, name))
-    store.put(name, f"{json.dumps({'format': FORMAT, **asdict(known)}, indent=2)}\n".encode())
-    return known
-
-
-def _read_swap_result(store: Store, name: str) -> SwapResult | None:
-    """Return None for a file that cannot be read, which costs no more than another trial."""
-    with suppress(ValueError, KeyError, TypeError):
-        stored = json.loads(store.get(name) or b"")
-        if stored["format"] <= FORMAT:
-            agrees = stored["agrees"] is True
-            return SwapResult(stored["key"], stored["about"], agrees, tuple(stored["tensors"]))
-    return None

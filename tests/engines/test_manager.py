@@ -19,7 +19,7 @@ from ray_eval.engines.swapping import EngineManager, Probe
 from ray_eval.engines.vllm_start import aliased
 from ray_eval.plan.models import Capacity, place_model, resolve_model
 from ray_eval.store import open_store
-from ray_eval.store.cache import SwapResult, add_swap_result, read_swap_results
+from ray_eval.store.swaps import SwapResult, add_swap_result, read_swap_results
 from tests.support.jobs import job
 
 
