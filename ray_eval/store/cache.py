@@ -240,7 +240,8 @@ def _index(
         parts = [entry.key for entry in _parts(store, folder)]
         own = [part for part in parts if _name(part).writer == run_id]
         others = [part for part in parts if other_runs and _name(part).writer != run_id]
-        if wanted is not None:
+        # Whether an ending is sound depends on all of the replies.
+        if wanted is not None and not unseen_template:
             others = part_index.worth_reading(store, folder, others, wanted)
         in_parallel(read, [part for part in own + others if part not in known])
         held = {part: known[part] for part in own + others if part in known}

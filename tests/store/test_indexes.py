@@ -95,6 +95,10 @@ def test_of_a_cache_that_grows_every_night_only_the_parts_that_matter_are_read(
     assert left.to_score == {indexed[7]: [items[0]], later: [items[1]]}
     assert {key for key in read if key.startswith("cache/")} == {indexed[7], later}
 
+    # An endpoint's replies are all read, since together they show which are cut-off thoughts.
+    whole = cache.index(store, "r", cell, other_runs=True, unseen_template=True, wanted=["0"])
+    assert set(whole.parts.values()) == {*indexed, later}
+
     [index] = store.files("index")
     store.put(index.key, b"damaged")
     assert backlog_of(spec, store.uri, tmp_path / "sums.jsonl").to_score == left.to_score
