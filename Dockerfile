@@ -11,4 +11,4 @@ RUN pip install --no-cache-dir -c src/constraints.txt vllm==0.32.0 spacy \
 
 COPY --chown=ray pyproject.toml README.md src/
 COPY --chown=ray ray_eval src/ray_eval
-RUN pip install --no-cache-dir -c src/constraints.txt "./src[coft,lm-eval,openai,vllm]"
+RUN pip install --no-cache-dir -c src/constraints.txt "./src[coft,lm-eval,mlflow,openai,vllm,wandb]"

@@ -72,7 +72,7 @@ initialization_commands:
     --query 'Parameters[].Value' --output text > /home/ubuntu/secrets.env
 
 head_setup_commands:
-  - cd ~/ray_eval && pip install -c constraints.txt ".[coft,openai]"
+  - cd ~/ray_eval && pip install -c constraints.txt ".[coft,mlflow,openai,wandb]"
   - python -m spacy download en_core_web_sm
 worker_setup_commands:
   - cd ~/ray_eval && pip install -c constraints.txt ".[coft,vllm]" vllm==0.32.0

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ray_eval.api.cache import list_cache, prune_cache
     from ray_eval.api.data import CatalogEntry, DataStatus, catalog, check_data, pull_data
+    from ray_eval.api.export import export
     from ray_eval.api.highlight import Highlighted, highlight
     from ray_eval.api.rescore import rescore
     from ray_eval.api.runs import compare, history, samples, show, status
     from ray_eval.api.score import score
+    from ray_eval.api.submit import Submission, submit
     from ray_eval.config.registry import BenchmarkPlugin
     from ray_eval.core.benchmark import Benchmark, Download, Split
     from ray_eval.core.errors import InfrastructureError, InputError, RayEvalError
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
         CellPreview,
         Comparison,
         Comparisons,
+        Export,
         Gate,
         History,
         HistoryPoint,
@@ -48,16 +51,18 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.cache": "list_cache prune_cache",
     "api.data": "CatalogEntry DataStatus catalog check_data pull_data",
+    "api.export": "export",
     "api.highlight": "Highlighted highlight",
     "api.rescore": "rescore",
     "api.runs": "compare history samples show status",
     "api.score": "score",
+    "api.submit": "Submission submit",
     "config.registry": "BenchmarkPlugin",
     "core.benchmark": "Benchmark Download Split",
     "core.errors": "InfrastructureError InputError RayEvalError",
     "core.generation": "Message Reply Sampling ToolCall",
-    "core.results": "CellPreview Comparison Comparisons Gate History HistoryPoint ModelStatus "
-    "ModelTime Preview ReplicaTime Result Results RunStatus Timings",
+    "core.results": "CellPreview Comparison Comparisons Export Gate History HistoryPoint "
+    "ModelStatus ModelTime Preview ReplicaTime Result Results RunStatus Timings",
     "core.sample": "Problem Sample",
     "core.scorer": "Metric Scorer",
     "engines.plugin": "EnginePlugin",

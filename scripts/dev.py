@@ -24,7 +24,8 @@ def main(command: str = "", *arguments: str) -> int:
         return fail(__doc__)
     # Compiling every installed module takes minutes. The tests compile the few that they import.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    wanted = ("cpu",) if command == "demo" else ("coft,cpu,lm-eval,openai,dev", "--no-compile")
+    extras = "coft,cpu,lm-eval,mlflow,openai,wandb,dev"
+    wanted = ("cpu",) if command == "demo" else (extras, "--no-compile")
     if not install(*wanted):
         return fail("The install failed: see pip's message above.")
     if command == "demo":

@@ -18,6 +18,7 @@ from tests.support.shared_cluster import SharedCluster, nodes_for
 
 HUB_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CLUSTER = SharedCluster()
+_SETTINGS = ("AWS_", "MLFLOW_", "OPENAI_", "RAY_", "WANDB_")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,7 +36,7 @@ def pytest_configure(config):
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
     for name in list(os.environ):
-        if name.startswith(("AWS_", "OPENAI_", "RAY_")) and not name.startswith("RAY_EVAL_TEST"):
+        if name.startswith(_SETTINGS) and not name.startswith("RAY_EVAL_TEST"):
             del os.environ[name]
     os.environ.update(
         HOME=str(home),
@@ -70,6 +71,12 @@ def pytest_configure(config):
         VLLM_WORKER_MULTIPROC_METHOD="spawn",
         GLOO_SOCKET_IFNAME="lo",
         DO_NOT_TRACK="1",
+        MLFLOW_DISABLE_TELEMETRY="true",
+        MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
+        MLFLOW_MODEL_CATALOG_URI="",
+        WANDB_BASE_URL=f"http://127.0.0.1:{servers.free_port()}",
+        WANDB_ERROR_REPORTING="false",
+        WANDB_MODE="offline",
     )
 
 
@@ -164,6 +171,14 @@ def vllm_args():
         "max_num_seqs": 16,
         "max_num_batched_tokens": 1024,
     }
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.pages import chromium
+
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from tests.support.checkpoints import parrot
 from tests.support.jobs import ROOT, job, simulated, stored_json, stored_samples, write_json_lines
 from tests.support.own import MINE, values
 from tests.support.plugins import plugged
-from tests.support.servers import RAY, process, ray_cluster, wait_until
+from tests.support.servers import RAY, free_port, process, ray_cluster, wait_until, webhook
 
 pytestmark = pytest.mark.heavy
 
@@ -123,6 +123,29 @@ def test_the_script_gives_the_drivers_exit_code(submit, bucket):
     )
     assert done.returncode == 3, done.stdout
     assert f"{name}/demo/cot: 1 unscored" in done.stdout
+
+
+def test_a_training_loop_submits_a_checkpoint_and_goes_on(dashboard, bucket, monkeypatch):
+    # The loop may itself run on another cluster.
+    monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{free_port()}")
+    with webhook() as (url, posts):
+        spec = job(simulated(step=500), simulated("base"), gate="base", export={"webhook": url})
+        handle = ray_eval.submit(spec, address=dashboard, store=bucket, limit=3, run_id="loop")
+        assert handle.status() in ("pending", "running")
+        with pytest.raises(TimeoutError):
+            handle.result(timeout=0)
+        results = handle.result()
+    assert (handle.status(), results.run) == ("complete", f"{bucket}/runs/loop")
+    assert [(it.step, it.n) for it in results.results] == [(500, 3), (None, 3)]
+    assert [it["verdict"] for it in posts] == [results.gate.verdict]
+    assert url not in repr(handle._job.client.list_jobs())
+
+    refused = ray_eval.submit(job(samplng={}), address=dashboard, store=bucket)
+    with pytest.raises(ray_eval.InputError, match="unknown key 'samplng'"):
+        refused.result()
+    assert refused.status() == "failed"
+    with pytest.raises(ray_eval.InfrastructureError, match="cannot submit the job"):
+        ray_eval.submit(spec, address=f"http://127.0.0.1:{free_port()}")
 
 
 def test_plug_ins_and_own_data_reach_the_workers(submit, bucket, tmp_path):

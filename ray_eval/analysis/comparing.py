@@ -21,7 +21,7 @@ from ray_eval.core.results import (
     Policy,
 )
 from ray_eval.core.scorer import Floats
-from ray_eval.store.finished import FinishedRun
+from ray_eval.store.finished import ScoredRun
 
 _ROUNDING = 1e-9
 # A base that scores no more than this has too little to lose for more samples to be asked for.
@@ -124,8 +124,8 @@ def _tolerating(found: Comparison, tolerance: float) -> Comparison:
 
 
 def comparisons_of(
-    base: FinishedRun,
-    candidate: FinishedRun,
+    base: ScoredRun,
+    candidate: ScoredRun,
     matches: Matches,
     measured: Sequence[Measured],
     policy: Policy,
@@ -151,7 +151,7 @@ def comparisons_of(
     )
 
 
-def _caveats(base: FinishedRun, candidate: FinishedRun, matches: Matches) -> Iterator[str]:
+def _caveats(base: ScoredRun, candidate: ScoredRun, matches: Matches) -> Iterator[str]:
     """Give the differences that leave a verdict standing, though they may be its cause."""
     yield from (*base.caveats, *candidate.caveats)
     same_run = base.run.id == candidate.run.id and base.run.store.uri == candidate.run.store.uri
@@ -161,7 +161,7 @@ def _caveats(base: FinishedRun, candidate: FinishedRun, matches: Matches) -> Ite
         yield from unknowns(*setups, same_run=same_run)
 
 
-def _ungated(candidate: FinishedRun, matches: Matches) -> Iterator[str]:
+def _ungated(candidate: ScoredRun, matches: Matches) -> Iterator[str]:
     cells = {cell for _, cell in matches.pairs}
     results = (it for it in candidate.results.results if it.subset == "all" and it.cell in cells)
     names = (f"{it.metric} of {it.benchmark}" for it in results if NOT_GATED in it.marks)

@@ -10,19 +10,19 @@ from ray_eval.core.cell import UNANSWERED, CellName
 from ray_eval.core.errors import first_few
 from ray_eval.core.results import Comparison, Comparisons, Gate, GateVerdict, Policy
 from ray_eval.core.scorer import SCALES
-from ray_eval.store.finished import FinishedRun
+from ray_eval.store.finished import ScoredRun
 
 # A model, and why there is no verdict on it.
 Doubt = tuple[str, str]
 
 # Shares of a cell's samples that have no answer: one that is named, and one that voids a base.
-_NOTABLE_SHARE = 0.05
+NOTABLE_SHARE = 0.05
 _VOIDING_SHARE = 0.5
 
 
 def gate_runs(
-    base: FinishedRun,
-    candidate: FinishedRun,
+    base: ScoredRun,
+    candidate: ScoredRun,
     matches: Matches,
     measured: Sequence[Measured],
     policy: Policy,
@@ -139,11 +139,11 @@ def _blindness(found: Comparison, policy: Policy) -> str:
     return ""
 
 
-def _unanswered(run: FinishedRun, cells: Sequence[CellName], prefix: str) -> Iterator[str]:
+def _unanswered(run: ScoredRun, cells: Sequence[CellName], prefix: str) -> Iterator[str]:
     totals = run.results.headlines
     for cell in cells:
         counts = {status: totals[cell].counts[status] for status in UNANSWERED}
-        if sum(counts.values()) > _NOTABLE_SHARE * totals[cell].n:
+        if sum(counts.values()) > NOTABLE_SHARE * totals[cell].n:
             how = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
             yield f"{prefix}{cell}: {how}, of {totals[cell].n:,}"
 
@@ -167,7 +167,7 @@ def _lacks(model: str, matches: Matches, policy: Policy) -> Iterator[str]:
 
 
 def _untested(
-    base: FinishedRun, matches: Matches, found: Comparisons, policy: Policy
+    base: ScoredRun, matches: Matches, found: Comparisons, policy: Policy
 ) -> Iterator[Doubt]:
     """Give what a verdict would rest on, of lm-eval's tasks, and what has not been tested."""
     tested = {(it.cell, it.metric) for it in found.comparisons}
@@ -182,7 +182,7 @@ def _untested(
 
 
 def _unscored(
-    candidate: FinishedRun, cells: Sequence[CellName], others: Sequence[str], policy: Policy
+    candidate: ScoredRun, cells: Sequence[CellName], others: Sequence[str], policy: Policy
 ) -> Iterator[Doubt]:
     """Give the unscored samples of the cells that no comparison looks at."""
     extra = set(cells)

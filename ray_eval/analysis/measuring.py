@@ -16,7 +16,7 @@ from ray_eval.core.cell import UNANSWERED, CellName, Status
 from ray_eval.core.results import OVERALL, Comparison
 from ray_eval.core.scorer import SCALES, Floats, Metric, Unit
 from ray_eval.store import in_parallel
-from ray_eval.store.finished import FinishedRun
+from ray_eval.store.finished import ScoredRun
 
 _FAILURES = tuple(map(str, UNANSWERED))
 _CAUSES = ("wrong", *_FAILURES)
@@ -215,7 +215,7 @@ def _sign(of: Metric | Comparison) -> int:
 
 
 def measure_runs(
-    base: FinishedRun, candidate: FinishedRun, matches: Matches, *, subsets: bool = False
+    base: ScoredRun, candidate: ScoredRun, matches: Matches, *, subsets: bool = False
 ) -> list[Measured]:
     def measured(cells: tuple[CellName, CellName]) -> list[Measured]:
         return measure(

@@ -14,7 +14,8 @@ from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.cell import UNSCORED, CellName, Status
 from ray_eval.core.errors import InputError
 from ray_eval.core.scorer import Floats, Metric
-from ray_eval.store.finished import FinishedRun, chosen
+from ray_eval.store.finished import ScoredRun, chosen
+from ray_eval.store.runs import Manifest
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Matches:
     unused: Sequence[str]
 
 
-def match(base: FinishedRun, candidate: FinishedRun, choice: CellFilter) -> Matches:
+def match(base: ScoredRun, candidate: ScoredRun, choice: CellFilter) -> Matches:
     one_run = base.run.uri == candidate.run.uri
     candidates = chosen(candidate.cells, method=choice.method, context=choice.context)
     fixed = {"method": choice.base_method, "context": choice.base_context}
@@ -100,7 +101,7 @@ _COLUMNS = ("id", "subset", "cluster", "status", "scores", "marks", *_CONTENT)
 class Side:
     """A cell's samples, without their replies."""
 
-    run: FinishedRun
+    run: ScoredRun
     cell: CellName
     table: pa.Table
 
@@ -160,7 +161,7 @@ def unscored(statuses: Array, metric: Metric) -> Array:
     return np.isin(statuses, [Status.ERROR.value, *[Status.JUDGE_FAILED.value] * metric.judged])
 
 
-def side_of(run: FinishedRun, cell: CellName, more: Sequence[str] = ()) -> Side:
+def side_of(run: ScoredRun, cell: CellName, more: Sequence[str] = ()) -> Side:
     """`more` names other columns to read."""
     table = run.samples(cell, [*_COLUMNS, *more])
     names = zip(table["cluster"].to_pylist(), table["id"].to_pylist(), strict=True)
@@ -216,16 +217,24 @@ def _metrics(base: Side, candidate: Side) -> Sequence[Metric]:
     own = [side.run.manifest.metrics.get(str(side.cell)) for side in (base, candidate)]
     if own[0] is not None and own[1] is not None:
         return _of_lm_eval(*({it["name"]: Metric(**it) for it in side or ()} for side in own))
-    name = base.cell.benchmark_name
-    reported = base.run.metrics[base.cell] & candidate.run.metrics[candidate.cell]
-    manifest = candidate.run.manifest
-    known = [Metric(**metric) for metric in manifest.metrics.get(candidate.cell.column, ())]
-    if (is_built_in := not manifest.data_of(candidate.cell)[0].scorer) and name in BENCHMARKS:
-        known = sorted([*BENCHMARKS[name].metrics, *known], key=lambda it: not it.primary)
-    if not (shared := [it for it in known if it.name in reported]):
-        remedy = "Upgrade ray-eval" if is_built_in else "Rescore one with the other's scorer"
-        raise InputError(f"the runs have no known metric of {name} in common. {remedy}.")
-    return [replace(shared[0], primary=True), *shared[1:]]
+    manifest, cell = candidate.run.manifest, candidate.cell
+    reported = base.run.metrics[base.cell] & candidate.run.metrics[cell]
+    if shared := [it for it in known_metrics(manifest, cell) if it.name in reported]:
+        return [replace(shared[0], primary=True), *shared[1:]]
+    # Some metrics are not known before a run's end.
+    if candidate.run.is_partial:
+        return []
+    is_built_in = not manifest.data_of(cell)[0].scorer
+    remedy = "Upgrade ray-eval" if is_built_in else "Rescore one with the other's scorer"
+    raise InputError(f"the runs have no known metric of {cell.benchmark_name} in common. {remedy}.")
+
+
+def known_metrics(manifest: Manifest, cell: CellName) -> list[Metric]:
+    """Return those that the run has recorded, and those of a built-in benchmark."""
+    known = [Metric(**metric) for metric in manifest.metrics.get(cell.column, ())]
+    if not manifest.data_of(cell)[0].scorer and cell.benchmark_name in BENCHMARKS:
+        known = [*BENCHMARKS[cell.benchmark_name].metrics, *known]
+    return sorted(known, key=lambda it: not it.primary)
 
 
 def _of_lm_eval(base: Mapping[str, Metric], candidate: Mapping[str, Metric]) -> list[Metric]:

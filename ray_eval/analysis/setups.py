@@ -1,7 +1,7 @@
 """How a stored cell was measured, and what differs in that between two runs or over a history."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from ray_eval.core.results import HistoryPoint
 from ray_eval.engines.base import LOCAL_ENGINES
 from ray_eval.scorers import SCORERS
 from ray_eval.scorers.lm_eval import LmEval
-from ray_eval.store.finished import FinishedRun
+from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import Manifest, ModelInfo
 
 _UNKNOWN = str(Runtime())
@@ -170,21 +170,21 @@ def is_weighed(manifest: Manifest, cell: CellName) -> bool:
     return bool(sampling["max_tokens"] == 0 and not sampling.get("as_lm_eval"))
 
 
-def points_of(runs: Sequence[FinishedRun]) -> Iterator[HistoryPoint]:
+def points_of(runs: Sequence[ScoredRun]) -> Iterator[HistoryPoint]:
     """`runs` has the oldest first."""
     # The setups by column and model, as of the last run that had the column.
     before: dict[str, dict[str, Setup]] = {}
     for it in runs:
         setups = {cell: setup_of(it.manifest, cell) for cell in it.cells}
         changes = {
-            cell: _least_changes(before.get(cell.column, {}), cell.model, setup)
+            cell: kinds_of(least_changes(before.get(cell.column, {}), cell.model, setup))
             for cell, setup in setups.items()
         }
         before |= {cell.column: {} for cell in setups}
         for cell, setup in setups.items():
             before[cell.column][cell.model] = setup
         specs = it.manifest.entries
-        for result in it.results.results:
+        for result in it.manifest.with_steps(it.results.results):
             yield HistoryPoint(
                 **vars(result),
                 run=it.run.id,
@@ -195,14 +195,20 @@ def points_of(runs: Sequence[FinishedRun]) -> Iterator[HistoryPoint]:
             )
 
 
-def _least_changes(before: Mapping[str, Setup], model: str, new: Setup) -> tuple[str, ...]:
+def least_changes(before: Mapping[str, Setup], model: str, new: Setup) -> list[Difference]:
     """A model that is new follows on whichever was set up most like it."""
     earlier = [before[model]] if model in before else before.values()
-    return min((_changes(old, new) for old in earlier), key=len, default=())
+    return min((changes_between(old, new) for old in earlier), key=len, default=[])
 
 
-def _changes(old: Setup, new: Setup) -> tuple[str, ...]:
-    kinds = [it.kind for it in differences(old, new, same_method=True)]
+def changes_between(old: Setup, new: Setup) -> list[Difference]:
+    found = list(differences(old, new, same_method=True))
     if old.prompts != new.prompts:
-        kinds.append("prompts" if old.limit == new.limit else "limit")
-    return tuple(dict.fromkeys(kinds))
+        kind = "prompts" if old.limit == new.limit else "limit"
+        detail = "the prompts or the rows differ" if kind == "prompts" else "the limit differs"
+        found.append(Difference(kind, detail, confounds=True))
+    return found
+
+
+def kinds_of(changes: Iterable[Difference]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(it.kind for it in changes))

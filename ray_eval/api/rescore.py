@@ -90,7 +90,8 @@ def _job(source: Run, manifest: Manifest, overrides: Sequence[str]) -> Job:
                 "nothing. Only `judge`, `plugins`, and paths, `gold` and `scorer` under `tasks`, "
                 "can. Use `run` for the rest."
             )
-    job = read_job(manifest.job, overrides, source.store.uri)
+    # A rescoring exports nothing, and so needs none of the variables that an export may.
+    job = read_job(manifest.job | {"export": None}, overrides, source.store.uri)
     if isinstance(job.judge, ModelSpec) and MASK in job.judge.model_dump_json():
         raise InputError(
             "the judge's settings hold a secret, which is not stored. Give it again, "

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from ray_eval.analysis.comparing import comparisons_of
 from ray_eval.analysis.measuring import measure_runs
 from ray_eval.analysis.pairing import CellFilter, Pairs, match, pair_up, side_of
+from ray_eval.analysis.partial import open_so_far
 from ray_eval.analysis.setups import points_of
 from ray_eval.config.sections import read_policy
 from ray_eval.core.cell import CellName, Status
@@ -22,32 +23,30 @@ from ray_eval.core.results import Comparisons, History, ModelStatus, Results, Ru
 from ray_eval.core.sample import repeat_id
 from ray_eval.core.scorer import Metric
 from ray_eval.store import Address, checked_store, heartbeats, in_parallel, runs
-from ray_eval.store.finished import (
-    FinishedRun,
-    chosen,
-    find_run,
-    finished_or_why,
-    is_latest,
-    open_finished,
-    overtaken_by,
-)
+from ray_eval.store.finished import ScoredRun, chosen, find_run, finished_or_why, open_finished
 from ray_eval.store.heartbeats import Heartbeat
-from ray_eval.store.runs import Manifest, Run, read_gate, read_results
+from ray_eval.store.runs import Manifest, Run, read_gate
 from ray_eval.store.tables import SAMPLES
 
 
 def show(run: Address) -> Results:
-    """Return the results of `<store>/runs/<run-id>` or `<store>/latest`. `@name` picks a model."""
-    found, _, model = find_run(run)
-    results = read_results(found)
-    if is_latest(run) and (warning := overtaken_by(found)):
-        print(f"warning: {warning}", file=sys.stderr)
-    shown = tuple(it for it in results.results if model in (None, it.model))
+    """Return the results of `<store>/runs/<run-id>` or `<store>/latest`. `@name` picks a model.
+
+    Those of an unfinished run are of the samples scored so far, and have the mark `partial`.
+    """
+    return results_of(open_so_far(run))
+
+
+def results_of(found: ScoredRun) -> Results:
+    if found.overtaken:
+        print(f"warning: {found.overtaken}", file=sys.stderr)
+    results, unpicked = found.results, found.manifest.models.keys() - set(found.models)
+    shown = found.manifest.with_steps(it for it in results.results if it.model not in unpicked)
     timings = tuple(
-        replace(attempt, models=tuple(it for it in attempt.models if model in (None, it.model)))
+        replace(attempt, models=tuple(it for it in attempt.models if it.model not in unpicked))
         for attempt in results.timings
     )
-    return replace(results, results=shown, gate=read_gate(found), timings=timings)
+    return replace(results, results=shown, gate=read_gate(found.run), timings=timings)
 
 
 def status(run: Address) -> RunStatus:
@@ -89,6 +88,8 @@ def _with_heartbeat(silent: RunStatus, beat: Heartbeat, model: str | None) -> Ru
                 total=it.total,
                 answered=it.stored + it.generated,
                 failed=it.failed,
+                samples_per_second=it.samples_per_second if beat.is_live else None,
+                seconds_left=it.seconds_left if beat.is_live else None,
             )
             for it in shown
         ),
@@ -124,7 +125,7 @@ def history(
     if not (ids := opened.folders("runs")):
         raise InputError(f"{opened.uri} holds no run. Check the store's address.")
     read = in_parallel(finished_or_why, [Run(opened, run_id) for run_id in ids])
-    runs = [it for it in read if isinstance(it, FinishedRun)]
+    runs = [it for it in read if isinstance(it, ScoredRun)]
     runs.sort(key=lambda it: (it.manifest.age, it.manifest.started_at))
     points = list(points_of(runs))
     if points:
@@ -197,7 +198,9 @@ def samples(
     for kind, names, known in (("status", wanted["status"], Status), ("flip", [flip], _FLIPS)):
         if strange := [it for it in names if it is not None and it not in [*known]]:
             raise InputError(unknown(kind, strange[0], map(str, known)))
-    found = open_finished(run)
+    found = open_so_far(run)
+    if found.is_partial:
+        print(f"warning: partial, since {found.run.uri} is not finished", file=sys.stderr)
     cells = chosen(found.cells, benchmark=benchmark, method=method, context=context)
     wanted["id"] += _repeats_of(wanted["id"], found)
     if subset is not None:
@@ -210,7 +213,7 @@ def samples(
         groups = (it for cell in cells for it in _row_groups(found, cell, wanted))
         return (row for group in groups for row in _as_json(group))
 
-    base = open_finished(against) if against else found
+    base = open_so_far(against) if against else found
     matches = match(base, found, CellFilter(method, context, base_method, base_context))
     if not (pairs := [pair for pair in matches.pairs if pair[1] in cells]):
         raise InputError(f"{base.address} has no match for {cells[0]}. See `ray-eval compare`.")
@@ -223,14 +226,14 @@ def _several(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else [*map(str, names)]
 
 
-def _repeats_of(ids: Sequence[str], found: FinishedRun) -> list[str]:
+def _repeats_of(ids: Sequence[str], found: ScoredRun) -> list[str]:
     """A question's id stands for all of its repeats."""
     most = max(task.get("repeats", 0) for task in found.manifest.job["tasks"])
     return [repeat_id(id_, number) for id_ in ids for number in range(1, most + 1)]
 
 
 def _with_metric(
-    found: FinishedRun, pairs: Sequence[tuple[CellName, CellName]], metric: str
+    found: ScoredRun, pairs: Sequence[tuple[CellName, CellName]], metric: str
 ) -> list[tuple[CellName, CellName]]:
     has = {(it.cell, it.metric) for it in found.results.results}
     if not (kept := [pair for pair in pairs if (pair[1], metric) in has]):
@@ -240,8 +243,8 @@ def _with_metric(
 
 
 def _paired_rows(
-    base: FinishedRun,
-    candidate: FinishedRun,
+    base: ScoredRun,
+    candidate: ScoredRun,
     cells: tuple[CellName, CellName],
     wanted: Mapping[str, list[str]],
     flip: str | None,
@@ -249,6 +252,7 @@ def _paired_rows(
 ) -> Iterator[SampleRow]:
     before = side_of(base, cells[0])
     pairs = pair_up(before, side_of(candidate, cells[1]))
+    pairs = pairs.within(*wanted["subset"]) if wanted["subset"] else pairs
     flips = pairs.flips(_metric(pairs, metric)) if pairs.metrics else {}
     kept = [it for it in pairs.ids.tolist() if flip is None or flips.get(it) in _FLIPS[flip]]
     if kept := [it for it in kept if it in wanted["id"]] if wanted["id"] else kept:
@@ -268,7 +272,7 @@ def _metric(pairs: Pairs, name: str | None) -> Metric:
 
 
 def _row_groups(
-    found: FinishedRun, cell: CellName, wanted: Mapping[str, list[str]]
+    found: ScoredRun, cell: CellName, wanted: Mapping[str, list[str]]
 ) -> Iterator[pa.Table]:
     rows = None
     if names := [name for name, values in wanted.items() if values]:

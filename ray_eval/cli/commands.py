@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import ray_eval
-from ray_eval.cli import comparing
+from ray_eval.cli import comparing, sending
 from ray_eval.cli.common import (
     Json,
     RunAddress,
@@ -21,6 +21,7 @@ from ray_eval.cli.common import (
     print_json,
     reported,
 )
+from ray_eval.core import VERSION
 from ray_eval.core.errors import Exit, InputError
 
 _PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
@@ -34,6 +35,7 @@ app = typer.Typer(
     **_PLAIN,
 )
 app.add_typer(comparing.app)
+app.add_typer(sending.app)
 data_app = typer.Typer(help="Download and check benchmark data.", **_PLAIN)
 app.add_typer(data_app, name="data")
 cache_app = typer.Typer(help="List and prune a store's cached replies.", **_PLAIN)
@@ -47,6 +49,21 @@ Local = Annotated[bool, Option("--local", help="Run in this process, with no Ray
 Benchmarks = Annotated[
     list[str] | None, Argument(help="Or suites. Default: all.", show_default=False)
 ]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"ray-eval {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -121,11 +138,21 @@ def status(run: RunAddress, as_json: Json = False) -> None:
 
 
 @app.command()
-def show(run: RunAddress, as_json: Json = False) -> None:
-    """Show a stored run's results, and where its time went."""
+def show(
+    run: RunAddress,
+    in_full: Annotated[
+        bool, Option("--all", help="Every metric and subset, the times and the whole gate.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show a run on one screen, or what an unfinished one has scored so far."""
+    from ray_eval.analysis.partial import open_so_far
+    from ray_eval.api.runs import results_of
+
     with reported():
-        results = ray_eval.show(run)
-    end_with(results, as_json=as_json, obeys_gate=False, with_timings=True)
+        opened = open_so_far(run)
+        results = results_of(opened)
+    end_with(results, as_json=as_json, obeys_gate=False, opened=opened, in_full=in_full)
 
 
 @app.command()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 from typer import Argument, Option
 
-from ray_eval.core.errors import Exit, RayEvalError, explain
+from ray_eval.core.errors import Exit, RayEvalError, explain, run_of
 from ray_eval.core.processes import STDERR, STDOUT, redirected
 from ray_eval.core.secrets import redact
 
@@ -27,6 +27,7 @@ def names_in(*lists: str) -> list[str]:
 
 if TYPE_CHECKING:
     from ray_eval import Results
+    from ray_eval.store.finished import ScoredRun
 
 GATE_EXITS = {"pass": Exit.DONE, "regression": Exit.REGRESSION, "inconclusive": Exit.INCOMPLETE}
 
@@ -44,15 +45,14 @@ def reported(*, is_run: bool = False, advice: str = _RUN_AGAIN) -> Iterator[None
         return
     except RayEvalError as error:
         print(f"error: {explain(error)}", file=sys.stderr)
-        ending, code, notes = "failed", error.exit_code, getattr(error, "__notes__", [])
+        ending, code, run = "failed", error.exit_code, run_of(error)
     except (KeyboardInterrupt, SystemExit) as error:
         # Ray turns SIGTERM into SystemExit.
-        ending, code, notes = "interrupted", Exit.INCOMPLETE, getattr(error, "__notes__", [])
+        ending, code, run = "interrupted", Exit.INCOMPLETE, run_of(error)
     except Exception as error:
         print(redact(traceback.format_exc()), file=sys.stderr)
-        ending, code, notes = "failed", Exit.FAILED, getattr(error, "__notes__", [])
+        ending, code, run = "failed", Exit.FAILED, run_of(error)
     if is_run:
-        run = next((note for note in reversed(notes) if "/runs/" in note), None)
         print(_last_line(run, ending if run else "not started", code, advice), file=sys.stderr)
     sys.exit(code)
 
@@ -67,22 +67,17 @@ def end_with(
     as_json: bool,
     advice: str = _RUN_AGAIN,
     obeys_gate: bool = True,
-    with_timings: bool = False,
+    opened: "ScoredRun | None" = None,
+    in_full: bool = False,
 ) -> NoReturn:
-    from ray_eval.report.differences import print_gate
-    from ray_eval.report.tables import print_results
-    from ray_eval.report.terminal import print_timings
-
+    """Print the results and exit. `opened` is their run, if the caller has it at hand."""
     if as_json:
         print_json(results.to_dict())
-    else:
-        print_results(results)
-        if with_timings:
-            print_timings(results.timings)
-        if results.gate:
-            print()
-            print_gate(results.gate)
+    elif in_full or not (results.run and _print_screen(results.run, opened)):
+        _print_in_full(results)
     ending, code = ("complete", Exit.DONE) if results.complete else ("incomplete", Exit.INCOMPLETE)
+    if opened and opened.is_partial:
+        ending, advice = "partial", "`ray-eval status` tells how it goes on"
     if results.gate:
         ending += f", gate: {results.gate.verdict}"
         code = GATE_EXITS[results.gate.verdict] if obeys_gate else code
@@ -92,6 +87,34 @@ def end_with(
             _last_line(results.run, ending, code, "" if results.complete else advice), file=stream
         )
     sys.exit(code)
+
+
+def _print_screen(address: str, opened: "ScoredRun | None") -> bool:
+    """Tell whether it could be printed. If it cannot, the run's exit code must stay as it is."""
+    from ray_eval.report.screen import screen_of
+    from ray_eval.report.summary import summary_for
+    from ray_eval.store.finished import open_finished
+
+    try:
+        run = opened or open_finished(address)
+        lines = screen_of(run, summary_for(run))
+    except RayEvalError as error:
+        print(f"warning: there is no summary: {explain(error)}", file=sys.stderr)
+        return False
+    print(*lines, sep="\n")
+    return True
+
+
+def _print_in_full(results: "Results") -> None:
+    from ray_eval.report.differences import print_gate
+    from ray_eval.report.tables import print_results
+    from ray_eval.report.terminal import print_timings
+
+    print_results(results)
+    print_timings(results.timings)
+    if results.gate:
+        print()
+        print_gate(results.gate)
 
 
 def print_as(as_json: bool, value: Any, printer: Callable[[Any], object]) -> None:

@@ -12,7 +12,7 @@ import yaml
 from ray_eval.core import limits
 from ray_eval.core.errors import InputError, unknown
 from ray_eval.core.rows import mangled_command
-from ray_eval.core.secrets import hide_variables
+from ray_eval.core.secrets import hide_variables, note_variable
 from ray_eval.data.files import read_text
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -121,6 +121,8 @@ def expand(value: Any) -> Any:
         return [expand(inner) for inner in value]
     if isinstance(value, str) and _VARIABLE.search(value):
         expanded = _VARIABLE.sub(_variable, value)
+        if _VARIABLE.fullmatch(value):
+            note_variable(expanded, str(value))
         if expanded.startswith(("http://", "https://")):
             hide_variables(expanded, value)
         return type(value)(expanded)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
@@ -27,6 +28,7 @@ from ray_eval.config.document import (
     template_variables,
     typed,
 )
+from ray_eval.config.exports import Exports, ExportSpec
 from ray_eval.config.lm_eval import LmEvalSpec
 from ray_eval.config.registry import method_of, registry_in, registry_of
 from ray_eval.config.sections import (
@@ -101,6 +103,7 @@ class ModelSpec(Section):
     engine: Annotated[str, AfterValidator(_engine)] = "auto"
     revision: Text | None = None
     adapter: Text | None = None
+    step: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     replicas: Count | None = None
     gpus: Annotated[float, Field(ge=0)] | None = None
     engine_args: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
@@ -147,6 +150,8 @@ class ModelSpec(Section):
         given = self.model_fields_set
         if not self.is_pattern and (keys := given.intersection(("newest", "ready"))):
             raise ValueError(f"`{min(keys)}` is for a pattern, such as s3://ckpts/step-*.")
+        if self.is_pattern and self.step is not None:
+            raise ValueError("a pattern's checkpoints each have their own `step`. Remove it.")
         if self.engine != "openai" and (keys := given.intersection(_ENDPOINT_KEYS)):
             raise ValueError(f"`{min(keys)}` is for an endpoint. Add `engine: openai`.")
         if self.engine == "openai" and (keys := given.intersection(("replicas", "gpus"))):
@@ -261,6 +266,7 @@ class Job(Section):
     sampling: SamplingSpec = SamplingSpec()
     tasks: OneOrMore[TaskSpec]
     gate: Annotated[GateSpec | None, BeforeValidator(_gate)] = None
+    export: OneOrMore[ExportSpec] = ()
     timeouts: Timeouts = Timeouts()
     deadline: Duration | None = None
 
@@ -331,11 +337,39 @@ class Job(Section):
         return written
 
 
+@dataclass(frozen=True)
+class WrittenJob:
+    """A job with its overrides, before its variables are replaced and its keys are checked."""
+
+    document: Mapping[str, Any]
+    # What to call it in a message, and the folder in which its files may lie.
+    where: str
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return str(self.document.get("name") or Job.model_fields["name"].default)
+
+    def exports(self) -> Sequence[ExportSpec]:
+        return checked(Exports, expand({"export": self.document.get("export")}), self.where).export
+
+    def checked(self) -> Job:
+        document = expand(self.document)
+        plugins = listed(document.get("plugins") or [])
+        if files := [found_beside(str(it), self.folder) for it in plugins]:
+            document["plugins"] = files
+        return checked(Job, document, self.where, registry_of(files, self.folder))
+
+
 def read_job(
-    source: Address | Mapping[str, Any],
-    overrides: Sequence[str] = (),
-    store: str | None = None,
+    source: Address | Mapping[str, Any], overrides: Sequence[str] = (), store: Address | None = None
 ) -> Job:
+    return written_job(source, overrides, store).checked()
+
+
+def written_job(
+    source: Address | Mapping[str, Any], overrides: Sequence[str] = (), store: Address | None = None
+) -> WrittenJob:
     if isinstance(source, Mapping):
         document, where, folder = dict(source), "the job", Path()
     else:
@@ -343,9 +377,4 @@ def read_job(
         document, where = {"name": Path(source).stem, **read_document(Path(source))}, str(source)
     for assignment in overrides:
         document = override(document, assignment)
-    if store:
-        document["store"] = store
-    document = expand(document)
-    if files := [found_beside(str(it), folder) for it in listed(document.get("plugins") or [])]:
-        document["plugins"] = files
-    return checked(Job, document, where, registry_of(files, folder))
+    return WrittenJob(document | ({"store": store} if store else {}), where, folder)

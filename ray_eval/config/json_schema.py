@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from ray_eval.config.custom import CustomSpec
+from ray_eval.config.exports import ExportSpec, MlflowSpec, WandbSpec
 from ray_eval.config.job import Job, ModelSpec
 from ray_eval.config.lm_eval import LmEvalSpec
 from ray_eval.config.registry import BUILT_IN, Kind
@@ -73,7 +74,9 @@ class _Written(GenerateJsonSchema):
             properties["engine"] = _name("engine") | {"default": "auto"}
         if section is GateSpec:
             properties["tolerance"] = _any_of(properties["tolerance"], {"type": "number"})
-        if section in (ModelSpec, GateSpec):
+        if section is ExportSpec:
+            return _any_of(keys, {"enum": ["mlflow", "wandb"]})
+        if section in (ModelSpec, GateSpec, MlflowSpec, WandbSpec):
             return _any_of(keys, _TEXT)
         if section is ShotsSpec:
             return _any_of(keys, properties["count"])

@@ -9,6 +9,8 @@ from typing import Any
 from ray_eval.core.secrets import redact
 
 FIRST_FEW = 5
+# How alike two names must be, from 0 to 1, for one to be offered for the other.
+_CLOSE = 0.75
 
 
 class Exit(IntEnum):
@@ -66,8 +68,17 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """Return a question that offers the likeliest name, or empty text if none is close."""
-    return "".join(f"Did you mean {it!r}?" for it in get_close_matches(name.lower(), known, n=1))
+    """Return a question that offers the likeliest name, or empty text if none is close.
+
+    A name is close if most of it matches, if it is the start of the other, or if it has the same
+    letters in another order.
+    """
+    typed, names = name.lower(), {it.lower(): it for it in known}
+    others = [
+        it for it in names if (typed[2:] and it.startswith(typed)) or sorted(it) == sorted(typed)
+    ]
+    close = get_close_matches(typed, names, 1, _CLOSE) or get_close_matches(typed, others, 1, 0)
+    return "".join(f"Did you mean {names[it]!r}?" for it in close)
 
 
 def explain(error: BaseException) -> str:
@@ -75,6 +86,11 @@ def explain(error: BaseException) -> str:
     ours = isinstance(error, RayEvalError)
     text = str(error) if ours else f"{type(error).__name__}: {error}"
     return storable(redact(text.strip()))
+
+
+def run_of(error: BaseException) -> str | None:
+    """Return the address of the run that had begun, which such an error has among its notes."""
+    return next((it for it in reversed(getattr(error, "__notes__", [])) if "/runs/" in it), None)
 
 
 def first_few(names: Sequence[object]) -> str:

@@ -30,6 +30,16 @@ class Progress:
     def ended(self) -> bool:
         return self.state in ("done", "failed")
 
+    @property
+    def samples_per_second(self) -> float | None:
+        return self.generated / self.seconds if self.generated and self.seconds else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        if self.ended or not (self.samples_per_second and 0 < self.share_done < 1):
+            return None
+        return self.seconds * (1 - self.share_done) / self.share_done
+
 
 class ProgressReporter(Protocol):
     def say(self, event: str) -> None: ...

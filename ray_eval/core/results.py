@@ -66,6 +66,8 @@ GateVerdict = Literal["pass", "regression", "inconclusive"]
 OVERALL = "overall"
 # The mark of a result that no paired test applies to.
 NOT_GATED = "not_gated"
+# The mark of a result of a run that is not finished.
+PARTIAL = "partial"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +205,8 @@ class Result(OfCell):
     # For an open-domain benchmark, where its passages are from, or "closed-book".
     documents: str = ""
     lower_is_better: bool = False
+    # The training step of the model's checkpoint, if it has one.
+    step: int | None = None
 
     @property
     def unscored(self) -> int:
@@ -238,6 +242,20 @@ class Results:
         if not self.timings:
             del fields["timings"]
         return {"format": FORMAT, **fields}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """What came of sending a run to one service. It has either an outcome or an error."""
+
+    service: str
+    outcome: str = ""
+    error: str = ""
+
+    def __str__(self) -> str:
+        if self.error:
+            return f"warning: the export to {self.service} failed: {self.error}"
+        return f"export to {self.service}: {self.outcome}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -303,6 +321,9 @@ class ModelStatus:
     total: int
     answered: int
     failed: int
+    # These are known only while the model generates.
+    samples_per_second: float | None = None
+    seconds_left: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

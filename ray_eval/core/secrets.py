@@ -24,6 +24,8 @@ _declared: set[str] = set()
 _values: set[str] = set()
 # The parts of each URL's path that came from variables.
 _hidden: dict[str, tuple[str, ...]] = {}
+# The `${VARIABLE}` that a job had in place of each value.
+_variables: dict[str, str] = {}
 
 
 def read_secret(variable: str) -> str:
@@ -54,6 +56,15 @@ def hide_variables(url: str, written: str) -> None:
     path = url.partition("?")[0].split("/")[3:]
     if parts := tuple(part for part in path if part not in public):
         _hidden[url] = parts
+
+
+def note_variable(value: str, written: str) -> None:
+    _variables[value] = written
+
+
+def variable_of(value: str) -> str:
+    """Return the `${VARIABLE}` that the whole value came from, or else empty text."""
+    return _variables.get(value, "")
 
 
 def hidden_in_path(url: str) -> tuple[str, ...]:

@@ -30,7 +30,9 @@ def as_text(rows: Iterable[Row]) -> Iterator[str]:
         cell = CellName(row["model"], row["benchmark"], row["method"], row["context"])
         title = "  ".join(filter(None, [str(cell), f"id {row['id']}", row.get("flip")]))
         options = (labelled(*option) for option in enumerate(row["options"] or ()))
-        lines = [f"── {title}", _field("question", "\n".join([row["question"], *options]))]
+        segments = (f"{number}. {it}" for number, it in enumerate(row["segments"] or (), 1))
+        lines = [f"── {title}", *(_field("document", it) for it in row["documents"] or ())]
+        lines.append(_field("question", "\n".join([row["question"], *segments, *options])))
         lines.append(_field("gold", row["gold"]))
         for side in ["base_", ""] if "flip" in row else [""]:
             name = side.replace("_", " ")

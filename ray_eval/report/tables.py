@@ -29,6 +29,7 @@ def first_lines(lines: Sequence[str], most: int, characters: int) -> list[str]:
 
 
 MARKS = {
+    "partial": "the run is not finished. Long samples start first, so its figures will still move",
     "simulated": "made up by the simulated engine, not by a model",
     "demo": "bundled demo data, not a benchmark",
     "limited": "only part of the data (--limit, or a task's limit)",
@@ -152,16 +153,16 @@ def _entry(result: Result, *, named: bool) -> str:
             if mark in ("doubtful_judge", "off_protocol", "plain_text")
         ),
     ]
-    figures = _shown(result, result.value) + (f" {_interval(result)}" if is_gain else "")
+    figures = figure_of(result, result.value) + (f" {interval_of(result)}" if is_gain else "")
     return "".join(f"({note}) " for note in notes) + figures
 
 
-def _interval(result: Result) -> str:
-    return f"[{_shown(result, result.ci_low)}, {_shown(result, result.ci_high)}]"
+def interval_of(result: Result) -> str:
+    return f"[{figure_of(result, result.ci_low)}, {figure_of(result, result.ci_high)}]"
 
 
-def _shown(result: Result, figure: float | None) -> str:
-    return "-" if figure is None else f"{figure:z.{1 if result.unit == 'percent' else 3}f}"
+def figure_of(of: Result | Comparison, figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:z.{1 if of.unit == 'percent' else 3}f}"
 
 
 def result_row(result: Result) -> dict[str, str]:
@@ -173,8 +174,8 @@ def result_row(result: Result) -> dict[str, str]:
         "documents": result.documents,
         "subset": "" if result.subset == "all" else result.subset,
         "metric": metric_label(result),
-        "value": _shown(result, result.value),
-        "95% CI": _interval(result),
+        "value": figure_of(result, result.value),
+        "95% CI": interval_of(result),
         "n": f"{result.n:,}",
         "statuses": listed(result.counts),
         "flags": listed(result.flags),

@@ -83,15 +83,17 @@ def _figures(model: Progress) -> list[str]:
     figures = [f"{model.done:,}/{model.total:,}", model.state]
     if model.failed:
         figures.append(f"{model.failed:,} failed")
-    if model.generated and model.seconds:
-        pace = model.generated / model.seconds
+    if pace := model.samples_per_second:
         figures.append(f"{pace:,.1f} samples/s")
         if model.tokens:
             figures.append(f"{model.tokens / model.seconds:,.0f} tok/s")
-        if 0 < model.share_done < 1 and not model.ended:
-            left = model.seconds * (1 - model.share_done) / model.share_done
-            figures.append(f"{timedelta(seconds=round(left))} left")
+    if model.seconds_left is not None:
+        figures.append(f"{_clock(model.seconds_left)} left")
     return figures
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=max(round(seconds), 0)))
 
 
 _PREVIEW_FIGURES = (
@@ -183,11 +185,13 @@ def print_status(status: RunStatus) -> None:
                 "answered": f"{model.answered:,}",
                 "failed": f"{model.failed:,}",
                 "total": f"{model.total:,}",
+                "samples/s": f"{pace:,.1f}" if (pace := model.samples_per_second) else "",
+                "time left": "" if model.seconds_left is None else _clock(model.seconds_left),
             }
             for model in status.models
         ]
         print()
-        print_table(rows, right=("answered", "failed", "total"))
+        print_table(rows, right=("answered", "failed", "total", "samples/s", "time left"))
     for title, lines in (("Failures", status.failures), ("Latest events", status.events)):
         if lines:
             print("", title, *map(inert, lines), sep="\n")
@@ -195,7 +199,7 @@ def print_status(status: RunStatus) -> None:
 
 def _when(iso: str) -> str:
     moment = datetime.fromisoformat(iso)
-    ago = timedelta(seconds=max(round((datetime.now(UTC) - moment).total_seconds()), 0))
+    ago = _clock((datetime.now(UTC) - moment).total_seconds())
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC ({ago} ago)"
 
 
@@ -242,14 +246,14 @@ def print_history(history: History) -> None:
         series[f"{it.cell.column}{subset}: {metric_label(it)}"].append(it)
     for title, points in series.items():
         print(inert(title))
-        print_table([_history_row(repeats) for repeats in folded(points)], right=("value", "n"))
+        print_table([_history_row(repeats) for repeats in _folded(points)], right=("value", "n"))
         print()
     marks = {mark for it in history.points for mark in it.marks}
     for line in [*explained_marks(marks), *history.notes]:
         print(inert(line))
 
 
-def folded(points: Sequence[HistoryPoint]) -> list[list[HistoryPoint]]:
+def _folded(points: Sequence[HistoryPoint]) -> list[list[HistoryPoint]]:
     """A baseline is in every night's run, with the same replies."""
     rows: list[list[HistoryPoint]] = []
     latest: dict[str, list[HistoryPoint]] = {}

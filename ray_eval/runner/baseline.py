@@ -24,7 +24,7 @@ from ray_eval.runner.metrics import compute_metrics, mark_finished
 from ray_eval.runner.rescore import Rescoring, over_stored, stage, unloaded_model
 from ray_eval.runner.verdicts import Judgement
 from ray_eval.store import cache, samples
-from ray_eval.store.finished import FinishedRun
+from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import Manifest, Origin, Run
 
 # Its progress goes under another name, since a candidate is often its namesake.
@@ -42,7 +42,7 @@ class BaselineModel:
 
 @dataclass(frozen=True)
 class StoredBaseline:
-    source: FinishedRun
+    source: ScoredRun
     models: Sequence[BaselineModel]
 
     @property
@@ -60,7 +60,7 @@ def plan_baseline(gating: Gating | None, job: Job, tasks: Sequence[Task]) -> Sto
     return StoredBaseline(source, [_model(source, name, job, tasks) for name in source.models])
 
 
-def baseline_manifest(source: FinishedRun, today: Manifest) -> Manifest:
+def baseline_manifest(source: ScoredRun, today: Manifest) -> Manifest:
     """Take what made the replies from the source, and what scores them from today's run."""
     then, model, cells = source.manifest, next(iter(today.models)), {}
     for cell in source.cells:
@@ -78,7 +78,7 @@ def baseline_manifest(source: FinishedRun, today: Manifest) -> Manifest:
     )
 
 
-def resolve_again(source: FinishedRun, model: BaselineModel) -> ResolvedModel:
+def resolve_again(source: ScoredRun, model: BaselineModel) -> ResolvedModel:
     """Find the baseline's model as its own job had it, and a hub model at the same commit."""
     name = model.name
     entry, known = source.manifest.entries[name], source.manifest.models[name]
@@ -96,7 +96,7 @@ def resolve_again(source: FinishedRun, model: BaselineModel) -> ResolvedModel:
     )
 
 
-def _model(source: FinishedRun, name: str, job: Job, tasks: Sequence[Task]) -> BaselineModel:
+def _model(source: ScoredRun, name: str, job: Job, tasks: Sequence[Task]) -> BaselineModel:
     entry = source.manifest.entries[name]
     spec = ModelSpec(model=entry["model"], name=name, system=entry.get("system", ""))
     model = unloaded_model(spec, source.manifest.models[name])

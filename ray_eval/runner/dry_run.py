@@ -2,15 +2,18 @@
 
 import math
 import secrets
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ray_eval.core.cell import Cell, CellName
+from ray_eval.config.job import read_job
+from ray_eval.core.cell import Cell, CellName, Status
 from ray_eval.core.errors import InfrastructureError, InputError
-from ray_eval.core.generation import Prompt, with_system
+from ray_eval.core.generation import Prompt, Reply, with_system
 from ray_eval.core.items import WorkItem
+from ray_eval.core.plugins import plugin_errors
 from ray_eval.core.results import CellPreview, Preview
 from ray_eval.engines.base import LOCAL_ENGINES, Software
 from ray_eval.engines.preview import Reader, reader_of
@@ -29,10 +32,12 @@ from ray_eval.runner.highlight import highlight_from_store
 from ray_eval.runner.judge import check_judge, judge_name
 from ray_eval.runner.manifest import choose_run, earlier_manifest, new_manifest, new_run
 from ray_eval.runner.preflight import JobInputs, ResolvedJob, preflight
+from ray_eval.scorers.grading import grade
 from ray_eval.scorers.judge import Judge
 from ray_eval.store import Address, Store
 from ray_eval.store.runs import is_complete
 
+_REPLY_CHARACTERS = 80
 _ANY_GPUS = Capacity((), open_ended=True)
 _NO_GPUS = "the job needs GPUs and there are none here, so it is planned as if there were."
 _MAY_BE_OUTDATED = (
@@ -57,11 +62,11 @@ def dry_run(
     local: bool = False,
 ) -> Preview:
     """Say what `run` would do with the same arguments, and raise what it would at its start."""
-    checked = preflight(job, overrides, store, data, run_id, limit)
+    checked = preflight(read_job(job, overrides, store), data, run_id, limit)
     inputs = checked.inputs.result()
     _try_writing(checked.store)
     capacity, software = available(checked.job, checked.store, local=local)
-    notes = [*inputs.warnings]
+    notes = [*inputs.warnings, *_try_scorers(inputs.tasks)]
     if _lacks_gpus(checked, inputs, capacity, software):
         capacity, software = _ANY_GPUS, None
         notes.append(_NO_GPUS)
@@ -116,6 +121,26 @@ def _try_writing(store: Store) -> None:
     store.delete(key)
     if found != content:
         raise InfrastructureError(f"{store.uri} does not give back what is written to it.")
+
+
+def _try_scorers(tasks: Sequence[Task]) -> Iterator[str]:
+    """Give each plug-in's scorer one gold as the reply, and say what came of it."""
+    for task in {it.dataset.label: it for it in reversed(tasks)}.values():
+        if not (scorer := task.benchmark.scorer).plugin:
+            continue
+        sample = task.view.samples[0]
+        with plugin_errors(scorer.plugin):
+            reply = Reply.announcing(scorer.format_gold(sample))
+        outcome = grade(task.benchmark, sample, [reply])
+        trial = (
+            f"the scorer of {task.dataset.label}, given the gold of id {sample.id} as the reply "
+            f"{textwrap.shorten(reply.text, _REPLY_CHARACTERS)!r}"
+        )
+        if outcome.status is Status.ERROR:
+            raise InputError(f"{trial}: {outcome.error}. Mend the plug-in.")
+        scores = ", ".join(f"{name} {it:g}" for name, it in outcome.scores.items())
+        found = "an answer" if outcome.status is Status.OK else "no answer"
+        yield f"{trial}, finds {found} and gives it {scores or 'no score'}."
 
 
 def _lacks_gpus(

@@ -31,7 +31,7 @@ from ray_eval.report.differences import junit_of, markdown_of
 from ray_eval.runner.manifest import now
 from ray_eval.scorers.rubric import is_pairwise
 from ray_eval.store import Address, put_file
-from ray_eval.store.finished import FinishedRun, is_address, open_finished, parse_address
+from ray_eval.store.finished import ScoredRun, is_address, open_finished, parse_address
 from ray_eval.store.latest import open_baseline, open_candidate, open_sides
 from ray_eval.store.run_index import Entry, newest_first, with_manifests
 from ray_eval.store.runs import (
@@ -50,7 +50,7 @@ from ray_eval.store.runs import (
 class Gating:
     policy: Policy
     # A model of the job, or another run.
-    baseline: str | FinishedRun
+    baseline: str | ScoredRun
 
 
 def plan_gate(
@@ -116,7 +116,7 @@ def candidates_of(run: Run, manifest: Manifest, gating: Gating) -> list[str]:
 
 def _decided(this: Run, today: Manifest, gating: Gating) -> set[str]:
     """Return the checkpoints on which an earlier night gave a verdict, under the same gate."""
-    checkpoints = {name for names in today.series or () for name in names}
+    checkpoints = today.in_series
     undecided = set(checkpoints)
 
     def shares(manifest: Manifest, model: str) -> bool:
@@ -219,11 +219,11 @@ def _benchmarks(address: Address) -> list[str]:
 
 
 def _gated(
-    base: FinishedRun,
-    candidate: FinishedRun,
+    base: ScoredRun,
+    candidate: ScoredRun,
     policy: Policy,
     others: Sequence[str] = (),
-    rescored: FinishedRun | None = None,
+    rescored: ScoredRun | None = None,
 ) -> Gate:
     """The base says which cells there must be, and `rescored` has its scores, if it is given."""
     matches, scored = match(base, candidate, CellFilter()), rescored or base
@@ -232,7 +232,7 @@ def _gated(
     return replace(found, base=base.address, rescored_base=rescored.address if rescored else "")
 
 
-def rescored_baseline(run: Run, source: FinishedRun) -> FinishedRun | None:
+def rescored_baseline(run: Run, source: ScoredRun) -> ScoredRun | None:
     """Open the baseline as this run scored it, or return None if it has not scored `source`."""
     manifest = read_manifest(run.baseline)
     if not (
@@ -252,7 +252,7 @@ def rescored_baseline(run: Run, source: FinishedRun) -> FinishedRun | None:
                 f"{change}. Check the scorer and the judge. If they are right, rescore "
                 f"{source.run.id} and gate against that"
             )
-    return FinishedRun(
+    return ScoredRun(
         run.baseline, manifest, results, source.models, caveats=(*caveats,), doubt=doubt
     )
 

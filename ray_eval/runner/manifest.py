@@ -59,7 +59,7 @@ def new_manifest(
         state="running",
         started_at=now(),
         finished_at=None,
-        job=redact_settings(job.to_dict()),
+        job=_stored(job),
         data_address=data and redact(absolute(data)),
         limit=limit,
         use_cache=use_cache,
@@ -77,6 +77,11 @@ def new_manifest(
         highlighter=None,
         series=(),
     )
+
+
+def _stored(job: Job) -> dict[str, Any]:
+    exports = {"export": [it.to_stored() for it in job.export]} if job.export else {}
+    return dict(redact_settings(job.to_dict()) | exports)
 
 
 def resumed_manifest(earlier: Manifest, today: Manifest) -> Manifest:
@@ -110,7 +115,8 @@ def rescored_manifest(source_id: str, source: Manifest, today: Manifest) -> Mani
     }
     made = ("models", "highlighter", "shots", "prompts", "series")
     kept = {name: getattr(source, name) for name in made}
-    return replace(today, **kept, cells=cells, rescored_from=Origin(source_id, source.age))
+    job = today.job | {key: source.job[key] for key in source.job.keys() & {"export"}}
+    return replace(today, **kept, job=job, cells=cells, rescored_from=Origin(source_id, source.age))
 
 
 def _data(dataset: Dataset) -> DataInfo:

@@ -93,7 +93,9 @@ def compute_metrics(
             if judgement and metric.judged:
                 ablation = _by_judge(ablation, judgement, judgement.judge)
             rows += ablation
-    results = Results(complete=not causes, results=(*rows,), failures=(*causes,), run=run.uri)
+    results = Results(
+        complete=not causes, results=manifest.with_steps(rows), failures=(*causes,), run=run.uri
+    )
     return results, replace(manifest, models=models, metrics=metrics)
 
 

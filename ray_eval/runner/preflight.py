@@ -1,17 +1,16 @@
 """Everything about a job that can be checked without a cluster."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from ray_eval.config.job import Job, read_job
+from ray_eval.config.job import Job
 from ray_eval.config.lm_eval import LmEvalSpec
 from ray_eval.core.errors import InputError
 from ray_eval.core.processes import CORES, in_background
 from ray_eval.data.load import data_address
+from ray_eval.exports import export_warnings
 from ray_eval.plan.models import ResolvedModel, resolve_model
 from ray_eval.plan.patterns import expand_patterns
 from ray_eval.plan.tasks import Task, idle_sampling, load_tasks
@@ -56,16 +55,13 @@ class ResolvedJob:
 
 
 def preflight(
-    source: Address | Mapping[str, Any],
-    overrides: Sequence[str],
-    store: Address | None,
+    job: Job,
     data: Address | None,
     run_id: str | None,
     limit: int | None,
     use_cache: bool = True,
 ) -> ResolvedJob:
     """The checks come in the order of their cost, so that a mistake shows within seconds."""
-    job = read_job(source, overrides, os.fspath(store) if store else None)
     if run_id is not None:
         runs.check_run_id(run_id)
     if limit is not None and limit < 1:
@@ -93,7 +89,7 @@ def _inputs(
     judge = resolve_judge(job, tasks)
     highlighter = resolve_highlighter(job.highlighter, mirror) if job.highlights else None
     warnings = [*skipped, *dict.fromkeys(warning for task in tasks for warning in task.warnings)]
-    warnings += idle_sampling(job, tasks)
+    warnings += [*idle_sampling(job, tasks), *export_warnings(job.export)]
     if not (gating or job.models[1:]) and any(is_pairwise(it.benchmark.scorer) for it in tasks):
         warnings.append("a lone model is its own baseline, so its win_rate is 50. Add another.")
     return JobInputs(tasks, judge, highlighter, gating, warnings)

@@ -1,21 +1,26 @@
 """The whole flow of a run, from top to bottom.
 
 check the job -> place the models -> highlight -> plan -> choose and lock the run
-  -> subtract what is stored -> generate and score -> judge -> metrics -> gate -> report
+  -> subtract what is stored -> generate and score -> judge -> metrics -> gate -> report -> export
 """
 
 import gc
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from rich.console import Console
+
+from ray_eval.config.job import written_job
 from ray_eval.core.processes import rarely_collected
 from ray_eval.core.progress import ProgressReporter
 from ray_eval.core.results import Results
 from ray_eval.executor import open_executor
 from ray_eval.executor.base import Executor
+from ray_eval.exports import announcing_failure, export_run
 from ray_eval.plan.backlog import (
     Backlog,
     backlogs_of,
@@ -27,7 +32,7 @@ from ray_eval.plan.models import PlacedModel, plain_text_warnings
 from ray_eval.plan.patterns import nothing_new
 from ray_eval.plan.tasks import ModelPlan, plan_model
 from ray_eval.report.html import report_run
-from ray_eval.report.terminal import reporting
+from ray_eval.report.terminal import Log, reporting
 from ray_eval.runner.baseline import (
     StoredBaseline,
     baseline_manifest,
@@ -53,7 +58,7 @@ from ray_eval.runner.verdicts import judge_replies, opponents_in
 from ray_eval.store import Address, runs
 from ray_eval.store.cache import has_replies
 from ray_eval.store.run_index import update_index
-from ray_eval.store.runs import Manifest, Run, delete_gate, is_complete
+from ray_eval.store.runs import Manifest, Run, delete_verdict, is_complete
 
 
 @dataclass(frozen=True)
@@ -87,12 +92,27 @@ def run(
     An unfinished run of the same job is resumed. Samples that fail make the results incomplete,
     and raise nothing unless every model failed before it gave an answer. An exception raised
     after the run has begun has the run's address as its last note. If the job has a gate, its
-    verdict is in the results' `gate`, and a regression raises nothing.
+    verdict is in the results' `gate`. Neither a regression nor a failed export raises anything.
 
     With `local`, it runs in this process with no Ray, one model at a time.
     """
-    began = time.monotonic()
-    resolved = preflight(job, overrides, store, data, run_id, limit, cache)
+    began, written = time.monotonic(), written_job(job, overrides, store)
+    exports, say = written.exports(), Log(Console(stderr=True)).say
+    with announcing_failure(written.name, exports, say):
+        resolve = partial(preflight, written.checked(), data, run_id, limit, cache)
+        results = _evaluate(resolve, began, local=local, quiet=quiet)
+    for outcome in export_run(str(results.run), exports):
+        # Nothing else tells of an export that failed, so that is said even to a quiet caller.
+        if outcome.error or not quiet:
+            say(str(outcome))
+    return results
+
+
+def _evaluate(
+    resolve: Callable[[], ResolvedJob], began: float, *, local: bool, quiet: bool
+) -> Results:
+    """The job is resolved in here, so that no caller holds on to its samples."""
+    resolved = resolve()
     with (
         open_executor(resolved.job, resolved.store, began, local=local) as executor,
         reporting(quiet=quiet, bars=not local) as reporter,
@@ -100,7 +120,8 @@ def run(
         models = [executor.place(model) for model in resolved.models]
         _start_early(resolved, models, executor)
         newest = [model for model in models if model.name in resolved.newest]
-        if news := nothing_new(resolved.store, resolved.job.name, newest, run_id, limit):
+        name, run_id, limit = resolved.job.name, resolved.run_id, resolved.limit
+        if news := nothing_new(resolved.store, name, newest, run_id, limit):
             reporter.say(news)
         plan = _plan(resolved, models, executor, reporter)
         results = _start_or_resume(plan, executor, reporter)
@@ -177,7 +198,7 @@ def _start_or_resume(plan: RunPlan, executor: Executor, reporter: ProgressReport
                 check_endpoints(backlogs)
                 if earlier:
                     manifest = resumed_manifest(earlier, manifest)
-                    delete_gate(run)
+                    delete_verdict(run)
                 lock.say(f"{'resuming' if earlier else 'starting'} {run.uri}: {_work(backlogs)}")
                 return execute(
                     replace(plan, manifest=manifest, judge=judge), backlogs, executor, lock

@@ -21,7 +21,7 @@ from ray_eval.runner.judge import judge_cell, judge_name
 from ray_eval.scorers.judge import verdict_score
 from ray_eval.scorers.rubric import Rubric, is_pairwise
 from ray_eval.store import samples
-from ray_eval.store.finished import FinishedRun
+from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import Manifest, Run
 
 # A run, a cell of it, and a sample's score key.
@@ -43,7 +43,7 @@ class Opponent(NamedTuple):
 Opponents = Mapping[tuple[Run, str], Opponent]
 
 
-def opponents_in(run: Run, manifest: Manifest, stored: FinishedRun | None) -> Opponents:
+def opponents_in(run: Run, manifest: Manifest, stored: ScoredRun | None) -> Opponents:
     """A model's opponent is its baseline, which is `stored` if that is another run.
 
     A baseline's opponent is itself.

@@ -98,7 +98,9 @@ _ROWS_AT_ONCE, _MOST_CELLS_AT_ONCE = 100_000, 4
 
 
 @dataclass(frozen=True)
-class FinishedRun:
+class ScoredRun:
+    """A run with its results, opened to be read."""
+
     run: Run
     manifest: Manifest
     results: Results
@@ -115,6 +117,21 @@ class FinishedRun:
     def address(self) -> str:
         picks_one = len(self.models) == 1 < len(self.manifest.models)
         return f"{self.run.uri}@{self.models[0]}" if picks_one else self.run.uri
+
+    @property
+    def is_partial(self) -> bool:
+        return self.manifest.state == "running"
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has all of the run's models."""
+        return len(self.models) == len(self.manifest.models)
+
+    @cached_property
+    def confidential(self) -> set[str]:
+        """The benchmarks whose questions must not be published."""
+        cells = (it for it in self.cells if self.manifest.data_of(it)[0].confidential)
+        return {it.benchmark_name for it in cells}
 
     @cached_property
     def cells(self) -> list[CellName]:
@@ -143,8 +160,12 @@ class FinishedRun:
         self, cell: CellName, columns: Sequence[str], rows: Positions | None = None
     ) -> Iterator[pa.Table]:
         """Give the samples a row group at a time, or only these rows, whose numbers must ascend."""
-        for table in get_row_groups(self.run.store, samples_key(self.run, cell), columns, rows):
-            yield stacked(SAMPLES, [table], columns)
+        return (stacked(SAMPLES, [it], columns) for it in self._stored(cell, columns, rows))
+
+    def _stored(
+        self, cell: CellName, columns: Sequence[str], rows: Positions | None = None
+    ) -> Iterator[pa.Table]:
+        return get_row_groups(self.run.store, samples_key(self.run, cell), columns, rows)
 
     def take(self, cell: CellName, columns: Sequence[str], rows: pa.Array) -> pa.Table:
         """Return the rows of these numbers in this order. A null gives a row of nulls."""
@@ -154,16 +175,16 @@ class FinishedRun:
 
     def first_prompts(self, cell: CellName) -> pa.Array:
         """Return a hash of each sample's first prompt, or null if it was never asked."""
-        key, column = samples_key(self.run, cell), "calls.list.element.prompt"
+        column = "calls.list.element.prompt"
         hashes = [
             digest([turn["content"] for turn in calls[0]["prompt"]]) if calls else None
-            for group in get_row_groups(self.run.store, key, [column])
+            for group in self._stored(cell, [column])
             for calls in pc.list_slice(group["calls"], 0, 1).to_pylist()
         ]
         return pa.array(hashes, pa.string())
 
 
-def open_finished(address: Address) -> FinishedRun:
+def open_finished(address: Address) -> ScoredRun:
     try:
         run, manifest, model = find_run(address)
     except NoCompleteRunError as error:
@@ -173,18 +194,23 @@ def open_finished(address: Address) -> FinishedRun:
             f"{run.uri} is still running, or it was stopped. `ray-eval status` tells which. "
             "Running the same job again finishes it."
         )
+    return opened(address, run, manifest, model)
+
+
+def opened(address: Address, run: Run, manifest: Manifest, model: str | None) -> ScoredRun:
+    """Open the finished run that `find_run` has found at the address."""
     models = [model] if model else list(manifest.models)
     overtaken = overtaken_by(run) if is_latest(address) else ""
-    return FinishedRun(run, manifest, read_results(run), models, overtaken)
+    return ScoredRun(run, manifest, read_results(run), models, overtaken)
 
 
-def finished_or_why(run: Run) -> FinishedRun | str:
+def finished_or_why(run: Run) -> ScoredRun | str:
     """Open the run with all of its models, or return why it cannot be read."""
     try:
         manifest = read_manifest(run)
         if manifest is None or manifest.state == "running":
             return f"{run.uri} is not finished."
-        return FinishedRun(run, manifest, read_results(run), list(manifest.models))
+        return ScoredRun(run, manifest, read_results(run), list(manifest.models))
     except (DamagedError, NewerFormatError) as error:
         return str(error)
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from ray_eval.core.cell import CellName
 from ray_eval.core.errors import FIRST_FEW, InputError, UnfinishedError, first_few
 from ray_eval.store import Address
-from ray_eval.store.finished import FinishedRun, is_latest, open_finished, parse_address
+from ray_eval.store.finished import ScoredRun, is_latest, open_finished, parse_address
 from ray_eval.store.run_index import Entry, Facts, facts_of, newest_first, with_manifests
 from ray_eval.store.runs import Manifest, Run, is_accepted, is_done, read_gate
 
 
-def open_sides(base: Address, candidate: Address) -> tuple[FinishedRun, FinishedRun]:
+def open_sides(base: Address, candidate: Address) -> tuple[ScoredRun, ScoredRun]:
     """Whichever side is named guides the choice of the other."""
     store, named, model = parse_address(base)
     before = open_finished(base) if named else None
@@ -36,7 +36,7 @@ def open_baseline(
     limit: int | None,
     cells: Sequence[CellName],
     before: str | None = None,
-) -> FinishedRun:
+) -> ScoredRun:
     """Open the job's baseline. If the run `before` exists, `latest` is an earlier one."""
     store, named, model = parse_address(address)
     if named:
@@ -68,7 +68,7 @@ def open_baseline(
     )
 
 
-def open_candidate(address: Address, base: FinishedRun | None = None) -> FinishedRun:
+def open_candidate(address: Address, base: ScoredRun | None = None) -> ScoredRun:
     """`latest` may be in any state, so that a night that failed does not pass on the one before."""
     store, named, model = parse_address(address)
     if named:
@@ -95,7 +95,7 @@ def _without_stopped_rescorings(entries: Iterable[Entry]) -> Iterator[Entry]:
     return (it for it, own in with_manifests(entries) if own.finished_at or not own.rescored_from)
 
 
-def _open(run: Run, model: str | None) -> FinishedRun:
+def _open(run: Run, model: str | None) -> ScoredRun:
     return open_finished(f"{run.uri}@{model}" if model else run.uri)
 
 
@@ -104,7 +104,7 @@ def _fitness(facts: Facts, limit: int | None) -> tuple[bool, bool, bool]:
     return not facts.is_simulated, facts.limit == limit, facts.limit is None
 
 
-def _follows(facts: Facts, base: FinishedRun) -> bool:
+def _follows(facts: Facts, base: ScoredRun) -> bool:
     return facts.name == base.manifest.name and facts.age > base.manifest.age
 
 

@@ -5,8 +5,8 @@ The manifest, `run.json`, says what the run is, what made its replies, and what 
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, TypeVar, cast
@@ -17,13 +17,15 @@ from pydantic import TypeAdapter
 from ray_eval.core import FORMAT
 from ray_eval.core.cell import CellName, benchmark_in
 from ray_eval.core.errors import DamagedError, InputError
-from ray_eval.core.results import Gate, Results, Timings
+from ray_eval.core.results import Gate, Result, Results, Timings
+from ray_eval.core.steps import Checkpoint, checkpoint_of
 from ray_eval.store import Store
 from ray_eval.store.tables import check_format, put_table
 
 T = TypeVar("T")
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+REPORT, SUMMARY = "report.html", "summary.json"
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 
@@ -157,6 +159,24 @@ class Manifest:
         """This maps each model's name to its entry in the job."""
         return dict(zip(self.models, self.job["models"], strict=True))
 
+    @property
+    def in_series(self) -> set[str]:
+        """The models that a pattern has found."""
+        return {name for names in self.series or () for name in names}
+
+    @property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """This maps each model's name to its place in its training run."""
+        found = self.in_series
+        return {
+            name: checkpoint_of(name, entry, is_of_pattern=name in found)
+            for name, entry in self.entries.items()
+        }
+
+    def with_steps(self, results: Iterable[Result]) -> tuple[Result, ...]:
+        checkpoints = self.checkpoints
+        return tuple(replace(it, step=checkpoints[it.model].step) for it in results)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -215,6 +235,7 @@ def write_results(run: Run, results: Results) -> None:
     # Declared, since nothing can be inferred from a column of nulls or of empty lists.
     types = dict.fromkeys(("value", "ci_low", "ci_high"), pa.float64())
     types |= {"marks": pa.list_(pa.string()), "flags": pa.map_(pa.string(), pa.int64())}
+    types["step"] = pa.int64()
     table = pa.table(
         {name: pa.array([row[name] for row in rows], types.get(name)) for name in rows[0]}
     )
@@ -269,14 +290,21 @@ def get_json(run: Run, name: str, kind: type[T]) -> T | None:
 
 
 def write_gate(run: Run, gate: Gate, markdown: str, junit: str) -> None:
+    run.store.delete(run.key(SUMMARY))
     run.store.put(run.key("gate.md"), markdown.encode())
     run.store.put(run.key("gate.xml"), junit.encode())
     put_json(run, "gate.json", gate.to_dict())
 
 
-def delete_gate(run: Run) -> None:
-    for name in ("gate.json", "gate.md", "gate.xml"):
+def delete_verdict(run: Run) -> None:
+    for name in ("gate.json", "gate.md", "gate.xml", SUMMARY, REPORT):
         run.store.delete(run.key(name))
+
+
+def report_address(run: Run) -> str | None:
+    """Return None if no report could be written, or none is yet."""
+    with run.store.open(run.key(REPORT)) or nullcontext() as file:
+        return f"{run.uri}/{REPORT}" if file else None
 
 
 def write_acceptance(run: Run, when: str) -> None:

@@ -128,7 +128,7 @@ def collect(
     why_missing: Exception | None = None,
     more: Sequence[str] = (),
 ) -> Collected:
-    """A score beats an error, and a late error an early one. `more` names other columns to read."""
+    """Choose the best row for each item. `more` names other columns to read."""
     missing = Grade(Status.ERROR, error=str(why_missing or "no result reached the store"))
     columns, parts = (
         [*_OUTCOME, "scored_at", "runtime", "generated_at", *more],
@@ -140,12 +140,18 @@ def collect(
     gaps = to_table(cell, [(GenerationResult(items[at]), missing) for at in absent])
     table = pa.concat_tables([stored, gaps.select(columns)])
 
-    is_scored = ~np.isin(table["status"].to_numpy(), [*map(str, UNSCORED)])
-    best_first = np.lexsort([table["scored_at"].cast(pa.int64()).to_numpy(), is_scored])[::-1]
-    best = best_first[pc.index_in(keys, table["score_key"].take(best_first)).to_numpy()]
+    order = best_first(table)
+    best = order[pc.index_in(keys, table["score_key"].take(order)).to_numpy()]
     positions = np.full(len(table), -1)
     positions[best] = np.arange(len(items))
     return Collected(run, cell.name, table.take(best), parts, gaps, positions)
+
+
+def best_first(table: pa.Table) -> Positions:
+    """Order rows that may be of one sample: a score beats an error, and a late row an early one."""
+    is_scored = ~np.isin(table["status"].to_numpy(), [*map(str, UNSCORED)])
+    order: Positions = np.lexsort([table["scored_at"].cast(pa.int64()).to_numpy(), is_scored])
+    return order[::-1]
 
 
 def write_samples(collected: Collected) -> None:
@@ -244,6 +250,8 @@ def _row(cell: Cell, attempt: GenerationResult, grade: Grade) -> dict[str, Any]:
         "status": grade.status.value,
         "question": sample.problem.question,
         "options": sample.problem.options,
+        "documents": sample.problem.unmarked_documents,
+        "segments": sample.problem.segments,
         "reply": grade.reply,
         "prediction": answer_as_text(grade.prediction),
         "prediction_is_json": not isinstance(grade.prediction, str | None),

@@ -83,6 +83,8 @@ SAMPLES = pa.schema(
         "repeat": _COUNT,
         "prediction_is_json": pa.bool_(),
         "values": _LONG_TEXT,
+        "documents": pa.list_(_LONG_TEXT),
+        "segments": pa.list_(_LONG_TEXT),
     }
 )
 

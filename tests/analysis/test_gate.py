@@ -14,6 +14,7 @@ from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InfrastructureError, InputError
 from ray_eval.analysis.comparing import with_verdicts
 from ray_eval.analysis.measuring import measure
+from ray_eval.config.job import read_job
 from ray_eval.config.sections import read_policy
 from ray_eval.core.generation import Reply
 from ray_eval.core.results import Policy
@@ -212,9 +213,7 @@ def test_a_night_that_failed_does_not_pass_on_the_night_before(tmp_path):
     assert ray_eval.gate(store / "runs/monday", store / "latest").verdict == "inconclusive"
     assert (
         preflight(
-            job(benchmarks=["gsm8k"], gate=f"{store}/latest"),
-            (),
-            None,
+            read_job(job(benchmarks=["gsm8k"], gate=f"{store}/latest")),
             tmp_path / "sums.jsonl",
             "monday",
             None,
@@ -275,7 +274,7 @@ def test_a_job_gates_the_newest_checkpoint_and_those_without_a_verdict(tmp_path)
 def test_a_jobs_gate_is_checked_before_the_run(gate, message, run):
     gate = gate.format(store=run.removesuffix("/runs/r")) if isinstance(gate, str) else gate
     with pytest.raises(InputError, match=message):
-        preflight(job(simulated("base"), simulated("new"), gate=gate), (), None, None, None, None)
+        preflight(read_job(job(simulated("base"), simulated("new"), gate=gate)), None, None, None)
 
 
 def test_a_gate_that_fails_leaves_no_earlier_pass_in_its_files(tmp_path):

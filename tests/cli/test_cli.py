@@ -9,6 +9,8 @@ import boto3
 import pytest
 
 import ray_eval
+from ray_eval.core import VERSION
+from ray_eval.core.errors import nearest
 from tests.support.jobs import command, job, simulated
 from tests.support.servers import http_server
 
@@ -41,6 +43,19 @@ def test_a_mistyped_vllm_argument(refused, vllm_args):
 
 def test_an_unknown_benchmark(refused):
     assert "Did you mean 'gsm8k'?" in refused(job(benchmarks=["gsm-8k"]))
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("ifeval", ""), ("arc", ""), ("gsm", "gsm8k"), ("mmlu", "mmlu_pro"), ("FLEM", "felm")],
+)
+def test_only_a_close_name_is_offered(typed, offered):
+    known = ["felm", "gsm8k", "mgsm_all", "mmlu_pro", "race", "aqua"]
+    assert nearest(typed, known) == f"Did you mean {offered!r}?" * bool(offered)
+
+
+def test_the_version():
+    assert command("--version").stdout == f"ray-eval {VERSION}\n"
 
 
 def test_an_unknown_model(refused):

@@ -236,3 +236,13 @@ def test_an_engines_first_reply_may_be_a_thought_with_no_tag(tmp_path, brief, te
     engine = start_engine(planned(plugged(tmp_path, source))[0].config)
     reply = asyncio.run(engine.generate((), Sampling(9)))
     assert (reply.text, reply.finish) == (text, "length")
+
+
+def test_a_dry_run_tries_the_scorer_on_one_gold(tmp_path):
+    preview = ray_eval.dry_run(plugged(tmp_path), store=tmp_path, local=True)
+    assert preview.notes[0].endswith("finds an answer and gives it near 1, closeness 1.")
+    # It takes the reply for a text, as a first plug-in often does.
+    parse = "    def parse(self, reply):\n        return reply.strip()\n\n    def score("
+    spec = plugged(tmp_path, SOURCE.replace("    def score(", parse))
+    with pytest.raises(ray_eval.InputError, match="'Reply' object has no attribute 'strip'"):
+        ray_eval.dry_run(spec, store=tmp_path, local=True)

@@ -68,7 +68,7 @@ def test_the_lower_of_a_tasks_limit_and_the_commands_holds(tmp_path, own, flag, 
     spec = job(benchmarks=["gsm8k"])
     spec["tasks"] += [{"benchmarks": ["gsm8k"], "methods": ["direct"], "limit": own}]
     data = sums(tmp_path / "sums.jsonl", 10)
-    whole, limited = preflight(spec, (), tmp_path, data, None, flag).inputs.result().tasks
+    whole, limited = preflight(read_job(spec, (), tmp_path), data, None, flag).inputs.result().tasks
     assert (len(whole.view.samples), len(limited.view.samples)) == (flag or 10, rows)
     assert ("limited" in limited.view.marks) == (rows < 10)
 
@@ -84,7 +84,7 @@ def test_one_cell_cannot_have_two_settings(tmp_path, other):
 def test_top_k_without_a_temperature_draws_a_warning(tmp_path):
     def warnings(**keys):
         spec = job(sampling={"top_k": 20}, **keys)
-        return preflight(spec, (), tmp_path, None, None, None).inputs.result().warnings
+        return preflight(read_job(spec, (), tmp_path), None, None, None).inputs.result().warnings
 
     assert "`top_k` and `min_p` do nothing" in warnings()[0]
     assert warnings(methods=["cot", "self_consistency"]) == []

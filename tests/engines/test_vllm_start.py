@@ -11,7 +11,7 @@ import pytest
 
 from perf.checkpoints import random_checkpoint
 from ray_eval import InfrastructureError
-from ray_eval.config.job import ModelSpec
+from ray_eval.config.job import ModelSpec, read_job
 from ray_eval.core.generation import SCORE_WHOLE, Message, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import answer
@@ -107,7 +107,7 @@ def test_the_cpu_build_splits_no_prompt_of_a_job_that_samples(
     folder = str(bare_checkpoint(tmp_path / "model"))
     spec = job({"model": folder, "engine": "vllm", "gpus": gpus, "engine_args": vllm_args})
     spec["tasks"][0] |= task
-    [model] = preflight(spec, (), tmp_path, None, None, None).models
+    [model] = preflight(read_job(spec, (), tmp_path), None, None, None).models
     arguments = engine_arguments(place_model(model, Capacity((1,)), None).config, folder)
     assert (arguments.enable_chunked_prefill is not False) == is_split
 

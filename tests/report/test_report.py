@@ -21,7 +21,7 @@ from ray_eval.engines.simulated import Simulated
 from tests.support import lm_eval, vlue
 from tests.support.jobs import ROOT, command
 from tests.support.own import definition
-from tests.support.pages import chromium, opened
+from tests.support.pages import exported, found, opened, rows
 from tests.support.scripted import play
 
 HOSTILE = '</script><script>alert(1)</script><!-- <img src="http://127.0.0.1:9/x" onerror=alert(2)>'
@@ -35,12 +35,6 @@ MODELS = {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
 def file(tmp_path_factory):
     return ray_eval.write_report(play(tmp_path_factory.mktemp("report"), "r", MODELS, rows=200))
 
@@ -49,15 +43,6 @@ def file(tmp_path_factory):
 def page(browser, file):
     with opened(browser, file) as page:
         yield page
-
-
-def found(page):
-    return page.locator("[role=status] b")
-
-
-def rows(page, title):
-    table = page.locator(f'.scroller[aria-label="{title}"] tbody tr')
-    return [row.split("\t") for row in table.all_inner_texts()]
 
 
 def test_the_first_screen_says_what_got_worse_and_leads_to_the_samples(page):
@@ -156,17 +141,12 @@ def test_a_models_text_stays_text_and_is_legible(page):
 
 
 def test_tables_export_and_no_name_becomes_a_formula(page):
-    def exported(kind):
-        with page.expect_download() as download:
-            page.get_by_label(f"Export Leaderboard as {kind}").click()
-        return Path(download.value.path()).read_text(encoding="utf-8-sig")
-
-    table = list(csv.DictReader(io.StringIO(exported("CSV"))))
+    table = list(csv.DictReader(io.StringIO(exported(page, "Leaderboard"))))
     assert [(row["model"], row["mean"]) for row in table][1:] == [
         ("twin", "90.0"),
         (f"'{NAME}", "74.0"),
     ]
-    assert '| 3 | =cmd\\|\\<b\\>\\&"x | 74.0 |' in exported("Markdown")
+    assert '| 3 | =cmd\\|\\<b\\>\\&"x | 74.0 |' in exported(page, "Leaderboard", "Markdown")
 
 
 @pytest.fixture(scope="module")
@@ -209,7 +189,7 @@ def test_each_suite_has_its_pictures_and_they_fit(browser, suites, width, scheme
         score = next(
             it for it in ray_eval.show(Path(suites).parent).results if it.benchmark == "vlue"
         )
-        assert rows(page, "VLUE")[0][-1] == f"{100 * score.value:.1f}"
+        assert rows(page, "VLUE")[0][-1].removeprefix("⚠ ") == f"{100 * score.value:.1f}"
         page.evaluate("document.querySelectorAll('details').forEach((it) => (it.open = true))")
         expect(page.locator("pre")).to_contain_text("steps:")
         assert page.evaluate("document.documentElement.scrollWidth") == width
@@ -346,22 +326,6 @@ def test_a_judged_reply_is_shown_once(browser, tmp_path):
     with opened(browser, own_report(tmp_path, cases, scorer, "verbatim", job, gold=None)) as page:
         expect(page.locator(".card").get_by_text("Roses are red.")).to_have_count(1)
         expect(page.locator(".card")).not_to_contain_text("Gold")
-
-
-def test_the_verdict_tells_of_cells_with_no_answer_at_all(browser, tmp_path, page):
-    expect(page.locator("#verdict")).not_to_contain_text("no parsed answer")
-    models = {
-        ("base", "cot"): {"unparsed": range(9)},
-        ("m", "cot"): {"unparsed": range(5), "truncated": range(5, 9)},
-        ("base", "direct"): {"unparsed": range(8)},
-        ("m", "direct"): {"unparsed": range(8)},
-    }
-    run = play(tmp_path, "r", models, rows=9, methods=["direct", "cot"])
-    with opened(browser, ray_eval.write_report(run)) as shown:
-        expect(shown.locator("h1")).to_contain_text("No telling whether anything got worse")
-        expect(shown.locator("#verdict")).to_contain_text("2 cells have no parsed answer at all")
-        shown.locator("#verdict").get_by_role("link", name="statuses").click()
-        expect(shown.locator("#statuses .callout")).to_be_in_viewport()
 
 
 def test_what_is_left_out_is_one_command_away(browser, tmp_path, monkeypatch):

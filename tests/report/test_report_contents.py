@@ -47,7 +47,7 @@ def test_it_stays_under_15_mb_and_keeps_the_flipped_and_the_failed(tmp_path):
     run = scripted_run(job, answer, tmp_path, "r", data=sums(tmp_path / "sums.jsonl", 400))
     file = ray_eval.write_report(run)
     assert 13e6 < Path(file).stat().st_size < 15e6
-    kinds = Counter(it.get("flip", it["status"]) for it in outcomes(file))
+    kinds = Counter(it.get("flips", [it["status"]])[0] for it in outcomes(file))
     assert (kinds["lost"], kinds["error"]) == (20, 2)
     assert kinds.total() < 400
 
@@ -56,7 +56,7 @@ def test_a_rare_failure_is_not_crowded_out_by_many_flips(tmp_path, monkeypatch):
     monkeypatch.setattr("ray_eval.report.html.contents.BYTES", 40_000)
     models = {"base": {}, "new": {"wrong": range(1, 500), "too_long": [999], "<" * 19_000: [0]}}
     kept = outcomes(ray_eval.write_report(play(tmp_path, "r", models, methods=["direct", "cot"])))
-    flipped = [it for it in kept if it.get("flip")]
+    flipped = [it for it in kept if it.get("flips")]
     assert len(kept) == 2 * len(flipped) < 200
     assert sum(it["status"] == "too_long" for it in flipped) == 2
 
@@ -89,7 +89,7 @@ def test_a_jobs_gate_stands_in_its_report_and_in_no_other(tmp_path):
     whole = contents(file := ray_eval.write_report(run))
     assert whole["verdict"]["title"] == "bad is worse than m in run monday"
     assert "baseline's samples cannot be shown" in whole["run"]["notes"][0]
-    assert not any(it.get("flip") for it in outcomes(file))
+    assert not any(it.get("flips") for it in outcomes(file))
 
 
 def test_time_is_that_of_the_replicas_and_not_of_their_overlapping_samples():

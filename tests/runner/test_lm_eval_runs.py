@@ -8,6 +8,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
+from ray_eval.config.job import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.engines.simulated import Simulated
 from ray_eval.runner import preflight
@@ -452,7 +453,9 @@ def test_images_are_refused_before_engines_start_however_slowly_data_loads(tmp_p
     monkeypatch.setattr("ray_eval.runner.preflight.in_background", lambda _: never)
     monkeypatch.setattr("ray_eval.runner.preflight._PATIENCE_SECONDS", 0)
     with pytest.raises(InputError, match="for needing images"):
-        preflight.preflight(job_of("lm_eval:mmmu_val_art"), (), tmp_path, None, None, None)
+        preflight.preflight(
+            read_job(job_of("lm_eval:mmmu_val_art"), (), tmp_path), None, None, None
+        )
 
 
 def test_without_lm_eval_the_extra_is_named(go, monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from ray_eval.benchmarks.gsm8k import GSM8K
+from ray_eval.config.job import read_job
 from ray_eval.plan.backlog import subtract_stored
 from ray_eval.plan.models import Capacity, place_model
 from ray_eval.plan.tasks import plan_model
@@ -68,7 +69,7 @@ def counts(result):
 
 def backlog_of(spec, store, data, run_id="new"):
     """What a run of the job's one model would have to do."""
-    checked = preflight(spec, (), store, data, None, None)
+    checked = preflight(read_job(spec, (), store), data, None, None)
     [model] = (place_model(it, Capacity(()), None) for it in checked.models)
     plan = plan_model(checked.job, model, checked.inputs.result().tasks)
     return subtract_stored(plan, Run(checked.store, run_id), other_runs=True)

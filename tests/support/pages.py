@@ -33,6 +33,21 @@ def opened(browser, file, view="", width=1280, **options):
         assert complaints == []
 
 
+def found(page):
+    return page.locator("[role=status] b")
+
+
+def rows(page, title):
+    table = page.locator(f'.scroller[aria-label="{title}"] tbody tr')
+    return [row.split("\t") for row in table.all_inner_texts()]
+
+
+def exported(page, title, kind="CSV"):
+    with page.expect_download() as download:
+        page.get_by_label(f"Export {title} as {kind}").click()
+    return Path(download.value.path()).read_text(encoding="utf-8-sig")
+
+
 def contents(file):
     text = Path(file).read_text().partition('id="contents">')[2]
     return json.loads(text.partition("</script>")[0])

@@ -14,6 +14,7 @@ from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.request import urlopen
 
 import boto3
 import psutil
@@ -133,6 +134,39 @@ def s3_server(folder):
         yield server
     finally:
         server.kill()
+
+
+@contextmanager
+def mlflow_server(folder):
+    """Gives its URL. It keeps its figures in SQLite, and serves its artifacts itself."""
+    port, log = free_port(), folder / "server.log"
+    command = [
+        *(sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port),
+        *("--workers", 1, "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"),
+        *("--artifacts-destination", folder / "artifacts"),
+    ]
+
+    def answers():
+        assert server.poll() is None, log.read_text()
+        with suppress(OSError):
+            return urlopen(f"http://127.0.0.1:{port}/health")
+
+    with process(command, log, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
+        wait_until(answers, "MLflow")
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def webhook(*statuses):
+    """Gives a URL like Slack's, and the bodies posted there. After `statuses` it answers 200."""
+    posts, answers = [], iter(statuses)
+
+    def respond(request):
+        posts.append(json.loads(request.body))
+        return next(answers, 200), request.path.encode(), {"Location": "/elsewhere"}
+
+    with http_server(respond) as url:
+        yield f"{url}/services/T0/B0/{uuid.uuid4().hex}", posts
 
 
 class Cluster:

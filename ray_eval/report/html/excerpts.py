@@ -23,9 +23,10 @@ from ray_eval.report.tables import without_middle
 TEXT_CHARACTERS = 20_000
 CALLS = 32
 
+_LISTS = ("options", "documents", "segments")
 _COLUMNS = (
-    *("id", "subset", "question", "options", "gold", "status", "prediction", "scores", "reply"),
-    *("error", "verdict", "calls", "completion_tokens"),
+    *("id", "subset", "question", "gold", "status", "prediction", "scores", "reply"),
+    *("error", "verdict", "calls", "completion_tokens", *_LISTS),
 )
 # A loss is what readers come for, and gets this many turns to the others' one.
 _LOSS_TURNS = 3
@@ -41,11 +42,15 @@ _LEAST_BYTES = 150
 
 
 class Member(NamedTuple):
-    """A cell, by its number in the report, with its flips by id."""
+    """A cell, by its number in the report."""
 
     number: int
     side: Side
-    flips: Mapping[str, str]
+    # The metrics that it is compared on, the primary one first.
+    metrics: Sequence[str]
+    # For each sample that moves any of them, "gained", "lost" or empty text for each. Where subsets
+    # are compared too, the same within its subset follows.
+    flips: Mapping[str, tuple[str, ...]]
 
 
 class Turn(NamedTuple):
@@ -131,11 +136,11 @@ class Excerpts:
 def _turns(members: Sequence[Member]) -> list[tuple[str, Turn]]:
     """Give each question's id, in the order in which they are kept."""
     turns: dict[str, Turn] = {}
-    for _, side, flips in members:
+    for _, side, _, flips in members:
         seen: Counter[tuple[str, ...]] = Counter()
         columns = (side.table[name].to_pylist() for name in ("id", "subset", "status"))
         for id_, subset, status in zip(*columns, strict=True):
-            flip = flips.get(id_, "")
+            flip = (flips[id_][0] or "in another metric") if id_ in flips else ""
             seen[kind := (subset, status, flip)] += 1
             is_ordinary = status == Status.OK and not flip
             turn = Turn(is_ordinary, seen[kind] / (_LOSS_TURNS if flip == "lost" else 1))
@@ -154,7 +159,7 @@ def _rows(
         some = pa.array(ids[first : first + step])
         tables = [
             side.run.take(side.cell, _COLUMNS, pc.index_in(some, side.table["id"]))
-            for _, side, _ in members
+            for _, side, _, _ in members
         ]
         for start in range(0, len(some), _QUESTIONS_AT_ONCE):
             batches = [table.slice(start, _QUESTIONS_AT_ONCE).to_pylist() for table in tables]
@@ -181,10 +186,10 @@ def _outcome(member: Member, row: dict[str, Any], text: Any) -> dict[str, Any]:
     outcome = {
         "cell": member.number,
         "status": row["status"],
-        "flip": member.flips.get(row["id"]),
+        "flips": member.flips.get(row["id"]),
         "tokens": row["completion_tokens"],
         **{name: text(value) for name, value in texts.items()},
-        "options": [text(option) for option in row["options"] or ()] or None,
+        **{name: [*map(text, row[name] or ())] or None for name in _LISTS},
         "calls": [_call(it, text, weighed) for it in _ends(calls)],
         "callsLeftOut": max(len(calls) - CALLS, 0) or None,
     }

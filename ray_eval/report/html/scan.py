@@ -1,7 +1,7 @@
 """One pass over a run's samples, for the costs and confusions that `metrics.json` lacks."""
 
 import json
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_eval.analysis.measuring import Measured
-from ray_eval.analysis.pairing import Side, pair_up, side_of
+from ray_eval.analysis.pairing import Pairs, Side, pair_up, side_of
 from ray_eval.analysis.ranking import Standing, neighbour_comparisons
 from ray_eval.analysis.setups import answer_kind, is_weighed
+from ray_eval.benchmarks import BENCHMARKS
 from ray_eval.core.cell import UNSCORED, CellName
 from ray_eval.core.scorer import Floats
 from ray_eval.report.html.excerpts import Excerpts, Member
 from ray_eval.store import in_parallel
-from ray_eval.store.finished import FinishedRun
+from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import Manifest
 
 
@@ -32,8 +33,8 @@ class Scan:
 
 
 def scan_samples(
-    run: FinishedRun,
-    base: FinishedRun,
+    run: ScoredRun,
+    base: ScoredRun,
     bases: Mapping[CellName, CellName],
     standings: Sequence[Standing],
     budget: int,
@@ -66,12 +67,9 @@ def scan_samples(
         sides = dict(zip(group, in_parallel(read, group, run.cells_at_once), strict=True))
         members = []
         for number, side in sides.items():
-            flips = {}
-            if number in partners:
-                pairs = pair_up(sides[partners[number]], side)
-                flips = pairs.flips(pairs.metrics[0]) if pairs.metrics else {}
-            members.append(Member(number, side, flips))
-            found.cells[number] = _described(side, flips, run) | {"base": partners.get(number)}
+            pairs = pair_up(sides[partners[number]], side) if number in partners else None
+            members.append(member := _member(number, side, pairs))
+            found.cells[number] = _described(member, run) | {"base": partners.get(number)}
         own = [side for side in sides.values() if side.run is run]
         spent |= {side.cell: side.table.select(COLUMNS) for side in own}
         found.neighbour_comparisons.extend(neighbour_comparisons(own, standings))
@@ -82,9 +80,22 @@ def scan_samples(
     return found
 
 
-def _described(side: Side, flips: Mapping[str, str], run: FinishedRun) -> dict[str, Any]:
+def _member(number: int, side: Side, pairs: Pairs | None) -> Member:
+    if not pairs:
+        return Member(number, side, (), {})
+    by_metric = [pairs.flips(metric) for metric in pairs.metrics]
+    # A sample may move a metric such as F1 one way over all samples, and the other in its subset.
+    if (known := BENCHMARKS.get(side.cell.benchmark_name)) and known.by_subset:
+        subsets = [pairs.within(name) for name in set(pairs.subsets.tolist())]
+        by_metric += [dict(ChainMap(*(it.flips(of) for it in subsets))) for of in pairs.metrics]
+    flips = {id_: tuple(it.get(id_, "") for it in by_metric) for id_ in set().union(*by_metric)}
+    return Member(number, side, [it.name for it in pairs.metrics], flips)
+
+
+def _described(member: Member, run: ScoredRun) -> dict[str, Any]:
+    _, side, metrics, flips = member
     ids, subsets, statuses = (side.table[it].to_pylist() for it in ("id", "subset", "status"))
-    tally = Counter(zip(subsets, statuses, (flips.get(id_, "") for id_ in ids), strict=True))
+    tally = Counter(zip(subsets, statuses, (flips.get(id_, ()) for id_ in ids), strict=True))
     confusion = confusion_of(run.manifest, side.cell, side.table) if side.run is run else {}
     origin = side.run.manifest.rescored_from
     source = origin.id if origin and side.run.run.inner else side.run.run.id
@@ -96,6 +107,7 @@ def _described(side: Side, flips: Mapping[str, str], run: FinishedRun) -> dict[s
         "answers": answer_kind(side.run.manifest, side.cell),
         "isWeighed": is_weighed(side.run.manifest, side.cell),
         "samples": len(ids),
+        "metrics": metrics,
         "tally": [[*kind, count] for kind, count in tally.items()],
         "confusion": [[*labels, count] for labels, count in confusion.items()],
     }

@@ -12,17 +12,33 @@ const kept = report.groups.flatMap(({ texts, questions }) =>
   ),
 );
 // What is worth a look comes first, from every cell in turn.
-const interest = ({ flip, status }) => (flip === "lost" ? 0 : flip || status !== "ok" ? 1 : 2);
+const interest = ({ flips, status }) =>
+  flips?.[0] === "lost" ? 0 : flips || status !== "ok" ? 1 : 2;
 kept.sort((a, b) => interest(a.outcome) - interest(b.outcome) || a.turn - b.turn);
 
 const searchable = (text) => text.normalize("NFC").toLowerCase();
 const searchables = new Map();
 
+/** The VLUE score has no samples of its own, and stands for those of its five tasks. */
+const benchmarksIn = (name) =>
+  name === VLUE && !ownCells.some((it) => it.benchmark === VLUE)
+    ? Object.keys(report.vlueColumns)
+    : [name];
+
 function isWantedCell(cell, wanted) {
-  return CELL_PARTS.every((name) => !wanted[name] || wanted[name] === (cell[name] || NONE));
+  const allowed = (name) => (name === "benchmark" ? benchmarksIn(wanted[name]) : [wanted[name]]);
+  return CELL_PARTS.every((name) => !wanted[name] || allowed(name).includes(cell[name] || NONE));
 }
 
-function isWantedKind([subset, status, flip], wanted) {
+/** A sample's flip under the chosen metric, or else the primary one, and in any chosen subset. */
+function flipOf(cell, flips, { metric, subset }) {
+  const place = metric ? cell.metrics.indexOf(metric) : 0;
+  const within = subset && flips?.length > cell.metrics.length ? cell.metrics.length : 0;
+  return (place >= 0 && flips?.[within + place]) || "";
+}
+
+function isWantedKind(cell, [subset, status, flips], wanted) {
+  const flip = flipOf(cell, flips, wanted);
   return (
     (!wanted.subset || wanted.subset === subset) &&
     (!wanted.status ||
@@ -32,14 +48,28 @@ function isWantedKind([subset, status, flip], wanted) {
   );
 }
 
-function hasWords({ id, texts, outcome }, words) {
+/** How many of the run's samples pass the filters, whether or not this file has them. */
+function countInRun(wanted) {
+  const cells = ownCells.filter((cell) => isWantedCell(cell, wanted));
+  const tallies = cells.flatMap((cell) =>
+    cell.tally.filter((it) => isWantedKind(cell, it, wanted)),
+  );
+  return d3.sum(tallies, (it) => it[3]);
+}
+
+/** It looks at all that the card shows, and so also at the reply beside the sample's own. */
+function hasWords(sample, beside, words) {
+  const { id, texts, outcome } = sample;
   if (!searchables.has(texts)) searchables.set(texts, texts.map(searchable));
   const lowered = searchables.get(texts);
-  const numbers = [
-    ...["question", "gold", "prediction", "reply", "error"].map((name) => outcome[name]),
-    ...(outcome.options ?? []),
-    ...outcome.calls.flatMap(([, reasoning, said]) => [reasoning, said]),
-  ];
+  const other = sample.outcomes.find(({ cell }) => cell === besideOf(sample, beside));
+  const numbers = [outcome, other]
+    .filter(Boolean)
+    .flatMap((it) => [
+      ...["question", "gold", "prediction", "reply", "error", "verdict"].map((name) => it[name]),
+      ...["options", "documents", "segments"].flatMap((name) => it[name] ?? []),
+      ...it.calls.flatMap(([, reasoning, said]) => [reasoning, said]),
+    ]);
   return searchable(id) === words || numbers.some((it) => lowered[it]?.includes(words));
 }
 
@@ -58,13 +88,14 @@ function isConfused({ texts, outcome }, { gold, said }) {
 function matching(wanted) {
   const cells = report.cells.map((cell) => isWantedCell(cell, wanted));
   const words = searchable(wanted.search ?? "").trim();
+  const kindOf = ({ texts, outcome }) => [texts[outcome.subset], outcome.status, outcome.flips];
   return kept.filter(
     (it) =>
       cells[it.outcome.cell] &&
-      isWantedKind([it.texts[it.outcome.subset], it.outcome.status, it.outcome.flip], wanted) &&
+      isWantedKind(report.cells[it.outcome.cell], kindOf(it), wanted) &&
       (!wanted.id || wanted.id === it.id) &&
       (!wanted.gold || isConfused(it, wanted)) &&
-      (!words || hasWords(it, words)),
+      (!words || hasWords(it, wanted.beside, words)),
   );
 }
 
@@ -79,8 +110,8 @@ function besideOf({ outcome }, model) {
 function commandFor(wanted, cells) {
   const quoted = (word) =>
     /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-  const flags = ["benchmark", "method", "context", "subset", "id", "flip"].filter(
-    (it) => wanted[it],
+  const flags = ["benchmark", "method", "context", "subset", "id", "flip", "metric"].filter(
+    (it) => wanted[it] && (it !== "metric" || wanted.flip),
   );
   const words = [report.run.address + (wanted.model ? `@${wanted.model}` : "")];
   words.push(...flags.flatMap((name) => [`--${name}`, wanted[name]]));
@@ -99,8 +130,7 @@ function commandFor(wanted, cells) {
 function listing(wanted) {
   const found = matching(wanted);
   const cells = ownCells.filter((cell) => isWantedCell(cell, wanted));
-  const tallies = cells.flatMap((cell) => cell.tally.filter((it) => isWantedKind(it, wanted)));
-  const inRun = d3.sum(tallies, (it) => it[3]);
+  const inRun = countInRun(wanted);
   const inFile = matching({ ...wanted, id: "", gold: "", search: "" }).length;
   const list = h("div");
   const more = h("button", { onclick: () => showMore()?.focus() }, "Show more");
@@ -111,6 +141,7 @@ function listing(wanted) {
         it,
         it.outcomes.find(({ cell }) => cell === number),
         report.cells[number],
+        flipOf(report.cells[it.outcome.cell], it.outcome.flips, wanted),
       );
     });
     list.append(...cards);
@@ -124,7 +155,13 @@ function listing(wanted) {
     wanted.gold && ` in which ${wanted.gold} is answered as ${wanted.said}`,
     inFile < inRun && [
       `. This file has room for ${whole(inFile)} of the ${whole(inRun)} that pass the filters. For all: `,
-      h("code", null, commandFor(wanted, cells)),
+      h(
+        "code",
+        null,
+        benchmarksIn(wanted.benchmark)
+          .map((benchmark) => commandFor({ ...wanted, benchmark }, cells))
+          .join("; "),
+      ),
     ],
   ];
   return [summary, [list, more]];
@@ -136,8 +173,12 @@ const browser = h("div");
 function browse() {
   const [summary, found] = [h("p", { role: "status" }), h("div")];
   const wanted = view();
+  let isTyping = false;
   function change(keys) {
-    remember(Object.assign(wanted, { at: "samples" }, keys));
+    // Back undoes a search at once, and not letter by letter.
+    remember({ at: "samples", ...keys }, isTyping && "search" in keys);
+    isTyping = "search" in keys;
+    Object.assign(wanted, keys);
     const [words, cards] = listing(wanted);
     fill(summary, words);
     fill(found, cards);
@@ -156,6 +197,7 @@ function browse() {
     type: "search",
     name: "search",
     value: wanted.search,
+    autocomplete: "off",
     placeholder: "in questions and replies",
     oninput: () => change({ search: search.value }),
   });
@@ -175,6 +217,12 @@ function browse() {
       ) || null,
       filter("Status", ["ok", "failed", ...FAILURES]),
       (hasFlips || wanted.flip) && filter("Flip", ["any", "lost", "gained"]),
+      filter(
+        "Metric",
+        ownCells.flatMap((cell) => cell.metrics),
+        "metric",
+        "primary",
+      ) || null,
       filter(
         "Beside",
         report.cells.map((it) => it.model),

@@ -66,7 +66,8 @@ function forest(title, rows) {
   const measured = (show) => (it) => show(it.measured ?? it);
   // A cell may have several metrics that gate, and each needs a row of its own.
   const byPlace = d3.group(rows, placeOf);
-  const label = (it) => placeOf(it) + (byPlace.get(placeOf(it)).length > 1 ? ` · ${it.metric}` : "");
+  const label = (it) =>
+    placeOf(it) + (byPlace.get(placeOf(it)).length > 1 ? ` · ${it.metric}` : "");
   const bars = { colour, of: "delta", href: measured(flipsOf), title: measured(details) };
   return chart(`Changes: ${title}`, (width) => ({
     ...rowsOf(rows.map(label), width),
@@ -104,7 +105,8 @@ function changesTable(title, rows) {
     number(
       flip,
       (it) => whole(it[flip]),
-      (it) => samplesOf(it, { flip }),
+      // A mean may leave cells out, or count a cell under several metrics.
+      (it) => countInRun(filtersOf(it, { flip })) === it[flip] && samplesOf(it, { flip }),
     );
   return table(title, rows, [
     ...named("benchmark", "method", "context"),
@@ -115,7 +117,7 @@ function changesTable(title, rows) {
     number(
       "change",
       (it) => signed(it, "delta"),
-      (it) => samplesOf(it, { flip: "any" }),
+      (it) => samplesOf(it, { flip: it.benchmark !== VLUE && "any" }),
     ),
     number("95% CI", (it) => range(it, signed)),
     number("adjusted p", (it) => chance(it.p_adjusted)),

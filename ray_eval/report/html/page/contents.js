@@ -11,6 +11,7 @@ const [results, comparisons, points] = [report.results, report.comparisons, repo
 const FAILURES = ["unparsed", "truncated", "too_long", "judge_failed", "error"];
 const UNSCORED = ["judge_failed", "error"];
 const OVERALL = "overall";
+const VLUE = "vlue";
 // How the address and the command line write the empty context.
 const NONE = "none";
 
@@ -57,28 +58,37 @@ function figure(it, name, format = ".1f") {
 const signed = (it, name) => figure(it, name, "+.1f");
 const range = (it, write = figure) => `[${write(it, "ci_low")}, ${write(it, "ci_high")}]`;
 
-/** The address of the samples behind a result or a comparison. */
-function samplesOf(it, keys = {}) {
-  const isCell = report.cells.some((cell) => cell.benchmark === it.benchmark);
-  return addressOf({
-    at: "samples",
+/** The filters for the samples behind a result or a comparison. */
+function filtersOf(it, keys = {}) {
+  const isCell = it.benchmark && it.benchmark !== OVERALL;
+  // An overall mean is that of the primary metrics, or else is named "mean" and a metric.
+  const metric = isCell ? it.metric : it.metric?.slice("mean ".length);
+  // If the baseline's run has gone, no sample is known to have flipped.
+  const flip = hasFlips && keys.flip;
+  return {
     model: it.model,
     benchmark: isCell && it.benchmark,
     method: it.method,
     context: isCell ? it.context || NONE : it.context,
     subset: it.subset !== "all" && it.subset,
     ...keys,
-    // If the baseline's run has gone, no sample is known to have flipped.
-    flip: hasFlips && keys.flip,
-  });
+    flip,
+    metric: flip && metric,
+  };
 }
+
+const samplesOf = (it, keys) => addressOf({ at: "samples", ...filtersOf(it, keys) });
 
 const metricOf = (it) => (it.lower_is_better ? `${it.metric} (lower is better)` : it.metric);
 
 /** A comparison with its change turned round, if need be, so that higher is better. */
 function asGain(it) {
   const negated = (name) => (it[name] == null ? null : -it[name]);
-  const turned = { delta: negated("delta"), ci_low: negated("ci_high"), ci_high: negated("ci_low") };
+  const turned = {
+    delta: negated("delta"),
+    ci_low: negated("ci_high"),
+    ci_high: negated("ci_low"),
+  };
   return it.lower_is_better ? { ...it, ...turned, measured: it } : it;
 }
 

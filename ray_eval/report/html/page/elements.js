@@ -40,7 +40,7 @@ function fold(summary, make) {
 function choice(label, options, chosen, onChoose) {
   const select = h(
     "select",
-    { name: label.toLowerCase(), onchange: () => onChoose(select.value) },
+    { name: label.toLowerCase(), autocomplete: "off", onchange: () => onChoose(select.value) },
     options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
   );
   return h("label", null, h("span", null, label), select);
@@ -60,20 +60,32 @@ function firstOf(items, most, draw) {
 }
 
 // The view is in the address, so that it can be shared.
-const view = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const view = (address = location.hash) => Object.fromEntries(new URLSearchParams(address.slice(1)));
 const addressOf = (keys) =>
   `#${new URLSearchParams(Object.entries(keys).filter(([, value]) => value))}`;
 
-/** Records a choice that is already on the page. */
-const remember = (keys) => history.replaceState(null, "", addressOf({ ...view(), ...keys }));
+/** Records a choice that is already on the page. Back undoes it, unless it `amends` the last. */
+function remember(keys, amends = false) {
+  history[amends ? "replaceState" : "pushState"](null, "", addressOf({ ...view(), ...keys }));
+}
+
+// By their keys in the address, what brings each chooser into line with it.
+const choosers = new Map();
 
 /** A choice that is kept in the address under `key`, above whatever it draws. */
 function chooser(label, key, options, draw) {
   const box = h("div");
-  const chosen = (options.find(([value]) => value === view()[key]) ?? options[0])[0];
-  const picker = choice(label, options, chosen, (value) => {
+  const picker = choice(label, options, null, (value) => {
     remember({ at: box.closest("section").id, [key]: value });
-    fill(box, draw(value));
+    update();
   });
-  return [options.length > 1 && h("div.controls", null, picker), fill(box, draw(chosen))];
+  let drawn;
+  function update() {
+    const [chosen] = options.find(([value]) => value === view()[key]) ?? options[0];
+    picker.querySelector("select").value = chosen;
+    if (chosen !== drawn) fill(box, draw((drawn = chosen)));
+  }
+  choosers.set(key, update);
+  update();
+  return [options.length > 1 && h("div.controls", null, picker), box];
 }

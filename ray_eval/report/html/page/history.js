@@ -1,39 +1,31 @@
 // How results have moved over runs and checkpoints.
 
-// A model whose results differ from run to run has a line of its own. One that stays
-// as it is, as a baseline does, is a rule. The rest are checkpoints, and make one line together.
-const recurring = new Set(
-  d3
-    .groups(points, cellOf)
-    .map(([, own]) => own)
-    .filter((own) => own.length > 1 && !report.checkpoints.includes(own[0].model))
-    .filter((own) => own.at(-1).last_run === report.run.id)
-    .map(([first]) => first.model),
-);
-const steady = new Set(
-  (report.checkpoints.length ? models : [report.baseModel]).filter(
-    (it) => it && !recurring.has(it) && !report.checkpoints.includes(it),
-  ),
-);
-
 function historySection() {
   if (!points.length) return null;
-  const hasDropped = new Set(report.verdict.moves.map(columnOf));
-  const series = d3.sort(d3.group(points, columnOf), ([column]) => !hasDropped.has(column));
-  const isCurrent = (it) => it.last_run === report.run.id;
-  const href = (it) => (isCurrent(it) ? samplesOf(it) : null);
+  const hasDropped = new Set([
+    ...report.verdict.moves.filter((it) => it.verdict !== "improvement").map(columnOf),
+    ...report.verdict.falls.flatMap((it) => (it.cell ? [columnOf(it.cell)] : [])),
+  ]);
+  const columns = d3.sort(d3.group(points, columnOf), ([column]) => !hasDropped.has(column));
+  const href = (it) => (it.run === report.run.id ? samplesOf(it) : null);
   return [
     note(
-      "The primary metrics over this job's runs and checkpoints, up to the last ",
-      `${report.limits.points}. A dashed line is a model that stays as it is. ⚠ marks a change of data, prompts, `,
-      "scorer, judge, sampling or engine, so the step may not be the model's.",
+      "A training run is drawn by step, and a model that changes by run, up to the last ",
+      `${report.limits.points} of each. A dashed line is a model with one result. ⚠ marks a change of `,
+      "data, prompts, scorer, judge, sampling or engine, so the move there may not be the model's.",
     ),
-    legend([...new Set([...steady, ...recurring])], modelColour),
-    panels(series, (rows, column) => trend(column, rows, href)),
+    legend(
+      distinct(points, (it) => it.line),
+      modelColour,
+    ),
+    panels(new Map(columns.flatMap(chartsOf)), (rows, title) => trend(title, rows, href)),
     fold("The figures", () =>
       table("History", points, [
-        ...named("benchmark", "method", "context", "model"),
-        { name: "runs", text: runsOf },
+        ...named("benchmark", "method", "context"),
+        { name: "metric", text: metricOf },
+        ...named("model"),
+        number("step", (it) => it.step != null && whole(it.step)),
+        ...named("run"),
         { name: "started (UTC)", text: (it) => day(it.started_at) },
         number("points", (it) => figure(it, "value"), href),
         number("95% CI", (it) => range(it)),
@@ -43,66 +35,71 @@ function historySection() {
   ];
 }
 
-const runsOf = (it) => distinct([it.run, it.last_run], (id) => id).join(" to ");
+/** Steps and runs cannot share an axis, so a column may have a chart of each. */
+function chartsOf([column, rows]) {
+  const along = (axis) => rows.filter((it) => it.axis === axis);
+  const [steps, runs, fixed] = ["step", "run", "fixed"].map(along);
+  const isCurrent = (it) => it.run === report.run.id;
+  const others = [...fixed, ...runs].filter(isCurrent);
+  const charts = [
+    steps.length > 0 && [column, { axis: "step", drawn: steps, dashed: others }],
+    runs.length > 0 && [
+      steps.length ? `${column}, by run` : column,
+      { axis: "run", drawn: runs, dashed: fixed.filter(isCurrent) },
+    ],
+  ].filter(Boolean);
+  return charts.length ? charts : [[column, { axis: "run", drawn: fixed, dashed: [] }]];
+}
 
-function trend(column, all, href) {
-  const recurs = (it) => recurring.has(it.model);
-  // Of a checkpoint that was evaluated again, the last result counts.
-  const lasts = d3.rollup(
-    all,
-    (own) => own.at(-1),
-    (it) => it.model,
-  );
-  const drawn = all.filter(
-    (it) => !steady.has(it.model) && (recurs(it) || lasts.get(it.model) === it),
-  );
-  const line = (it) => (recurs(it) ? it.model : "");
-  const colour = (it) => (recurs(it) ? modelColour(it.model) : "var(--ink)");
-  // Those that recur stand where their run does, and the others each in a place of its own.
-  const rows = drawn.map((it) => ({ ...it, step: recurs(it) ? it.run : `@${it.model}` }));
-  const names = new Map(
-    rows.map((it) => [it.step, recurs(it) ? it.started_at.slice(5, 10) : shortened(it.model, 12)]),
-  );
-  const steps = [...names.keys()];
-  const title = (it) =>
+function trend(title, { axis, drawn, dashed }, href) {
+  const colour = (it) => modelColour(it.line);
+  const details = (it) =>
     [
       described(it),
-      `${runsOf(it)}, ${day(it.started_at)} UTC`,
+      `${it.run}, ${day(it.started_at)} UTC`,
       ...it.changed.map((kind) => `changed: ${kind}`),
     ].join("\n");
-  return chart(`History of ${column}`, (width) => ({
-    height: 190,
-    marginBottom: 26,
-    x: {
-      type: "point",
-      domain: steps,
-      label: null,
-      // Counted from the newest, which is always named.
-      ticks: d3
-        .range(steps.length - 1, -1, -Math.ceil((steps.length * 110) / width))
-        .map((at) => steps[at]),
-      tickFormat: (step) => names.get(step),
-    },
-    y: { label: null, grid: true, nice: true, ticks: 4 },
+  return chart(`History of ${title}`, (width) => ({
+    height: 200,
+    marginTop: 24,
+    marginBottom: 38,
+    x: { labelAnchor: "center", labelArrow: false, ...scaleOf(axis, drawn, width) },
+    y: { label: metricOf(drawn[0]), labelArrow: false, grid: true, nice: true, ticks: 4, inset: 6 },
     color: { type: "identity" },
     marks: [
-      Plot.ruleY(
-        all.filter((it) => steady.has(it.model)),
-        { y: level("value"), stroke: (it) => modelColour(it.model), strokeDasharray: "4 4" },
-      ),
-      Plot.line(rows, { x: "step", y: level("value"), z: line, stroke: colour }),
-      whiskers(rows, "y", { x: "step" }, { colour, href, title }),
+      Plot.ruleY(dashed, {
+        y: level("value"),
+        stroke: colour,
+        strokeWidth: 1.5,
+        strokeDasharray: "4 4",
+        title: described,
+        className: "fixed",
+      }),
+      Plot.line(drawn, { x: axis, y: level("value"), z: "line", stroke: colour }),
+      whiskers(drawn, "y", { x: axis }, { colour, href, title: details }),
       Plot.text(
-        rows.filter((it) => it.changed.length),
-        {
-          x: "step",
-          text: () => "⚠",
-          title,
-          frameAnchor: "top",
-          dy: -16,
-          fill: "var(--warn)",
-        },
+        drawn.filter((it) => it.changed.length),
+        { x: axis, text: () => "⚠", title: details, frameAnchor: "top", fill: "var(--warn)" },
       ),
     ],
   }));
+}
+
+function scaleOf(axis, rows, width) {
+  const most = Math.max(Math.floor(width / 80), 2);
+  if (axis === "step") {
+    const steps = d3.sort(distinct(rows, (it) => it.step));
+    const ticks = d3.ticks(steps[0], steps.at(-1), most).filter(Number.isInteger);
+    return { label: "step", ticks, tickFormat: ",d", inset: 12 };
+  }
+  const days = new Map(d3.sort(rows, (it) => it.started_at).map((it) => [it.run, it.started_at]));
+  const runs = [...days.keys()];
+  return {
+    type: "point",
+    domain: runs,
+    label: "run",
+    // Counted from the newest, which is always named.
+    ticks: d3.range(runs.length - 1, -1, -Math.ceil(runs.length / most)).map((at) => runs[at]),
+    tickFormat: (run) => days.get(run).slice(5, 10),
+  };
 }

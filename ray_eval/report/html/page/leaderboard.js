@@ -15,6 +15,7 @@ function leaderboardSection() {
         "Metrics with no scale, such as perplexity, and those not gated are left out of it. ",
       headlines.some((it) => isInPoints(it) && it.lower_is_better) &&
         "A metric that is better when lower counts as 100 less its points. ",
+      report.run.state === "running" && "So far, each model's mean is over other samples. ",
       several && "Places and ties come from paired tests, which see more than the intervals do. ",
     ),
     ranked.length > 0 &&
@@ -49,10 +50,17 @@ function leaderboardSection() {
             : headlines.some((cell) => cell.model === it.model && cell.n < sampleCount(cell)) &&
               "⚠ some samples are unscored",
       },
+      {
+        name: "warnings",
+        text: ({ model }) =>
+          headlines
+            .filter((it) => it.model === model && trouble(it))
+            .map((it) => `${columnOf(it)}: ${trouble(it)}`)
+            .join("; "),
+        isExportOnly: true,
+      },
     ]),
-    pivot("Primary metrics", headlines, columnOf, [
-      ...named("benchmark", "method", "context", "metric"),
-    ]),
+    primaryTable(),
     note(
       several && "Bold: no model is significantly better. ",
       "⚠ The score is driven by failures, or samples are unscored.",
@@ -61,25 +69,50 @@ function leaderboardSection() {
   ];
 }
 
-/** A column for each model. */
-function pivot(title, entries, rowOf, leading) {
+/** A row for each column of the matrix, and a column for each model. */
+function primaryTable() {
   const byModel = (group) => ({ ...group[0], by: d3.index(group, (it) => it.model) });
   const column = (model) => ({
-    ...number(model, ({ by }) => by.has(model) && figure(by.get(model), "value")),
-    href: ({ by }) => by.has(model) && samplesOf(by.get(model)),
+    ...resultColumn(model),
     kind: ({ by }) => by.get(model)?.cell.isUnbeaten && "strong",
-    draw: ({ by }) => {
-      const it = by.get(model);
-      const warning = trouble(it) && h("span.warning", { title: trouble(it) }, "⚠ ");
-      return [warning || null, h("span", { title: range(it) }, figure(it, "value"))];
-    },
   });
+  // A cell whose primary metric is missing has another, which must not stand in the same row.
+  const rows = d3.rollup(headlines, byModel, (it) => `${columnOf(it)} ${it.metric}`);
   return table(
-    title,
-    [...d3.rollup(entries, byModel, rowOf).values()],
-    [...leading, ...models.map(column)],
+    "Primary metrics",
+    [...rows.values()],
+    [
+      ...named("benchmark", "method", "context"),
+      { name: "metric", text: metricOf },
+      ...models.map(column),
+      ...warningColumns,
+    ],
   );
 }
+
+/** For rows that hold several results in `by`, the column of the one under `name`. */
+const resultColumn = (name) => ({
+  ...number(name, ({ by }) => by.has(name) && figure(by.get(name), "value")),
+  href: ({ by }) => by.has(name) && samplesOf(by.get(name)),
+  draw: ({ by }) => warned(by.get(name)),
+});
+
+const warned = (it) => [
+  trouble(it) ? h("span.warning", { title: trouble(it) }, "⚠ ") : null,
+  h("span", { title: range(it) }, figure(it, "value")),
+];
+
+const warningColumns = [
+  {
+    name: "warnings",
+    text: ({ by }) =>
+      [...by].flatMap(([name, it]) => (trouble(it) ? [`${name}: ${trouble(it)}`] : [])).join("; "),
+  },
+  {
+    name: "marks",
+    text: ({ by }) => [...new Set([...by.values()].flatMap((it) => it.marks))].join(", "),
+  },
+].map((it) => ({ ...it, isExportOnly: true }));
 
 function resultsTable(title, rows) {
   const listed = (counts) => Object.entries(counts).map(([name, count]) => `${count} ${name}`);
@@ -87,9 +120,10 @@ function resultsTable(title, rows) {
     ...named("model", "benchmark", "method", "context"),
     subsetColumn,
     { name: "metric", text: metricOf, kind: (it) => it.primary && "strong" },
-    number("points", (it) => figure(it, "value"), samplesOf),
+    { ...number("points", (it) => figure(it, "value"), samplesOf), draw: warned },
     number("95% CI", (it) => range(it)),
     number("n", (it) => whole(it.n), samplesOf),
+    { name: "warnings", text: trouble, isExportOnly: true },
     { name: "flags", text: (it) => listed(it.flags).join(", ") },
     ...named("judge", "documents"),
     { name: "marks", text: (it) => it.marks.join(", ") },

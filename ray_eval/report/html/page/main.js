@@ -15,18 +15,33 @@ const SECTIONS = {
   provenance: ["Provenance", provenanceSection],
 };
 
-/** It keeps the filters that the address has by the time it is followed. */
-function linkTo(at, title) {
-  const onclick = () => link.setAttribute("href", addressOf({ ...view(), at }));
-  const link = h("a", { href: addressOf({ at }), onclick }, title);
-  return link;
-}
+const linkTo = (at, title) => h("a", { href: addressOf({ at }) }, title);
 
 function follow() {
+  for (const update of choosers.values()) update();
   browse();
+  drawCharts();
   const heading = document.getElementById(`${view().at}-title`);
   heading?.focus({ preventScroll: true });
   heading?.closest("section").scrollIntoView();
+}
+
+/** At once, so that the page has its height before it is scrolled. */
+function drawCharts() {
+  for (const box of document.querySelectorAll(".chart")) box.redraw();
+}
+
+/** A link keeps the choices that have been made since it was drawn. One in the menu keeps all. */
+function onClick(event) {
+  const link = event.target.closest("a");
+  const address = link?.href.baseVal ?? link?.getAttribute("href");
+  if (!address?.startsWith("#")) return;
+  const kept = Object.entries(view()).filter(([key]) => nav.contains(link) || choosers.has(key));
+  const wanted = addressOf({ ...Object.fromEntries(kept), ...view(address) });
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  if (wanted !== location.hash) history.pushState(null, "", wanted);
+  follow();
 }
 
 const [main, nav] = [document.querySelector("main"), document.querySelector("nav")];
@@ -39,12 +54,7 @@ for (const [id, [title, draw]] of Object.entries(SECTIONS)) {
   main.append(h("section", { id, "aria-labelledby": heading.id }, heading, content));
   nav.append(linkTo(id, title));
 }
-// At once, so that the page has its height before it is scrolled.
-for (const box of document.querySelectorAll(".chart")) box.redraw();
 follow();
 
 addEventListener("hashchange", follow);
-// A link to the address that the page already has changes nothing, and must still lead there.
-addEventListener("click", ({ target }) => {
-  if (target.closest("a")?.getAttribute("href") === location.hash) follow();
-});
+addEventListener("click", onClick);

@@ -3,34 +3,39 @@
 const MARKED = /\*\*(.+?)\*\*/s;
 
 /** `texts` resolves the numbers that stand for texts in an outcome. */
-function card({ id, texts, outcome }, beside, besideCell) {
+function card({ id, texts, outcome }, beside, besideCell, flip) {
   const cell = report.cells[outcome.cell];
   const text = (name) => texts[outcome[name]];
   const hasSpans = cell.answers === "spans";
   const gold = hasSpans ? spanSummary(cell, text("question"), text("gold")) : text("gold");
-  const options = (outcome.options ?? []).map(
-    (it, index) => `\n(${String.fromCharCode(65 + index)}) ${texts[it]}`,
+  const listed = (name) => (outcome[name] ?? []).map((it) => texts[it]);
+  const letter = (index) => String.fromCharCode(65 + index);
+  // Where the options are in the question, the choices are only their letters.
+  const options = listed("options").flatMap((it, index) =>
+    it.trim() === letter(index) ? [] : [`\n(${letter(index)}) ${it}`],
   );
   const link = samplesOf(cell, { id, beside: view().beside });
   return h(
-    "article.card",
+    cell.answers === "code" ? "article.card.code" : "article.card",
     null,
     h(
       "h3",
       null,
-      outcome.flip && chip(outcome.flip),
+      flip && chip(flip),
       h("span", null, columnOf(cell), text("subset") && ` [${text("subset")}]`),
       h("a", { href: link }, `id ${id}`),
     ),
+    outcome.documents && h("div.documents", null, passage(listed("documents").join("\n\n"))),
     h(
       "p.text",
       { dir: "auto" },
       hasSpans ? spans(text("question"), text("gold")) : text("question"),
       options,
     ),
+    outcome.segments && segments(listed("segments"), listOf(gold) ?? []),
     // A judge and a program's tests can do without a reference.
     (gold || !["judge", "code"].includes(cell.answers)) &&
-      h("p.text", null, h("b", null, "Gold "), gold),
+      h("p.text", null, h("b", null, "Gold "), plainOption(gold)),
     h(
       "div.pair",
       null,
@@ -40,6 +45,17 @@ function card({ id, texts, outcome }, beside, besideCell) {
     ),
   );
 }
+
+/** An option that is only its letter is stored as "(B) B". */
+const plainOption = (text) => text?.replace(/^\(([A-Z])\) \1$/, "($1)");
+
+/** Those that the gold calls wrong are marked. */
+const segments = (texts, wrong) =>
+  h(
+    "ol.segments",
+    null,
+    texts.map((it, at) => h("li", null, wrong.includes(at + 1) ? h("mark", null, it) : it)),
+  );
 
 function reply(outcome, texts, other) {
   const cell = report.cells[outcome.cell];
@@ -90,7 +106,7 @@ function answer(cell, question, gold, prediction) {
     return placesIn(question, prediction)?.length
       ? spans(question, prediction)
       : spanSummary(cell, question, prediction);
-  if (cell.answers !== "tags") return prediction;
+  if (cell.answers !== "tags") return plainOption(prediction);
   const [golds, tags] = [gold, prediction].map((it) => placesIn(question, it));
   if (!golds || !tags) return prediction;
   const words = question.split("\n");

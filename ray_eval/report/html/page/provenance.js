@@ -13,7 +13,7 @@ function provenanceSection() {
   const facts = {
     Run: run.address,
     Started: `${day(run.started_at)} UTC`,
-    Finished: `${day(run.finished_at)} UTC, ${run.state}`,
+    Finished: run.finished_at ? `${day(run.finished_at)} UTC, ${run.state}` : "not yet",
     "Rescoring of": provenance.rescored_from?.id,
     Limit: provenance.limit && `${whole(provenance.limit)} samples for each benchmark`,
     Judge: provenance.judge && `${provenance.judge.name} (${provenance.judge.engine})`,

@@ -127,7 +127,7 @@ function noiseCurves(title, rows, scale, domain) {
 }
 
 function vlueSection() {
-  const wanted = [...Object.entries(report.vlueColumns), ["vlue", ["score"]]].flatMap(
+  const wanted = [...Object.entries(report.vlueColumns), [VLUE, ["score"]]].flatMap(
     ([benchmark, metrics]) => metrics.map((metric) => `${benchmark} ${metric}`),
   );
   const nameOf = (it) => `${it.benchmark} ${it.metric}`;
@@ -135,19 +135,13 @@ function vlueSection() {
   return unlessEmpty(
     part("The leaderboard's columns", entries, (rows) => {
       const grouped = d3.groups(rows, (it) => `${it.model} ${wayOf(it)}`);
-      const column = (name) =>
-        number(
-          name,
-          ({ by }) => by.has(name) && figure(by.get(name), "value"),
-          ({ by }) => by.has(name) && samplesOf(by.get(name)),
-        );
       return [
         table(
           "VLUE",
           grouped.map(([, own]) => ({ ...own[0], by: d3.index(own, nameOf) })),
-          [...named("model", "method", "context"), ...wanted.map(column)],
+          [...named("model", "method", "context"), ...wanted.map(resultColumn), ...warningColumns],
         ),
-        !rows.some((it) => it.benchmark === "vlue") &&
+        !rows.some((it) => it.benchmark === VLUE) &&
           note("A score needs all five tasks, scored in full under one method and context."),
       ];
     }),

@@ -4,13 +4,15 @@ const ROWS_SHOWN = 40;
 
 /**
  * A column has a `name` and a `text`, and perhaps an `href`, a `kind` (a class), `draw` for
- * something richer than the text, and `isNumber`. One that is empty throughout is left out.
+ * something richer than the text, and `isNumber`. One that is empty throughout is left out, and one
+ * that `isExportOnly` spells out what the page shows by a sign.
  */
 function table(title, rows, allColumns) {
-  const columns = allColumns.filter((column) => rows.some((row) => column.text(row)));
+  const exported = allColumns.filter((column) => rows.some((row) => column.text(row)));
+  const columns = exported.filter((it) => !it.isExportOnly);
   const lines = () => [
-    columns.map((it) => it.name),
-    ...rows.map((row) => columns.map((it) => String(it.text(row) || ""))),
+    exported.map((it) => it.name),
+    ...rows.map((row) => exported.map((it) => String(it.text(row) || ""))),
   ];
   const exporter = (label, ending, write) =>
     h(

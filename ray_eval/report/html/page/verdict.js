@@ -1,5 +1,8 @@
 // The first screen.
 
+// Few enough that each kind of finding is in sight without scrolling.
+const MOVES_SHOWN = 3;
+
 function verdictSection() {
   const { verdict, run } = report;
   const counts = URGENCY.filter((it) => verdict.counts?.[it]);
@@ -11,19 +14,21 @@ function verdictSection() {
     h(
       "p.standfirst",
       null,
-      verdict.isGate ? [chip(verdict.kind, `gate: ${verdict.kind}`), " "] : null,
+      verdict.gate && [chip(verdict.gate, `gate: ${verdict.gate}`), " "],
       counts.length > 0 &&
         `Primary metrics, one by one: ${counts.map((it) => `${verdict.counts[it]} ${wordFor(it)}`).join(", ")}. `,
-      verdict.baseline && !verdict.isGate && "No gate acts on this comparison. ",
-      `The run is ${run.state}, as of ${day(run.finished_at)} UTC.`,
+      verdict.baseline && !verdict.gate ? "No gate acts on this comparison. " : null,
+      run.finished_at
+        ? `The run is ${run.state}, as of ${day(run.finished_at)} UTC.`
+        : "The run is not finished.",
     ),
-    firstOf(verdict.caveats, LINES_SHOWN, bullets),
-    verdict.unanswered > 0 && unansweredWarning(verdict.unanswered),
     verdict.moves.length > 0 &&
-      firstOf(verdict.moves, LINES_SHOWN, (drops) => h("ul.drops", null, drops.map(drop))),
-    verdict.movesInAll > verdict.moves.length &&
-      note(`These are the largest of ${whole(verdict.movesInAll)}.`),
-    firstOf([...verdict.doubts, ...run.notes], LINES_SHOWN, bullets),
+      firstOf(verdict.moves, MOVES_SHOWN, (drops) => h("ul.drops", null, drops.map(drop))),
+    verdict.moves_in_all > verdict.moves.length &&
+      note(`These are the largest of ${whole(verdict.moves_in_all)}.`),
+    remarks("Worse than before", verdict.falls),
+    remarks("In doubt", verdict.doubts),
+    firstOf([...verdict.notes, ...run.notes], LINES_SHOWN, bullets),
     verdict.models.length > 1 &&
       h(
         "p.chips",
@@ -35,24 +40,28 @@ function verdictSection() {
   ];
 }
 
-const unansweredWarning = (count) =>
-  h(
-    "p",
-    null,
+/** Each leads to the samples of its cell, if it has one. */
+function remarks(title, lines) {
+  const linked = ({ text, cell }) =>
+    cell ? h("a", { href: samplesOf({ ...cell, subset: "all" }) }, text) : text;
+  return (
+    lines.length > 0 &&
     h(
-      "b",
+      "div.remarks",
       null,
-      `⚠ ${counted(count, "cell")} ${count === 1 ? "has" : "have"} no parsed answer at all.`,
-    ),
-    " See the ",
-    h("a", { href: addressOf({ at: "statuses" }) }, "statuses"),
-    ".",
+      h("b", null, `⚠ ${title}`),
+      firstOf(lines, MOVES_SHOWN, (shown) => bullets(shown.map(linked))),
+    )
   );
+}
 
 const wordFor = (verdict) =>
   ({ regression: "worse", improvement: "better", not_significant: "with no significant change" })[
     verdict
   ] ?? spoken(verdict);
+
+const isEarlier = (it) =>
+  Boolean(report.verdict.gate) && !report.verdict.models.some(([model]) => model === it.model);
 
 function drop(it) {
   const [cause, part] =
@@ -70,9 +79,10 @@ function drop(it) {
         null,
         h("b", null, placeOf(it)),
         report.verdict.baseline
-          ? report.verdict.models.length !== 1 && ` ${it.model}`
+          ? (report.verdict.models.length !== 1 || isEarlier(it)) && ` ${it.model}`
           : ` ${contrastOf(it)}`,
         it.verdict === "tolerated" && [" ", chip(it.verdict)],
+        isEarlier(it) && [" ", chip("mark", "not gated again")],
       ),
       h(
         "span.note",
@@ -89,6 +99,7 @@ function leader() {
   const [best] = report.standings;
   // Means over different samples, or with a model left out, crown nobody.
   if (
+    report.run.state === "running" ||
     !best.places ||
     best.places[0] > 1 ||
     report.standings.some((it) => it.value == null || it.value > best.value)

@@ -1,0 +1,190 @@
+"""A run on one screen of a terminal: its primary metrics side by side, and its summary."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from rich.cells import cell_len, chop_cells
+from rich.console import Console
+from rich.text import Text
+
+from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.core.results import PARTIAL, Result
+from ray_eval.report.summary import Summary, move_in_words
+from ray_eval.report.tables import explained_marks, figure_of, inert, interval_of
+from ray_eval.store.finished import ScoredRun
+from ray_eval.store.runs import report_address
+
+COLUMNS = 120
+# The command ends with a line of its own, and a prompt follows that.
+LINES = 58
+# The most lines of each section, and of one entry in it.
+_MOVES, _FALLS, _DOUBTS, _NOTES, _ENTRY = 7, 4, 8, 4, 3
+_LABELS = ("benchmark", "method", "context", "metric")
+_LABELS_WIDTH, _NAME_WIDTH = 80, 40
+# The most models, the width of their names, and whether intervals show. The first to fit is used.
+_LAYOUTS = [(12, width, has_intervals) for has_intervals in (True, False) for width in (40, 20)]
+_LAYOUTS += [(count, 10, False) for count in range(12, 0, -1)]
+_SIGNS = {"regression": "▼", "tolerated": "▼", "improvement": "▲"}
+_LEGEND = {"▼": "significantly worse", "▲": "significantly better", "!": "in doubt"}
+
+# A row's labels, and each model's result.
+Rows = Mapping[tuple[str, ...], Mapping[str, Result]]
+
+
+def screen_of(run: ScoredRun, summary: Summary) -> list[str]:
+    """Return at most `LINES` lines. Only an address, which must stay whole, can be too wide."""
+    results = list(_headlines(run))
+    against = f" against {summary.baseline}" * bool(summary.baseline)
+    moves = [f"{_SIGNS[it.verdict]} {move_in_words(it, summary)}" for it in summary.moves]
+    marks = explained_marks({mark for it in results for mark in it.marks})
+    rest = [
+        *_section(f"What moved{against}", moves, _MOVES, summary.moves_in_all),
+        *_section("Worse than before", [f"▼ {it.text}" for it in summary.falls], _FALLS),
+        *_section("In doubt", [f"! {it.text}" for it in summary.doubts], _DOUBTS),
+        *_section("Notes", summary.notes, _NOTES),
+        *_section("Marks", marks, _NOTES),
+        "",
+        *_command("See the flips: ", summary.command),
+        *_command("See everything: ", shlex.join(["ray-eval", "show", run.address, "--all"])),
+        *([f"Report: {inert(report)}"] if (report := report_address(run.run)) else []),
+        *_wrapped(summary.title, ""),
+    ]
+    return [*_table(run, results, _signs(results, summary), LINES - len(rest)), *rest]
+
+
+def _headlines(run: ScoredRun) -> Iterator[Result]:
+    """Give each cell's primary metrics, by subset where its protocol reports those."""
+    firsts, results = run.results.headlines, run.results.results
+    by_subset = {name for name, benchmark in BENCHMARKS.items() if benchmark.by_subset}
+    split = {
+        it.cell for it in results if it.subset != "all" and it.cell.benchmark_name in by_subset
+    }
+    for it in results:
+        is_first = it.primary or it.metric == firsts[it.cell].metric
+        if it.model in run.models and is_first and (it.subset != "all") == (it.cell in split):
+            yield it
+
+
+def _signs(results: Sequence[Result], summary: Summary) -> dict[int, str]:
+    moved = {(it.cell, it.subset, it.metric): _SIGNS[it.verdict] for it in summary.moves}
+    fallen, doubted = ({it.cell for it in own} for own in (summary.falls, summary.doubts))
+    return {
+        id(it): moved.get((it.cell, it.subset, it.metric), "▼" * (it.cell in fallen))
+        + "!" * bool(it.unscored or it.cell in doubted)
+        for it in results
+    }
+
+
+def _table(
+    run: ScoredRun, results: Sequence[Result], signs: Mapping[int, str], room: int
+) -> list[str]:
+    """Where not all fits, the rows and the models that moved or are in doubt stay."""
+    rows: dict[tuple[str, ...], dict[str, Result]] = {}
+    urgency: dict[object, int] = {run.manifest.baseline_model: len(_LEGEND) + 1}
+    for it in results:
+        benchmark = it.benchmark if it.subset == "all" else f"{it.benchmark} [{it.subset}]"
+        label = (benchmark, it.method, it.context, it.metric + " (lower)" * it.lower_is_better)
+        rows.setdefault(label, {})[it.model] = it
+        rank = max(("▲!▼".index(sign) + 1 for sign in signs[id(it)]), default=0)
+        for key in (label, it.model):
+            urgency[key] = max(urgency.get(key, 0), rank)
+    # Of equally urgent models the last stay, since those are the newest checkpoints.
+    by_urgency = sorted(run.models, key=lambda it: urgency.get(it, 0))[::-1]
+    for count, width, has_intervals in _LAYOUTS:
+        models = [it for it in run.models if it in by_urgency[:count]]
+        heading = max(len(_folded(it, width)) for it in models)
+        kept = sorted(rows, key=lambda it: -urgency[it])[: max(room - heading - 3, 1)]
+        shown = {label: own for label, own in rows.items() if label in kept}
+        lines = _grid(shown, models, signs, width, has_intervals)
+        if max(map(cell_len, lines)) <= COLUMNS:
+            break
+    used = "".join(signs[id(it)] for own in shown.values() for it in own.values())
+    legend = [f"{sign} {meaning}" for sign, meaning in _LEGEND.items() if sign in used]
+    legend += ["(lower) lower is better"] * any(it.lower_is_better for it in results)
+    legend += ["[95% interval]"] * has_intervals
+    hidden = {"row": len(rows) - len(shown), "model": len(run.models) - len(models)}
+    left_out = " and ".join(f"{count:,} more {it}(s)" for it, count in hidden.items() if count)
+    return [*lines, *filter(None, ["   ".join(legend), left_out and f"Not shown: {left_out}."])]
+
+
+def _grid(
+    rows: Rows, models: Sequence[str], signs: Mapping[int, str], width: int, has_intervals: bool
+) -> list[str]:
+    def entry(result: Result | None) -> tuple[str, str]:
+        if result is None:
+            return "-", ""
+        # Each model has come to other samples, so the figures cannot be compared without these.
+        count = f" of {result.n:,}" * (PARTIAL in result.marks)
+        interval = f" {interval_of(result)}" * (has_intervals and result.ci_low is not None)
+        return figure_of(result, result.value), f"{interval}{count} {signs[id(result)]}".rstrip()
+
+    labels = [[name, *map(_one_line, own)] for name, *own in zip(_LABELS, *rows, strict=True)]
+    labels = _narrowed([it for it in labels if any(it[1:])])
+    columns = [([name], texts) for name, *texts in labels]
+    for model in models:
+        entries = [entry(own.get(model)) for own in rows.values()]
+        digits = max(len(figure) for figure, _ in entries)
+        columns.append((_folded(model, width), [f"{it:>{digits}}{more}" for it, more in entries]))
+    height = max(len(heading) for heading, _ in columns)
+    padded = []
+    for heading, texts in columns:
+        size = max(map(cell_len, [*heading, *texts]))
+        column = [*[""] * (height - len(heading)), *heading, "─" * size, *texts]
+        padded.append([it + " " * (size - cell_len(it)) for it in column])
+    return ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
+
+
+def _narrowed(columns: list[list[str]]) -> list[list[str]]:
+    """Shorten the longest labels until the models have room."""
+    widths = [max(map(cell_len, it)) for it in columns]
+    most = next(
+        most
+        for most in range(min(max(widths), _LABELS_WIDTH), 0, -1)
+        if sum(min(it, most) + 2 for it in widths) <= _LABELS_WIDTH
+    )
+    return [[_shortened(text, most) for text in column] for column in columns]
+
+
+def _folded(name: str, width: int) -> list[str]:
+    return chop_cells(_shortened(_one_line(name), _NAME_WIDTH), width)
+
+
+def _shortened(text: str, most: int) -> str:
+    """Names differ at their start or at their end, so the middle goes."""
+    if cell_len(text) <= most:
+        return text
+    half = (most - 1) // 2
+    return f"{chop_cells(text, half)[0]}…{chop_cells(text[::-1], half)[0][::-1]}"
+
+
+def _one_line(text: str) -> str:
+    return inert(" ".join(text.split()))
+
+
+def _section(title: str, entries: Sequence[str], most: int, in_all: int = 0) -> list[str]:
+    lines: list[str] = []
+    for count, entry in enumerate(entries):
+        own, left = _wrapped(entry, "  "), max(in_all, len(entries)) - count
+        if len(lines) + len(own) + (left > 1) > most:
+            lines.append(f"  and {left:,} more")
+            break
+        lines += own
+    return ["", _shortened(_one_line(title), COLUMNS), *lines] if lines else []
+
+
+def _wrapped(text: str, indent: str) -> list[str]:
+    width = COLUMNS - len(indent) - 3
+    first, *rest = (it.plain.rstrip() for it in Text(_one_line(text)).wrap(Console(), width))
+    lines = [indent + first, *(f"{indent}  {it}" for it in rest)]
+    return lines if len(lines) <= _ENTRY else [*lines[: _ENTRY - 1], f"{lines[_ENTRY - 1]}…"]
+
+
+def _command(title: str, command: str) -> list[str]:
+    """Break a command between its words, so that it can still be pasted into a shell."""
+    lines = [title.rstrip()]
+    for word in map(shlex.quote, shlex.split(inert(command))):
+        if cell_len(f"{lines[-1]} {word} \\") > COLUMNS:
+            lines[-1] += " \\"
+            lines.append(" ")
+        lines[-1] += f" {word}"
+    return lines if command else []
