@@ -11,7 +11,7 @@
 | of no language | output or a diagram |
 
 Each page starts in an empty folder with `jobs/`, the README's files and what it names of BROUGHT.
-The pages share the bucket, as a reader's runs would.
+The pages share the bucket, as a reader's runs would. test_package.py follows the tutorial.
 """
 
 import io
@@ -35,8 +35,8 @@ from ray_eval.cli.commands import app
 from ray_eval.config.job import TaskSpec
 from tests.support import manual, stand_ins
 from tests.support.jobs import ROOT, stored_json
-from tests.support.manual import PAGES
-from tests.support.servers import BUCKET
+from tests.support.manual import PAGES, TUTORIAL
+from tests.support.servers import BUCKET, webhook
 from tests.support.vlue import write
 
 # By how they begin.
@@ -50,12 +50,12 @@ NOT_RUN = {
     "ray up ": "needs AWS",
     "ray dashboard ": "needs AWS",
     "kubectl ": "needs Kubernetes",
-    "python jobs/submit.py ": "test_submit.py runs the script",
+    "ray-eval submit ": "needs a cluster; test_submit.py runs it",
     "ray job submit ": "test_submit.py runs it, with real vLLM",
     "python -m perf.race": "a measurement, which test_perf.py runs at a tiny size",
     "python -m perf.gpu": "needs a GPU; test_perf.py runs it shrunk",
     "python3 scripts/dev.py test-all ": "is test_faults.py, for an hour",
-    "0 2 * * * ": "needs cron; test_submit.py runs this script on this job, for three nights",
+    "0 2 * * * ": "needs cron; test_submit.py submits this job, for three nights",
 }
 
 README = ROOT / "README.md"
@@ -84,11 +84,19 @@ def mirror(real_data, tmp_path_factory):
     return stand_ins.small_mirror(real_data, tmp_path_factory.mktemp("mirror"))
 
 
+@pytest.fixture(scope="module")
+def slack():
+    with webhook() as (url, _):
+        yield url
+
+
 @pytest.fixture
-def reader(page, real_data, mirror, nlp, s3, tmp_path, monkeypatch, capfd):
+def reader(page, real_data, mirror, nlp, s3, slack, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(shutil.copytree(ROOT / "jobs", tmp_path / "home/jobs").parent)
     monkeypatch.setenv("RAY_EVAL_DATA", str(mirror))
     monkeypatch.setenv("EVAL_BUCKET", BUCKET)
+    monkeypatch.setenv("MLFLOW_SERVER", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("SLACK_WEBHOOK", slack)
     stand_ins.simulate_models(monkeypatch)
     stand_ins.run_locally(monkeypatch)
     stand_ins.stay_offline(monkeypatch, real_data, tmp_path)
@@ -103,7 +111,7 @@ def reader(page, real_data, mirror, nlp, s3, tmp_path, monkeypatch, capfd):
     return Reader(page, monkeypatch, capfd)
 
 
-@each([page for page in PAGES if manual.blocks(page)])
+@each([page for page in PAGES if manual.blocks(page) and page != TUTORIAL])
 def test_every_block_works(page, reader):
     for block in manual.blocks(page):
         try:

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from tests.support.jobs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 class Block(NamedTuple):
