@@ -125,7 +125,7 @@ def test_the_script_gives_the_drivers_exit_code(submit, bucket):
     assert f"{name}/demo/cot: 1 unscored" in done.stdout
 
 
-def test_a_training_loop_submits_a_checkpoint_and_goes_on(dashboard, bucket, monkeypatch):
+def test_a_training_loop_submits_a_checkpoint_and_goes_on(dashboard, bucket, tmp_path, monkeypatch):
     # The loop may itself run on another cluster.
     monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{free_port()}")
     with webhook() as (url, posts):
@@ -140,7 +140,12 @@ def test_a_training_loop_submits_a_checkpoint_and_goes_on(dashboard, bucket, mon
     assert [it["verdict"] for it in posts] == [results.gate.verdict]
     assert url not in repr(handle._job.client.list_jobs())
 
-    refused = ray_eval.submit(job(samplng={}), address=dashboard, store=bucket)
+    (file := tmp_path / "jobs/bad.yaml").parent.mkdir()
+    file.write_text(json.dumps(job(samplng={})))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ray_eval.InputError, match="yml is not in"):
+        ray_eval.submit("jobs/bad.yml", address=dashboard)
+    refused = ray_eval.submit("jobs/bad.yaml", address=dashboard, working_dir="jobs", store=bucket)
     with pytest.raises(ray_eval.InputError, match="unknown key 'samplng'"):
         refused.result()
     assert refused.status() == "failed"

@@ -106,8 +106,7 @@ def drop_of(found: Comparison) -> str:
 
 def doubt_of(found: Comparison, policy: Policy) -> str:
     """Return why the comparison is not sound enough for the policy, or else empty text."""
-    # Each side may miss as many, or a baseline's own would count against every later night.
-    if max(found.base_unscored, found.missing - found.base_unscored) > policy.missing_rows:
+    if _misses_too_many(found, policy):
         how = f"{found.missing:,} sample(s) missing, and the policy bears {policy.missing_rows:,}"
     elif found.verdict == "not_comparable":
         how = "not comparable" if found.p is not None else f"{found.metric} is undefined"
@@ -118,25 +117,46 @@ def doubt_of(found: Comparison, policy: Policy) -> str:
 
 def _blindness(found: Comparison, policy: Policy) -> str:
     """Return why no drop could have shown, where none did and the policy needs to know."""
-    name = found.cell.benchmark_name
-    is_required = policy.required is None or name in policy.required
-    points = (found.base or 0) * 100 / SCALES[found.unit]
-    to_lose = 100 - points if found.lower_is_better else points
-    if found.verdict != "not_significant" or not is_required:
+    if found.verdict != "not_significant" or not _is_required(found, policy):
         return ""
-    if found.base_unanswered > _VOIDING_SHARE * found.n:
+    if _is_void(found):
         return (
             f"the base has no answer for {found.base_unanswered:,} of {found.n:,} samples, so a "
             f"drop in {found.metric} could not show. Check `max_tokens`, and the replies' form"
         )
-    is_borne = found.unit != "number" and 0 < to_lose <= policy.tolerated(name)
-    if found.detectable_drop is None and not is_borne:
-        start = f"{found.base:.3g}" if found.unit == "number" else f"{points:.3g} points"
+    if is_too_small(found, policy):
+        start = f"{found.base:.3g}" if found.unit == "number" else f"{_points(found):.3g} points"
         return (
-            f"{found.n:,} sample(s) are too few to show any drop in {found.metric} from "
-            f"{start}. Add samples, or leave {name} out of the policy's `required`"
+            f"{found.n:,} sample(s) are too few to show any drop in {found.metric} from {start}. "
+            f"Add samples, or leave {found.cell.benchmark_name} out of the policy's `required`"
         )
     return ""
+
+
+def is_too_small(found: Comparison, policy: Policy) -> bool:
+    """Tell whether nothing but the number of its samples keeps a required cell from a verdict."""
+    to_lose = 100 - _points(found) if found.lower_is_better else _points(found)
+    is_borne = found.unit != "number" and 0 < to_lose <= policy.tolerated(found.cell.benchmark_name)
+    is_blind = found.verdict == "not_significant" and found.detectable_drop is None
+    is_sound = not (_is_void(found) or _misses_too_many(found, policy))
+    return is_blind and is_sound and _is_required(found, policy) and not is_borne
+
+
+def _misses_too_many(found: Comparison, policy: Policy) -> bool:
+    """Each side may miss as many, or a baseline's own would count against every later night."""
+    return max(found.base_unscored, found.missing - found.base_unscored) > policy.missing_rows
+
+
+def _is_required(found: Comparison, policy: Policy) -> bool:
+    return policy.required is None or found.cell.benchmark_name in policy.required
+
+
+def _is_void(found: Comparison) -> bool:
+    return found.base_unanswered > _VOIDING_SHARE * found.n
+
+
+def _points(found: Comparison) -> float:
+    return (found.base or 0) * 100 / SCALES[found.unit]
 
 
 def _unanswered(run: ScoredRun, cells: Sequence[CellName], prefix: str) -> Iterator[str]:

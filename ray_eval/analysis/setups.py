@@ -117,7 +117,8 @@ def differences(base: Setup, other: Setup, *, same_method: bool) -> Iterator[Dif
     if base.engine != other.engine:
         detail = f"the engine was {base.engine} and is {other.engine}"
         yield Difference("engine", detail, confounds="simulated" in (base.engine, other.engine))
-    elif base.runtimes != other.runtimes:
+    # A model that gave no reply has no runtime.
+    elif base.runtimes and other.runtimes and base.runtimes != other.runtimes:
         runtimes = (" and ".join(it.runtimes) for it in (base, other))
         detail = f"the engine's version, device and dtype were {' and are '.join(runtimes)}"
         yield Difference("engine", detail, confounds=False)

@@ -1,8 +1,9 @@
 """How a job's primary metrics have moved over its runs and its checkpoints."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, pairwise
 from typing import Literal, NamedTuple
 
 from ray_eval.analysis.setups import Difference, Setup, least_changes, setup_of
@@ -75,8 +76,8 @@ def trends_of(earlier: Sequence[ScoredRun], run: ScoredRun) -> Trends:
         last = [it for it in past if it.run is past[-1].run]
         setups = {it.result.model: it.setup for it in last}
         for point in points[len(past) :]:
-            if (before := _predecessor(point, past, own)) and _has_fallen(before, point):
-                falls.append((before, point))
+            better = (it for it in _predecessors(point, past, own) if _has_fallen(it, point))
+            falls += [(it, point) for it in islice(better, 1)]
             found = least_changes(setups, point.result.model, point.setup)
             changes += [(point.result, last[0].run.run.id, it) for it in found]
     return Trends(lines, falls, changes)
@@ -121,19 +122,20 @@ def _of_checkpoints(name: str, points: Sequence[Point]) -> Trend:
     return Trend(name, "step", [by_step[step] for step in sorted(by_step)])
 
 
-def _predecessor(point: Point, past: Sequence[Point], lines: Sequence[Trend]) -> Point | None:
-    """Return the model's own last result, or else that of the checkpoint or the model before it."""
+def _predecessors(point: Point, past: Sequence[Point], lines: Sequence[Trend]) -> list[Point]:
+    """Return the model's own last result, and that of the checkpoint before it.
 
-    def candidates() -> Iterator[Point]:
-        own = [it for it in reversed(past) if it.result.model == point.result.model]
-        yield from (it for it in own if it.checkpoint == point.checkpoint)
-        for line in lines:
-            yield from (a for a, b in zip(line.points, line.points[1:], strict=False) if b is point)
-        yield from own
-        if len(point.run.manifest.models) == 1:
-            yield from (it for it in past[-1:] if len(it.run.manifest.models) == 1)
-
-    return next(candidates(), None)
+    The second is news only while the checkpoint is new, or is its training run's newest.
+    """
+    namesakes = [it for it in past if it.result.model == point.result.model]
+    own = [it for it in namesakes if it.checkpoint == point.checkpoint][-1:]
+    for line in lines:
+        for before, it in pairwise(line.points):
+            if it is point and (not own or it is line.points[-1]):
+                return [*own, before]
+    # A name such as `tuned` may pass from one training run to the next.
+    others = [it for it in namesakes[-1:] if it.checkpoint.source != point.checkpoint.source]
+    return own or others
 
 
 def _has_fallen(before: Point, after: Point) -> bool:

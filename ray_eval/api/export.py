@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ray_eval.config.document import expand
-from ray_eval.config.exports import Exports, ExportSpec
+from ray_eval.config.exports import ExportSpec
 from ray_eval.config.sections import checked
 from ray_eval.core.errors import InputError
 from ray_eval.core.results import Export
@@ -24,7 +24,7 @@ def export(run: Address, to: Sequence[Mapping[str, Any]] = ()) -> list[Export]:
     if found.overtaken:
         print(f"warning: {found.overtaken}", file=sys.stderr)
     if to:
-        return export_run(found.address, _specs(to))
+        return export_run(found.address, [*map(_spec, to)])
     if not (entries := found.manifest.job.get("export")):
         raise InputError(
             f"the job of {found.run.uri} has no `export`. Add --mlflow, --wandb or --webhook."
@@ -36,11 +36,11 @@ def export(run: Address, to: Sequence[Mapping[str, Any]] = ()) -> list[Export]:
         try:
             if MASK in str(entry):
                 raise InputError("its address holds a secret, which is not stored.")
-            specs += _specs([entry])
+            specs.append(_spec(entry))
         except InputError as error:
             refused.append(Export(service=service, error=f"{error} Give it in --{service}."))
     return [*export_run(found.address, specs), *refused]
 
 
-def _specs(entries: Sequence[Mapping[str, Any]]) -> Sequence[ExportSpec]:
-    return checked(Exports, {"export": expand(entries)}, "the export").export
+def _spec(entry: Mapping[str, Any]) -> ExportSpec:
+    return checked(ExportSpec, expand(entry), "the export")

@@ -82,8 +82,13 @@ def _packed(
 ) -> Iterator[tuple[str, str]]:
     """Give the folder to upload, and the path by which the driver finds the job."""
     if not isinstance(job, Mapping):
-        folder, file = Path(working_dir or "").absolute(), Path(job)
-        yield str(folder), str(file.relative_to(folder) if file.is_relative_to(folder) else file)
+        folder = Path(working_dir or "").absolute()
+        found = (it for it in (folder / job, Path(job).absolute()) if it.is_file())
+        file = next((it.relative_to(folder) for it in found if it.is_relative_to(folder)), None)
+        # An absolute path may be one on the head node.
+        if not (file or Path(job).is_absolute()):
+            raise InputError(f"{job} is not in {folder}, which is uploaded. Check `working_dir`.")
+        yield str(folder), str(file or job)
         return
     # It travels as a file, since a command line is shown to anyone who lists the jobs.
     with (

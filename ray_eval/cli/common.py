@@ -128,6 +128,6 @@ def print_as(as_json: bool, value: Any, printer: Callable[[Any], object]) -> Non
 
 
 def _last_line(run: str | None, ending: str, code: Exit, advice: str) -> str:
-    """Spell out the exit code for logs, since `ray job submit` passes on only 0 or 1."""
+    """Spell out the exit code, since `ray job submit` passes on only 0 or 1. `submit` reads it."""
     advice = f"; {advice}" if run and advice and code == Exit.INCOMPLETE else ""
     return f"ray-eval: run {f'{run} ' if run else ''}{ending} (exit {code.value}){advice}"

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import BeforeValidator, model_validator
 
-from ray_eval.config.sections import OneOrMore, Section, Text, short_for
+from ray_eval.config.sections import Section, Text, short_for
 from ray_eval.core.secrets import MASK, declare, redact_settings, variable_of
 
 Service = Literal["mlflow", "wandb", "webhook"]
@@ -23,17 +23,18 @@ class WandbSpec(Section):
     dir: Text | None = None
 
 
-def _webhook(url: str) -> str:
+def _webhook(url: Any) -> str:
+    """No message may quote it, since it is a secret."""
+    if not (isinstance(url, str) and url.startswith(("http://", "https://"))):
+        raise ValueError("write it as https://host/path or as ${VARIABLE}, with no key.")
     declare([url])
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("write it as https://host/path, or as ${VARIABLE}.")
     return url
 
 
 class ExportSpec(Section):
     mlflow: Annotated[MlflowSpec | None, short_for("tracking_uri")] = None
     wandb: Annotated[WandbSpec | None, short_for("project")] = None
-    webhook: Annotated[str, AfterValidator(_webhook)] | None = None
+    webhook: Annotated[str | None, BeforeValidator(_webhook)] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -62,9 +63,3 @@ class ExportSpec(Section):
         if self.mlflow and (variable := variable_of(self.mlflow.tracking_uri or "")):
             stored["mlflow"]["tracking_uri"] = variable
         return stored
-
-
-class Exports(Section):
-    """This part of a job is read by itself too, so that a failure of the rest can be reported."""
-
-    export: OneOrMore[ExportSpec] = ()

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -28,7 +29,7 @@ from ray_eval.config.document import (
     template_variables,
     typed,
 )
-from ray_eval.config.exports import Exports, ExportSpec
+from ray_eval.config.exports import ExportSpec
 from ray_eval.config.lm_eval import LmEvalSpec
 from ray_eval.config.registry import method_of, registry_in, registry_of
 from ray_eval.config.sections import (
@@ -48,6 +49,7 @@ from ray_eval.config.sections import (
 )
 from ray_eval.contexts.recaller import DEFAULT_GRAPH, DEFAULT_NLP
 from ray_eval.core import limits
+from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Sampling
 from ray_eval.core.method import Method
 from ray_eval.core.plugins import PluginRef, PluginSource
@@ -350,8 +352,13 @@ class WrittenJob:
     def name(self) -> str:
         return str(self.document.get("name") or Job.model_fields["name"].default)
 
-    def exports(self) -> Sequence[ExportSpec]:
-        return checked(Exports, expand({"export": self.document.get("export")}), self.where).export
+    def webhooks(self) -> list[str]:
+        """Return those that can be read, however wrong the rest of the job is."""
+        urls = []
+        for entry in listed(self.document.get("export") or []):
+            with suppress(InputError):
+                urls.append(checked(ExportSpec, expand(entry), self.where).webhook)
+        return [*filter(None, urls)]
 
     def checked(self) -> Job:
         document = expand(self.document)

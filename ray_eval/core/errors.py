@@ -74,10 +74,10 @@ def nearest(name: str, known: Iterable[str]) -> str:
     letters in another order.
     """
     typed, names = name.lower(), {it.lower(): it for it in known}
-    others = [
-        it for it in names if (typed[2:] and it.startswith(typed)) or sorted(it) == sorted(typed)
-    ]
-    close = get_close_matches(typed, names, 1, _CLOSE) or get_close_matches(typed, others, 1, 0)
+    longer = [it for it in names if typed[2:] and it.startswith(typed)]
+    jumbled = [it for it in names if sorted(it) == sorted(typed)]
+    close = get_close_matches(typed, [*longer, *jumbled], 1, 0)
+    close = close or get_close_matches(typed, names, 1, _CLOSE)
     return "".join(f"Did you mean {names[it]!r}?" for it in close)
 
 

@@ -5,6 +5,7 @@ The store has everything by then, so an export that fails loses nothing, and can
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -24,21 +25,20 @@ def export_run(address: str, specs: Sequence[ExportSpec]) -> list[Export]:
     """This raises nothing. Webhooks come last, so that they can tell of an export that failed."""
     done: list[Export] = []
     for spec in sorted(specs, key=lambda it: it.service == "webhook"):
-        done.append(_attempt(spec, partial(_send, address, spec, [*done])))
+        done.append(_attempt(spec.service, partial(_send, address, spec, [*done])))
     return done
 
 
 @contextmanager
 def announcing_failure(
-    name: str, specs: Sequence[ExportSpec], say: Callable[[str], None]
+    name: str, urls: Sequence[str], say: Callable[[str], None]
 ) -> Iterator[None]:
     """Tell the job's webhooks if the block raises, or is interrupted."""
     try:
         yield
     except BaseException as error:
-        for spec in specs:
-            if url := spec.webhook:
-                say(str(_attempt(spec, partial(webhook.send_failure, url, name, error))))
+        for url in urls:
+            say(str(_attempt("webhook", partial(webhook.send_failure, url, name, error))))
         raise
 
 
@@ -60,13 +60,13 @@ def _lack(spec: ExportSpec) -> str:
     return ""
 
 
-def _attempt(spec: ExportSpec, send: Callable[[], str]) -> Export:
+def _attempt(service: str, send: Callable[[], str]) -> Export:
     sending = in_background(send)
     try:
-        return Export(service=spec.service, outcome=sending.result(_SECONDS))
+        return Export(service=service, outcome=sending.result(_SECONDS))
     except Exception as error:
         why = explain(error) if sending.done() else f"no answer within {_SECONDS} s."
-        return Export(service=spec.service, error=why)
+        return Export(service=service, error=why)
 
 
 def _send(address: str, spec: ExportSpec, earlier: Sequence[Export]) -> str:
@@ -74,7 +74,9 @@ def _send(address: str, spec: ExportSpec, earlier: Sequence[Export]) -> str:
         raise InputError(lack)
     run = open_finished(address)
     if spec.webhook:
-        return webhook.send(spec.webhook, run, [str(it) for it in earlier if it.error])
+        # A verdict is on the whole run, whichever model the address picks.
+        whole = replace(run, models=list(run.manifest.models))
+        return webhook.send(spec.webhook, whole, [str(it) for it in earlier if it.error])
     records, left_out = records_of(run)
     with report_file(run) as report:
         if spec.mlflow:

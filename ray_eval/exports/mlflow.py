@@ -44,7 +44,7 @@ def send(spec: MlflowSpec, run: ScoredRun, records: Sequence[Record], report: Pa
             client.log_artifact(id_, str(report), run.run.id)
         for name, fact in record.facts.items():
             client.set_tag(id_, f"ray_eval.{name}", fact)
-        client.set_terminated(id_)
+        client.update_run(id_, status="FINISHED")
         for start in range(0, len(names), _METRICS_AT_ONCE):
             some = (record.figures[name] for name in names[start : start + _METRICS_AT_ONCE])
             metrics = [Metric(*pair, time, record.step) for it in some for pair in it.items()]

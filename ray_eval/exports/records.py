@@ -41,12 +41,13 @@ def records_of(run: ScoredRun) -> tuple[list[Record], int]:
     # A trial must not put its points on the real curve.
     trial = " (simulated)" * facts.is_simulated + f" (limit {facts.limit})" * bool(facts.limit)
     is_final = is_done(run.run, manifest)
+    limits = {name: it.limit for name, it in manifest.prompts.items() if it.limit != facts.limit}
     records = []
     for model in run.models:
         results = [it for it in run.results.results if it.model == model]
         if not is_final and any(it.unscored for it in results):
             continue
-        figures, it = _figures(results), checkpoints[model]
+        figures, it = _figures(results, limits), checkpoints[model]
         is_stepped = it.step is not None
         place = (it.training_run, it.source) if is_stepped else (model, figures)
         records.append(
@@ -77,11 +78,17 @@ def report_file(run: ScoredRun) -> Iterator[Path | None]:
         yield Path(folder, REPORT) if data else None
 
 
-def _figures(results: Sequence[Result]) -> dict[str, dict[str, float]]:
-    parts = [
-        [it.benchmark, it.method, it.context, it.subset * (it.subset != "all"), it.metric]
-        for it in results
-    ]
+def _figures(
+    results: Sequence[Result], limits: Mapping[str, int | None]
+) -> dict[str, dict[str, float]]:
+    """`limits` has the tasks' own by column. A figure over fewer samples gets another name."""
+
+    def parts_of(it: Result) -> list[str]:
+        limit = f"limit {count}" if (count := limits.get(it.cell.column)) else ""
+        subset = "" if it.subset == "all" else it.subset
+        return [it.benchmark, it.method, it.context, limit, subset, it.metric]
+
+    parts = [*map(parts_of, results)]
     names = ["/".join(map(_plain, filter(None, own))) for own in parts]
     uses, found = Counter(names), {}
     for it, own, name in zip(results, parts, names, strict=True):

@@ -1,7 +1,9 @@
 """A run on one screen of a terminal: its primary metrics side by side, and its summary."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
@@ -25,31 +27,47 @@ _LABELS_WIDTH, _NAME_WIDTH = 80, 40
 _LAYOUTS = [(12, width, has_intervals) for has_intervals in (True, False) for width in (40, 20)]
 _LAYOUTS += [(count, 10, False) for count in range(12, 0, -1)]
 _SIGNS = {"regression": "▼", "tolerated": "▼", "improvement": "▲"}
-_LEGEND = {"▼": "significantly worse", "▲": "significantly better", "!": "in doubt"}
+# The least urgent first.
+_LEGEND = {
+    "▲": "significantly better",
+    "!": "in doubt",
+    "↓": "worse than before",
+    "▼": "significantly worse",
+}
 
-# A row's labels, and each model's result.
-Rows = Mapping[tuple[str, ...], Mapping[str, Result]]
+# A row's labels, and each model's entry.
+Rows = Mapping[tuple[str, ...], Mapping[str, "Entry"]]
+
+
+class Entry(NamedTuple):
+    result: Result
+    signs: str
 
 
 def screen_of(run: ScoredRun, summary: Summary) -> list[str]:
     """Return at most `LINES` lines. Only an address, which must stay whole, can be too wide."""
+    picked = " and ".join(run.models) * (not (run.is_whole or run.is_partial))
+    shown = {*run.models, *[summary.baseline] * bool(picked)}
+    run = replace(run, models=[it for it in run.manifest.models if it in shown])
     results = list(_headlines(run))
     against = f" against {summary.baseline}" * bool(summary.baseline)
     moves = [f"{_SIGNS[it.verdict]} {move_in_words(it, summary)}" for it in summary.moves]
     marks = explained_marks({mark for it in results for mark in it.marks})
     rest = [
         *_section(f"What moved{against}", moves, _MOVES, summary.moves_in_all),
-        *_section("Worse than before", [f"▼ {it.text}" for it in summary.falls], _FALLS),
+        *_section("Worse than before", [f"↓ {it.text}" for it in summary.falls], _FALLS),
         *_section("In doubt", [f"! {it.text}" for it in summary.doubts], _DOUBTS),
         *_section("Notes", summary.notes, _NOTES),
         *_section("Marks", marks, _NOTES),
         "",
         *_command("See the flips: ", summary.command),
-        *_command("See everything: ", shlex.join(["ray-eval", "show", run.address, "--all"])),
+        *_command("See everything: ", shlex.join(["ray-eval", "show", run.run.uri, "--all"])),
         *([f"Report: {inert(report)}"] if (report := report_address(run.run)) else []),
         *_wrapped(summary.title, ""),
+        *_wrapped(f"That is of {picked} alone. The next line is of the whole run.", "")
+        * bool(picked),
     ]
-    return [*_table(run, results, _signs(results, summary), LINES - len(rest)), *rest]
+    return [*_table(run, _rows(results, summary), LINES - len(rest)), *rest]
 
 
 def _headlines(run: ScoredRun) -> Iterator[Result]:
@@ -65,58 +83,60 @@ def _headlines(run: ScoredRun) -> Iterator[Result]:
             yield it
 
 
-def _signs(results: Sequence[Result], summary: Summary) -> dict[int, str]:
+def _rows(results: Sequence[Result], summary: Summary) -> Rows:
     moved = {(it.cell, it.subset, it.metric): _SIGNS[it.verdict] for it in summary.moves}
     fallen, doubted = ({it.cell for it in own} for own in (summary.falls, summary.doubts))
-    return {
-        id(it): moved.get((it.cell, it.subset, it.metric), "▼" * (it.cell in fallen))
-        + "!" * bool(it.unscored or it.cell in doubted)
-        for it in results
-    }
-
-
-def _table(
-    run: ScoredRun, results: Sequence[Result], signs: Mapping[int, str], room: int
-) -> list[str]:
-    """Where not all fits, the rows and the models that moved or are in doubt stay."""
-    rows: dict[tuple[str, ...], dict[str, Result]] = {}
-    urgency: dict[object, int] = {run.manifest.baseline_model: len(_LEGEND) + 1}
+    rows: dict[tuple[str, ...], dict[str, Entry]] = {}
     for it in results:
+        signs = moved.get((it.cell, it.subset, it.metric), "") + "↓" * (it.cell in fallen)
+        signs += "!" * bool(it.unscored or it.cell in doubted)
         benchmark = it.benchmark if it.subset == "all" else f"{it.benchmark} [{it.subset}]"
         label = (benchmark, it.method, it.context, it.metric + " (lower)" * it.lower_is_better)
-        rows.setdefault(label, {})[it.model] = it
-        rank = max(("▲!▼".index(sign) + 1 for sign in signs[id(it)]), default=0)
-        for key in (label, it.model):
-            urgency[key] = max(urgency.get(key, 0), rank)
+        rows.setdefault(label, {})[it.model] = Entry(it, signs)
+    return rows
+
+
+def _urgency(entries: Iterable[Entry]) -> int:
+    return max((list(_LEGEND).index(sign) for it in entries for sign in it.signs), default=-1)
+
+
+def _table(run: ScoredRun, rows: Rows, room: int) -> list[str]:
+    """Where not all fits, the rows and the models that moved or are in doubt stay."""
+
+    def need(model: str) -> tuple[bool, int]:
+        own = (row[model] for row in rows.values() if model in row)
+        return model == run.manifest.baseline_model, _urgency(own)
+
     # Of equally urgent models the last stay, since those are the newest checkpoints.
-    by_urgency = sorted(run.models, key=lambda it: urgency.get(it, 0))[::-1]
+    by_need = sorted(run.models, key=need)[::-1]
+    labels = sorted(rows, key=lambda it: -_urgency(rows[it].values()))
     for count, width, has_intervals in _LAYOUTS:
-        models = [it for it in run.models if it in by_urgency[:count]]
+        models = [it for it in run.models if it in by_need[:count]]
         heading = max(len(_folded(it, width)) for it in models)
-        kept = sorted(rows, key=lambda it: -urgency[it])[: max(room - heading - 3, 1)]
+        kept = labels[: max(room - heading - 3, 1)]
         shown = {label: own for label, own in rows.items() if label in kept}
-        lines = _grid(shown, models, signs, width, has_intervals)
+        lines = _grid(shown, models, width, has_intervals)
         if max(map(cell_len, lines)) <= COLUMNS:
             break
-    used = "".join(signs[id(it)] for own in shown.values() for it in own.values())
+    entries = [own[it] for own in shown.values() for it in models if it in own]
+    used = "".join(it.signs for it in entries)
     legend = [f"{sign} {meaning}" for sign, meaning in _LEGEND.items() if sign in used]
-    legend += ["(lower) lower is better"] * any(it.lower_is_better for it in results)
+    legend += ["(lower) lower is better"] * any(it.result.lower_is_better for it in entries)
     legend += ["[95% interval]"] * has_intervals
     hidden = {"row": len(rows) - len(shown), "model": len(run.models) - len(models)}
     left_out = " and ".join(f"{count:,} more {it}(s)" for it, count in hidden.items() if count)
     return [*lines, *filter(None, ["   ".join(legend), left_out and f"Not shown: {left_out}."])]
 
 
-def _grid(
-    rows: Rows, models: Sequence[str], signs: Mapping[int, str], width: int, has_intervals: bool
-) -> list[str]:
-    def entry(result: Result | None) -> tuple[str, str]:
-        if result is None:
+def _grid(rows: Rows, models: Sequence[str], width: int, has_intervals: bool) -> list[str]:
+    def entry(of: Entry | None) -> tuple[str, str]:
+        if of is None:
             return "-", ""
+        result, signs = of
         # Each model has come to other samples, so the figures cannot be compared without these.
-        count = f" of {result.n:,}" * (PARTIAL in result.marks)
+        count = f" n={result.n:,}" * (PARTIAL in result.marks)
         interval = f" {interval_of(result)}" * (has_intervals and result.ci_low is not None)
-        return figure_of(result, result.value), f"{interval}{count} {signs[id(result)]}".rstrip()
+        return figure_of(result, result.value), f"{interval}{count} {signs}".rstrip()
 
     labels = [[name, *map(_one_line, own)] for name, *own in zip(_LABELS, *rows, strict=True)]
     labels = _narrowed([it for it in labels if any(it[1:])])

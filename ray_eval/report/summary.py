@@ -10,16 +10,17 @@ from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Literal
 
-from ray_eval.analysis.gating import NOTABLE_SHARE, drop_of
+from ray_eval.analysis.gating import NOTABLE_SHARE, doubt_of, drop_of, is_too_small
 from ray_eval.analysis.measuring import drop_in_points
 from ray_eval.analysis.setups import differences, setup_of
 from ray_eval.analysis.trends import Point
 from ray_eval.core.cell import UNANSWERED, CellName, Flag
-from ray_eval.core.errors import DamagedError
+from ray_eval.core.errors import DamagedError, first_few
 from ray_eval.core.results import OVERALL, Comparison, Gate, GateVerdict, Result
 from ray_eval.report.differences import flip_commands
 from ray_eval.report.findings import Findings, findings_of
 from ray_eval.report.tables import figure_of, first_lines
+from ray_eval.store import heartbeats
 from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import SUMMARY, Run, get_json, put_json
 
@@ -100,7 +101,7 @@ def summary_of(findings: Findings) -> Summary:
         (Remark(f"against the baseline, {it}") for it in unalike),
         _changes(findings),
         _unanswered(run),
-        map(Remark, gate.doubts if gate else ()),
+        map(Remark, _of_the_gate(gate, findings.is_the_jobs) if gate else ()),
         _other_drops(findings.comparisons),
     ]
     doubts = [it for turn in zip_longest(*kinds) for it in turn if it]
@@ -121,17 +122,28 @@ def summary_of(findings: Findings) -> Summary:
         command=next(flip_commands(gate), "") if gate and has_regression else "",
     )
     if run.is_partial:
-        scored = sum(run.results.headlines[cell].n for cell in run.cells)
-        return replace(summary, title=f"Partial results, from {scored:,} samples so far")
+        return _partial(summary, run)
     if summary.tone in ("regression", "inconclusive"):
         return summary
     return _qualified(summary, bool(primary), [after for _, after in falls], len(doubts))
 
 
+def _partial(summary: Summary, run: ScoredRun) -> Summary:
+    """Say how much is scored. Only the driver's heartbeat tells how much there is to score."""
+    headlines = run.results.headlines
+    count = f"{sum(headlines[cell].n for cell in run.cells):,}"
+    totals = {it.model: it.total for beat in heartbeats.read_all(run.run) for it in beat.models}
+    waiting = [it for it in run.manifest.models if it not in {cell.model for cell in headlines}]
+    if totals.keys() >= {*run.models, *waiting}:
+        count += f" of {sum(totals[it] for it in (*run.models, *waiting)):,}"
+    notes = [f"nothing is scored yet of {first_few(waiting)}"] * bool(waiting)
+    return replace(summary, title=f"Partial results, from {count} samples so far", notes=(*notes,))
+
+
 def _qualified(summary: Summary, compares: bool, fallen: Sequence[Point], warnings: int) -> Summary:
     """Let no pass, and no lack of a verdict, hide what went wrong beside it."""
     earlier = [it.model for it in summary.moves if summary.gate and it.verdict == "regression"]
-    fell = f"{_named(it.result.model for it in fallen)} got worse since the last evaluation"
+    fell = _worse([it.result.model for it in fallen], "before")
     if fallen and not compares:
         return replace(summary, tone="regression", title=fell)
     if earlier:
@@ -139,7 +151,7 @@ def _qualified(summary: Summary, compares: bool, fallen: Sequence[Point], warnin
     elif fallen:
         more = f"but {fell}"
     elif warnings:
-        more = f"with {warnings:,} warning{'s' * (warnings > 1)}"
+        more = f"{'with' if compares else 'and'} {warnings:,} warning{'s' * (warnings > 1)}"
     else:
         return summary
     return replace(summary, tone="warning", title=f"{summary.title}, {more}")
@@ -197,7 +209,11 @@ def _of_gate(gate: Gate) -> str:
     if gate.verdict == "pass":
         return f"No regression in {_named(gate.verdicts)} against {_baseline(gate)}"
     worse = [model for model, verdict in gate.verdicts.items() if verdict == "regression"]
-    return f"{_named(worse)} {'is' if len(worse) == 1 else 'are'} worse than {_baseline(gate)}"
+    return _worse(worse, _baseline(gate))
+
+
+def _worse(models: Sequence[str], other: str) -> str:
+    return f"{_named(models)} {'is' if len(set(models)) == 1 else 'are'} worse than {other}"
 
 
 def _of_lone_model(primary: Sequence[Comparison], moves: Sequence[Comparison]) -> str:
@@ -272,6 +288,16 @@ def _troubles(of: Result) -> Iterator[tuple[float, str]]:
     for count, words in kinds:
         if count > NOTABLE_SHARE * of.n:
             yield count / of.n, f"{count / of.n:.0%} of {of.n:,} samples {words}"
+
+
+def _of_the_gate(gate: Gate, is_the_jobs: bool) -> list[str]:
+    """Return the gate's doubts, but name the cells that are too small in one sentence."""
+    small = [it for it in gate.comparisons if it.primary and is_too_small(it, gate.policy)]
+    said = {doubt_of(it, gate.policy) for it in small}
+    remedy = "Add samples" + ", or leave them out of the policy's `required`" * is_the_jobs
+    names = first_few([it.label for it in small])
+    together = [f"too few samples to show any drop in {names}. {remedy}"] * bool(small)
+    return [*(it for it in gate.doubts if it not in said), *together]
 
 
 def _other_drops(comparisons: Sequence[Comparison]) -> Iterator[Remark]:

@@ -97,11 +97,12 @@ def run(
     With `local`, it runs in this process with no Ray, one model at a time.
     """
     began, written = time.monotonic(), written_job(job, overrides, store)
-    exports, say = written.exports(), Log(Console(stderr=True)).say
-    with announcing_failure(written.name, exports, say):
-        resolve = partial(preflight, written.checked(), data, run_id, limit, cache)
+    say = Log(Console(stderr=True)).say
+    with announcing_failure(written.name, written.webhooks(), say):
+        checked = written.checked()
+        resolve = partial(preflight, checked, data, run_id, limit, cache)
         results = _evaluate(resolve, began, local=local, quiet=quiet)
-    for outcome in export_run(str(results.run), exports):
+    for outcome in export_run(str(results.run), checked.export):
         # Nothing else tells of an export that failed, so that is said even to a quiet caller.
         if outcome.error or not quiet:
             say(str(outcome))

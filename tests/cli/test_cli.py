@@ -50,7 +50,7 @@ def test_an_unknown_benchmark(refused):
     [("ifeval", ""), ("arc", ""), ("gsm", "gsm8k"), ("mmlu", "mmlu_pro"), ("FLEM", "felm")],
 )
 def test_only_a_close_name_is_offered(typed, offered):
-    known = ["felm", "gsm8k", "mgsm_all", "mmlu_pro", "race", "aqua"]
+    known = ["felm", "gsm8k", "mgsm", "mmlu_pro", "race", "aqua"]
     assert nearest(typed, known) == f"Did you mean {offered!r}?" * bool(offered)
 
 

@@ -1,6 +1,7 @@
 """A real MLflow server, W&B's offline mode and a webhook, all on this machine."""
 
 import json
+import socket
 import struct
 import threading
 import uuid
@@ -107,7 +108,7 @@ def test_mlflow_accepts_every_name_and_keeps_them_apart(experiment, tmp_path, re
     ]
     tasks = [
         {"benchmarks": [definition(tmp_path, rows, name="mine", subset="kind")], "repeats": 2},
-        {"benchmarks": "nq", "contexts": {"noise": 0.4}},
+        {"benchmarks": "nq", "contexts": {"noise": 0.4}, "limit": 2},
     ]
     spec = job_of(["it's `m`"], tasks)
     run = scripted_run(spec, guesser(lambda _: 1), tmp_path, "r", data=real_data, limit=4)
@@ -115,7 +116,7 @@ def test_mlflow_accepts_every_name_and_keeps_them_apart(experiment, tmp_path, re
     [sent] = experiment.runs()
     names = {it for it in sent.data.metrics if not it.endswith(("_ci_low", "_ci_high"))}
     assert len(names) == len(ray_eval.show(run).results)
-    assert {"mine/direct/repeats_2/avg_at_2", "nq/direct/noise_0_4/f1"} < names
+    assert {"mine/direct/repeats_2/avg_at_2", "nq/direct/noise_0_4/limit_2/f1"} < names
 
 
 def offline_records(file):
@@ -204,6 +205,7 @@ def test_a_webhook_from_a_variable_is_found_again(tmp_path, monkeypatch):
     ("keys", "cause", "has_run"),
     [
         ({"samplng": {}}, "unknown key 'samplng'", False),
+        ({"export": [{"mlflow": "${UNSET_SERVER}"}]}, "which is not set", False),
         ({"models": ["./step-*"]}, "matches no folder", False),
         (
             {"models": [simulated(args={"start_seconds": 9})], "timeouts": {"start": 0.1}},
@@ -213,8 +215,10 @@ def test_a_webhook_from_a_variable_is_found_again(tmp_path, monkeypatch):
     ],
 )
 def test_a_webhook_hears_of_a_run_that_fails(keys, cause, has_run, tmp_path):
-    with servers.webhook() as (url, posts), pytest.raises(ray_eval.RayEvalError, match=cause):
-        ray_eval.run(job(export={"webhook": url}) | keys, store=tmp_path, local=True)
+    with servers.webhook() as (url, posts):
+        spec = job(**keys | {"export": [*keys.get("export", ()), {"webhook": url}]})
+        with pytest.raises(ray_eval.RayEvalError, match=cause):
+            ray_eval.run(spec, store=tmp_path, local=True)
     [post] = posts
     assert (post["verdict"], bool(post["run"])) == ("failed", has_run)
     assert cause in post["text"]
@@ -237,6 +241,22 @@ def test_failed_exports_change_no_verdict_and_leak_nothing(tmp_path):
     assert not any(it.encode() in seen for it in ("hunter2222", moved[-32:], url[-32:]))
 
 
+def test_a_post_that_may_have_been_taken_is_not_repeated(tmp_path):
+    keys = {"gate": {"baseline": "base", "missing_rows": 1}}
+    run, posts = play(tmp_path, "r", {"base": {}, "m": {"error": [1]}}, rows=50, keys=keys), []
+
+    def hang_up(request):
+        posts.append(json.loads(request.body))
+        request.connection.shutdown(socket.SHUT_RDWR)
+        return 200, b""
+
+    with servers.http_server(hang_up) as url:
+        assert "could not be reached" in ray_eval.export(f"{run}@m", [{"webhook": url}])[0].error
+    [post] = posts
+    assert (post["verdict"], post["complete"]) == ("pass", False)
+    assert post["text"].startswith("run: pass, and incomplete. ")
+
+
 def test_a_service_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr("ray_eval.exports._SECONDS", 0.5)
     run, over = play(tmp_path, "r", {"m": {}}, rows=5), threading.Event()
@@ -253,6 +273,7 @@ def test_a_service_that_hangs_is_given_up(tmp_path, monkeypatch):
         ({"mlflow": {"experment": "x"}}, "Did you mean 'experiment'"),
         ({"wandb": "p", "mlflow": "http://x"}, "an entry of its own"),
         ({"webhook": "hooks.example/T0/secret"}, "write it as https"),
+        ({"webhook": {"url": "https://hooks.example/T0/secret"}}, "with no key.$"),
     ],
 )
 def test_a_bad_entry_is_refused_before_the_run(entry, message, tmp_path):

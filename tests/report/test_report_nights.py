@@ -258,7 +258,7 @@ def test_the_first_screen_tells_of_a_lone_model_that_fell(opened, tmp_path):
     night(tmp_path, "monday", {"m": 80}, ["m"])
     with opened(night(tmp_path, "tuesday", {"m": 39}, ["m"])) as page:
         words = "exact_match is 39.0, and was 80.0 in the run monday"
-        expect_said(page, "regression", "m got worse since the last evaluation", words)
+        expect_said(page, "regression", "m is worse than before", words)
 
 
 def test_the_first_screen_tells_of_a_new_max_tokens(opened, tmp_path):
@@ -274,7 +274,7 @@ def test_the_first_screen_tells_of_a_new_max_tokens(opened, tmp_path):
 def test_a_partial_report_says_so_and_gives_no_verdict(opened, tmp_path):
     run = unfinished(tmp_path, {"base": {}, "m": {"wrong": range(20)}}, {"base": 60, "m": 40})
     with opened(ray_eval.write_report(run)) as page:
-        expect(page.locator("h1")).to_have_text("Partial results, from 100 samples so far")
+        expect(page.locator("h1")).to_have_text("Partial results, from 100 of 200 samples so far")
         expect(page.locator("#verdict")).to_contain_text("The run is not finished.")
         expect(page.locator("#verdict")).not_to_contain_text("leads")
         expect(page.locator(".drops a")).to_contain_text("20 lost")

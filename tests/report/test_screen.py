@@ -85,11 +85,31 @@ def test_a_fall_since_the_last_step_is_named_and_another_training_run_is_no_fall
     night(tmp_path, "monday", {"base": 40, "sft-step-100": 84}, keys={"gate": "base"})
     scores = {"base": 40, "sft-step-200": 60, "dpo-step-300": 41}
     text = screen(night(tmp_path, "tuesday", scores, keys={"gate": "base"}))
-    assert re.findall(r"▼ \S+/.*", text) == [
-        "▼ sft-step-200/gsm8k/cot: exact_match is 60.0, and was 84.0 for sft-step-100 in the run "
+    assert re.findall(r"↓ \S+/.*", text) == [
+        "↓ sft-step-200/gsm8k/cot: exact_match is 60.0, and was 84.0 for sft-step-100 in the run "
         "monday"
     ]
-    assert "but sft-step-200 got worse since the last evaluation" in text
+    assert "but sft-step-200 is worse than before" in text
+    assert " 60.0 [50.2, 69.1] ▲↓" in text
+    # A night with no new checkpoint says the same.
+    again = night(tmp_path, "wednesday", scores, keys={"gate": "base"})
+    assert "but sft-step-200 is worse than before" in screen(again)
+    assert screen(f"{again}@dpo-step-300").endswith("The next line is of the whole run.")
+
+
+@pytest.mark.parametrize("names", [("llama-70b", "tiny"), ("step-200", "step-100")])
+def test_another_model_and_an_earlier_step_have_not_fallen(names, tmp_path):
+    for name, score in zip(names, (90, 30), strict=True):
+        run = night(tmp_path, name, {name: score}, [name])
+    assert screen(run).endswith("\nNo baseline to compare with")
+
+
+def test_doubts_speak_only_of_what_there_is(tmp_path):
+    models = {"base": {}, "m": {}, "twin": {}, "dead": {"error": range(4)}}
+    text = " ".join(screen(play(tmp_path, "r", models, rows=4)).split())
+    assert "too few samples to show any drop in m/gsm8k/cot; twin/gsm8k/cot. Add samples " in text
+    assert "`required`" not in text
+    assert "device" not in text
 
 
 @pytest.fixture
@@ -107,9 +127,10 @@ def test_an_unfinished_run_shows_what_is_scored_so_far(halfway):
     assert (found.complete, found.gate) == (False, None)
     done = command("show", halfway.replace("runs/r", "latest"))
     assert done.returncode == 3
-    assert "50.0 [35.2, 64.8] of 40 ▼" in done.stdout
+    assert "50.0 [35.2, 64.8] n=40 ▼" in done.stdout
     assert (
-        f"Partial results, from 100 samples so far\nray-eval: run {halfway} partial" in done.stdout
+        f"Partial results, from 100 of 200 samples so far\nray-eval: run {halfway} partial"
+        in done.stdout
     )
     assert ray_eval.gate(f"{halfway}@base", f"{halfway}@m").verdict == "inconclusive"
 

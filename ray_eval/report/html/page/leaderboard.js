@@ -63,7 +63,7 @@ function leaderboardSection() {
     primaryTable(),
     note(
       several && "Bold: no model is significantly better. ",
-      "⚠ The score is driven by failures, or samples are unscored.",
+      headlines.some(trouble) && "⚠ marks a score that failures drive, or that lacks samples.",
     ),
     fold("Every metric and subset", () => resultsTable("All results", results)),
   ];

@@ -29,7 +29,8 @@ function verdictSection() {
     remarks("Worse than before", verdict.falls),
     remarks("In doubt", verdict.doubts),
     firstOf([...verdict.notes, ...run.notes], LINES_SHOWN, bullets),
-    verdict.models.length > 1 &&
+    verdict.gate &&
+      verdict.models.length > 1 &&
       h(
         "p.chips",
         null,
