@@ -98,7 +98,7 @@ def _print_screen(address: str, opened: "ScoredRun | None") -> bool:
     try:
         run = opened or open_finished(address)
         lines = screen_of(run, summary_for(run))
-    except RayEvalError as error:
+    except Exception as error:
         print(f"warning: there is no summary: {explain(error)}", file=sys.stderr)
         return False
     print(*lines, sep="\n")

@@ -108,7 +108,7 @@ def summary_of(findings: Findings) -> Summary:
     caveats = [it for it in gate.caveats if it not in unalike] if gate else []
     has_regression = gate and gate.verdict == "regression"
     summary = Summary(
-        tone=gate.verdict if gate else "none" if run.results.complete else "inconclusive",
+        tone=gate.verdict if gate else "none",
         title=_of_gate(gate) if gate else _of_lone_model(primary, moves),
         gate=gate.verdict if gate and findings.is_the_jobs else None,
         baseline=_baseline(gate) if gate else _base_model(primary),
@@ -123,6 +123,8 @@ def summary_of(findings: Findings) -> Summary:
     )
     if run.is_partial:
         return _partial(summary, run)
+    if not (gate or run.results.complete):
+        return replace(summary, tone="inconclusive", title="Some samples are unscored")
     if summary.tone in ("regression", "inconclusive"):
         return summary
     return _qualified(summary, bool(primary), [after for _, after in falls], len(doubts))

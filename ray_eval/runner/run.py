@@ -102,7 +102,9 @@ def run(
         checked = written.checked()
         resolve = partial(preflight, checked, data, run_id, limit, cache)
         results = _evaluate(resolve, began, local=local, quiet=quiet)
-    for outcome in export_run(str(results.run), checked.export):
+    with _noting(address := str(results.run)):
+        exports = export_run(address, checked.export)
+    for outcome in exports:
         # Nothing else tells of an export that failed, so that is said even to a quiet caller.
         if outcome.error or not quiet:
             say(str(outcome))
@@ -130,7 +132,7 @@ def _evaluate(
     # These hold every sample, whose memory the gate and the report can use.
     del plan, resolved
     gc.collect()
-    with _noting(finished), reporting(quiet=quiet) as reporter:
+    with _noting(finished.uri), reporting(quiet=quiet) as reporter:
         gate = gate_job(finished, gating, warnings, news) if gating else None
         report_run(finished, reporter)
     return replace(results, gate=gate)
@@ -216,7 +218,7 @@ def execute(
     lock.confirm()
     runs.write_manifest(run, manifest)
     update_index(run)
-    with _noting(run):
+    with _noting(run.uri):
         if not manifest.rescored_from:
             executor.start_engines([backlog.model for backlog in backlogs if backlog.to_generate])
             backlogs = without_known_scores(run, backlogs)
@@ -267,10 +269,10 @@ def _work(backlogs: Sequence[Backlog]) -> str:
 
 
 @contextmanager
-def _noting(run: Run) -> Iterator[None]:
+def _noting(address: str) -> Iterator[None]:
     """Give whatever the block raises the run's address as its last note."""
     try:
         yield
     except BaseException as error:
-        error.add_note(run.uri)
+        error.add_note(address)
         raise

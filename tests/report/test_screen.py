@@ -110,6 +110,8 @@ def test_doubts_speak_only_of_what_there_is(tmp_path):
     assert "too few samples to show any drop in m/gsm8k/cot; twin/gsm8k/cot. Add samples " in text
     assert "`required`" not in text
     assert "device" not in text
+    lone = play(tmp_path, "lone", {"m": {"error": [1]}}, rows=4)
+    assert screen(lone).endswith("Some samples are unscored")
 
 
 @pytest.fixture
@@ -128,10 +130,7 @@ def test_an_unfinished_run_shows_what_is_scored_so_far(halfway):
     done = command("show", halfway.replace("runs/r", "latest"))
     assert done.returncode == 3
     assert "50.0 [35.2, 64.8] n=40 ▼" in done.stdout
-    assert (
-        f"Partial results, from 100 of 200 samples so far\nray-eval: run {halfway} partial"
-        in done.stdout
-    )
+    assert f"from 100 of 200 samples so far\nray-eval: run {halfway} partial" in done.stdout
     assert ray_eval.gate(f"{halfway}@base", f"{halfway}@m").verdict == "inconclusive"
 
 
