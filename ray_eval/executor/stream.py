@@ -138,9 +138,13 @@ class Stream:
         return not self._has_more_blocks and not any(it.report.waiting for it in self._living)
 
     @property
-    def busy(self) -> set[str]:
-        """The replicas that have a sample."""
-        return {name for actor in self._living for name in actor.report.loads}
+    def busy(self) -> set[str] | None:
+        """The replicas that have a sample.
+
+        This is None once the last actor has ended, since another stream may have to ask again.
+        """
+        living = self._living
+        return {name for actor in living for name in actor.report.loads} if living else None
 
     @property
     def unreachable(self) -> set[str]:

@@ -23,6 +23,14 @@ from tests.support.pages import chromium, opened
 from tests.support.servers import completion, http_server, is_preflight
 
 
+def in_full(done, folder):
+    """What `show --all` prints of a run, which itself must have ended on one screen."""
+    *screen, _ = done.stdout.splitlines()
+    assert len(screen) < 60
+    assert [it for it in screen if len(it) > 120 and str(folder) not in it] == []
+    return command("show", "results/latest", "--all", cwd=folder).stdout
+
+
 def test_the_comat_suite_at_full_size(real_data, tmp_path):
     sizes = {"aqua": 254, "multiarith": 600, "gsm8k": 1319, "mmlu_redux": 385, "gaokao": 49}
     sizes["olympiadbench_en"] = 675
@@ -54,7 +62,12 @@ def test_the_comat_suite_at_full_size(real_data, tmp_path):
         right = [dict(scores)[result.metric] for scores in cell.scores]
         assert result.value == pytest.approx(100 * sum(right) / len(right))
         assert result.judge == ("referee" if result.metric == "judge_alignment" else "")
-    table = done.stdout.partition("Primary metrics")[2].replace("(doubtful_judge)", "").splitlines()
+    table = (
+        in_full(done, tmp_path)
+        .partition("Primary metrics")[2]
+        .replace("(doubtful_judge)", "")
+        .splitlines()
+    )
     assert table[5].split()[:9] == ["sim", "comat", *(f"{it.value:.1f}" for it in primary[2:21:3])]
 
     swapped = {it.method: it.value for it in primary[21:]}
@@ -135,7 +148,7 @@ def test_the_coft_suite(real_data, tmp_path, nlp):
     assert set(samples.context[marked]) == {it for it in samples.context if "highlight" in it}
     assert set(samples.calls[samples.method == "cove"].map(len)) == {4, 5, 6}
     assert "warning: 54 of the 500 questions of nq" in done.stderr
-    assert "felm/wk" in done.stdout.partition("Gain from highlighting")[2]
+    assert "felm/wk" in in_full(done, tmp_path).partition("Gain from highlighting")[2]
     assert ray_eval.rescore(results.run, local=True).results == results.results
 
     calls = samples.calls[(samples.method == "cove") & (samples.benchmark == "felm")].iloc[0]
@@ -207,7 +220,7 @@ def test_the_vlue_suite(real_data, tmp_path):
     assert all(it.counts["ok"] >= 0.8 * it.n for it in overall)
     scores = [it for it in overall if it.benchmark == "vlue"]
     assert [(it.method, it.context) for it in scores] == [("direct", f"shots={n}") for n in (0, 2)]
-    table = done.stdout.partition("\nVLUE\n")[2].splitlines()
+    table = in_full(done, tmp_path).partition("\nVLUE\n")[2].splitlines()
     for score, line in zip(scores, table[2:], strict=False):
         own = {(it.benchmark, it.metric): it.value for it in overall if it.context == score.context}
         columns = [

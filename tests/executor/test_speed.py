@@ -118,7 +118,7 @@ def test_a_run_says_where_its_time_went(run):
     assert results.timings[0].seconds > many.start_seconds + many.generating_seconds
 
     assert ray_eval.show(results.run) == results
-    shown = command("show", results.run).stdout.partition("Attempt 2")[2].splitlines()
+    shown = command("show", results.run, "--all").stdout.partition("Attempt 2")[2].splitlines()
     assert shown[3].split()[:4] == ["<b>", "19/20", "replica-0", "fresh"]
     with chromium() as browser, opened(browser, f"{results.run}/report.html") as page:
         expect(page.locator("#time svg rect")).to_have_count(6)

@@ -187,12 +187,14 @@ def test_what_a_run_stores_and_prints(tmp_path):
         "judge": "",
         "documents": "",
         "lower_is_better": False,
+        "step": None,
     }
     assert {path.name for path in folder.iterdir()} == {
         "run.json",
         "metrics.json",
         "metrics.parquet",
         "report.html",
+        "summary.json",
         "samples",
     }
     assert list(pd.read_parquet(folder / "metrics.parquet").model) == ["x", "y"]
@@ -201,7 +203,7 @@ def test_what_a_run_stores_and_prints(tmp_path):
     assert dict(row.scores) == {"exact_match": 1}
     assert row.question in row.calls[0]["prompt"][-1]["content"]
 
-    shown = command("show", "results/latest@x", cwd=tmp_path).stdout
+    shown = command("show", "results/latest@x", "--all", cwd=tmp_path).stdout
     assert "33.3  [9.7, 70.0]" in shown
     assert "made up by the simulated engine" in shown
     assert "\ny " not in shown
