@@ -11,6 +11,7 @@ from pathlib import Path
 from ray_eval.config.exports import WandbSpec
 from ray_eval.core.keys import digest
 from ray_eval.exports.records import Record
+from ray_eval.store import local_cache
 from ray_eval.store.finished import ScoredRun
 
 _FINISH_SECONDS = 300
@@ -41,7 +42,8 @@ def _send(spec: WandbSpec, run: ScoredRun, record: Record, report: Path | None) 
     import wandb
 
     project = spec.project or os.environ.get("WANDB_PROJECT") or run.manifest.name
-    folder = Path(spec.dir or os.environ.get("WANDB_DIR", "")).expanduser().absolute()
+    # W&B's own default is the working directory, which Ray deletes with any offline runs in it.
+    folder = Path(spec.dir or os.environ.get("WANDB_DIR") or local_cache()).expanduser().absolute()
     is_offline = (spec.mode or os.environ.get("WANDB_MODE")) in ("offline", "dryrun")
     # The same figures have the same id, whichever night's run they are from.
     id_ = digest(spec.entity, project, record.curve, record.step, record.figures)

@@ -162,6 +162,17 @@ def test_wandb_gets_a_run_for_each_checkpoint_and_no_duplicates(tmp_path):
     ]
 
 
+def test_offline_runs_outlast_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_EVAL_CACHE", str(tmp_path / "cache"))
+    run = play(tmp_path, "r", {"m": {}}, rows=5)
+    for night_number, sent in enumerate((1, 0)):
+        (folder := tmp_path / f"job-{night_number}").mkdir()
+        monkeypatch.chdir(folder)
+        assert ray_eval.export(run, [{"wandb": "evals"}])[0].outcome.startswith(f"{sent} of 1")
+        assert list(folder.iterdir()) == []
+    assert len(list(tmp_path.glob("cache/wandb/offline-run-*"))) == 1
+
+
 def all_stored(folder):
     return b"".join(it.read_bytes() for it in folder.rglob("*") if it.is_file())
 
