@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 import pytest
 import yaml
 
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.executor.cluster import capacity_of
 from tests.support.jobs import ROOT
 

@@ -8,7 +8,7 @@ from ray_eval.analysis.measuring import Measured, drop_in_points
 from ray_eval.analysis.pairing import Matches
 from ray_eval.core.cell import UNANSWERED, CellName
 from ray_eval.core.errors import first_few
-from ray_eval.core.results import Comparison, Comparisons, Gate, GateVerdict, Policy
+from ray_eval.core.results import Comparison, Comparisons, Gate, GateVerdict, Policy, Result
 from ray_eval.core.scorer import SCALES
 from ray_eval.store.finished import ScoredRun
 
@@ -162,10 +162,15 @@ def _points(found: Comparison) -> float:
 def _unanswered(run: ScoredRun, cells: Sequence[CellName], prefix: str) -> Iterator[str]:
     totals = run.results.headlines
     for cell in cells:
-        counts = {status: totals[cell].counts[status] for status in UNANSWERED}
-        if sum(counts.values()) > NOTABLE_SHARE * totals[cell].n:
-            how = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+        count, how = without_answer(totals[cell])
+        if count > NOTABLE_SHARE * totals[cell].n:
             yield f"{prefix}{cell}: {how}, of {totals[cell].n:,}"
+
+
+def without_answer(of: Result) -> tuple[int, str]:
+    """Count the samples that have no answer, and say how they failed."""
+    counts = {status: of.counts[status] for status in UNANSWERED if of.counts[status]}
+    return sum(counts.values()), ", ".join(f"{it:,} {status}" for status, it in counts.items())
 
 
 def _lacks(model: str, matches: Matches, policy: Policy) -> Iterator[str]:

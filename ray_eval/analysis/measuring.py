@@ -10,8 +10,9 @@ import numpy as np
 from ray_eval.analysis.derived import SUITE
 from ray_eval.analysis.paired import Array, Change, change_of, interval, mean_of, p_value, shifts_of
 from ray_eval.analysis.pairing import Matches, Pairs, pair_up, side_of, unscored
+from ray_eval.analysis.setups import is_by_subset
 from ray_eval.analysis.summary import scaled
-from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
+from ray_eval.benchmarks import VLUE_COLUMNS
 from ray_eval.core.cell import UNANSWERED, CellName, Status
 from ray_eval.core.results import OVERALL, Comparison
 from ray_eval.core.scorer import SCALES, Floats, Metric, Unit
@@ -33,8 +34,7 @@ class Measured:
 
 def measure(pairs: Pairs, *, subsets: bool) -> list[Measured]:
     """Subsets are primary, and always there, where the protocol reports each of them."""
-    benchmark = BENCHMARKS.get(pairs.candidate.benchmark_name)
-    by_subset = bool(benchmark and benchmark.by_subset)
+    by_subset = is_by_subset(pairs.candidate)
     names = sorted(set(pairs.subsets.tolist()) - {""}) if subsets or by_subset else []
     parts = [("all", pairs), *((name, pairs.within(name)) for name in names)]
     return [

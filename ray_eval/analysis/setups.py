@@ -165,6 +165,12 @@ def answer_kind(manifest: Manifest, cell: CellName) -> str | None:
     return "label_set" if name == "labels" and scorer.get("several") else name
 
 
+def is_by_subset(cell: CellName) -> bool:
+    """Tell whether its protocol reports each subset, and not their total."""
+    built_in = BENCHMARKS.get(cell.benchmark_name)
+    return bool(built_in and built_in.by_subset)
+
+
 def is_weighed(manifest: Manifest, cell: CellName) -> bool:
     """Tell whether its calls give the log-probabilities of a choice's tokens, and no text."""
     sampling = manifest.cells[str(cell)].sampling

@@ -61,12 +61,11 @@ def earlier_runs(run: ScoredRun) -> list[ScoredRun]:
 def trends_of(earlier: Sequence[ScoredRun], run: ScoredRun) -> Trends:
     headlines = run.results.headlines
     wanted = {(cell.column, headlines[cell].metric) for cell in run.cells}
-    unpicked = run.manifest.models.keys() - set(run.models)
     columns = defaultdict(list)
     for source in (*earlier, run):
         checkpoints = source.manifest.checkpoints
         for it in source.results.results:
-            is_wanted = (it.cell.column, it.metric) in wanted and it.model not in unpicked
+            is_wanted = (it.cell.column, it.metric) in wanted and it.model not in run.unpicked
             if is_wanted and it.subset == "all" and it.value is not None:
                 columns[it.cell.column].append(Point(source, it, checkpoints[it.model]))
     lines, falls, changes = [], [], []
@@ -84,7 +83,7 @@ def trends_of(earlier: Sequence[ScoredRun], run: ScoredRun) -> Trends:
 
 
 def _lines(points: Sequence[Point], run: ScoredRun) -> list[Trend]:
-    baseline = run.manifest.job.get("gate", {}).get("baseline")
+    baseline = run.manifest.gates_against
     by_source = defaultdict(list)
     for it in (it for it in points if it.result.model != baseline):
         by_source[it.checkpoint.training_run, it.checkpoint.source].append(it)

@@ -5,7 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ray_eval.config.job import Job, ModelSpec, read_job
+from ray_eval.config.job import Job, ModelSpec
+from ray_eval.config.reading import read_job
 from ray_eval.core.errors import InputError
 from ray_eval.core.results import Results
 from ray_eval.core.secrets import MASK

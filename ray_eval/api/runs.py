@@ -40,13 +40,9 @@ def show(run: Address) -> Results:
 def results_of(found: ScoredRun) -> Results:
     if found.overtaken:
         print(f"warning: {found.overtaken}", file=sys.stderr)
-    results, unpicked = found.results, found.manifest.models.keys() - set(found.models)
-    shown = found.manifest.with_steps(it for it in results.results if it.model not in unpicked)
-    timings = tuple(
-        replace(attempt, models=tuple(it for it in attempt.models if it.model not in unpicked))
-        for attempt in results.timings
-    )
-    return replace(results, results=shown, gate=read_gate(found.run), timings=timings)
+    own = (it for it in found.results.results if it.model not in found.unpicked)
+    shown, gate = found.manifest.with_steps(own), read_gate(found.run)
+    return replace(found.results, results=shown, gate=gate, timings=found.timings)
 
 
 def status(run: Address) -> RunStatus:

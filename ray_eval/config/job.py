@@ -2,11 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import (
@@ -21,17 +17,10 @@ from pydantic import (
 from ray_eval.benchmarks import without_suites
 from ray_eval.benchmarks.lm_eval import PREFIX
 from ray_eval.config.benchmarks import benchmark_spec
-from ray_eval.config.document import (
-    expand,
-    found_beside,
-    override,
-    read_document,
-    template_variables,
-    typed,
-)
+from ray_eval.config.document import template_variables, typed
 from ray_eval.config.exports import ExportSpec
 from ray_eval.config.lm_eval import LmEvalSpec
-from ray_eval.config.registry import method_of, registry_in, registry_of
+from ray_eval.config.registry import method_of, registry_in
 from ray_eval.config.sections import (
     BenchmarkSpec,
     ContextSpec,
@@ -42,19 +31,16 @@ from ray_eval.config.sections import (
     Section,
     ShotsSpec,
     Text,
-    checked,
     combinations,
     listed,
     short_for,
 )
 from ray_eval.contexts.recaller import DEFAULT_GRAPH, DEFAULT_NLP
 from ray_eval.core import limits
-from ray_eval.core.errors import InputError
 from ray_eval.core.generation import Sampling
 from ray_eval.core.method import Method
 from ray_eval.core.plugins import PluginRef, PluginSource
 from ray_eval.core.secrets import url_identity
-from ray_eval.store import Address
 
 NO_JUDGE: Final = "none"
 WILDCARD = "*"
@@ -337,51 +323,3 @@ class Job(Section):
             entry["benchmarks"] = [spec.to_dict() for spec in task.benchmarks]
             entry["methods"] = [method.to_dict() for method in task.methods]
         return written
-
-
-@dataclass(frozen=True)
-class WrittenJob:
-    """A job with its overrides, before its variables are replaced and its keys are checked."""
-
-    document: Mapping[str, Any]
-    # What to call it in a message, and the folder in which its files may lie.
-    where: str
-    folder: Path
-
-    @property
-    def name(self) -> str:
-        return str(self.document.get("name") or Job.model_fields["name"].default)
-
-    def webhooks(self) -> list[str]:
-        """Return those that can be read, however wrong the rest of the job is."""
-        urls = []
-        for entry in listed(self.document.get("export") or []):
-            with suppress(InputError):
-                urls.append(checked(ExportSpec, expand(entry), self.where).webhook)
-        return [*filter(None, urls)]
-
-    def checked(self) -> Job:
-        document = expand(self.document)
-        plugins = listed(document.get("plugins") or [])
-        if files := [found_beside(str(it), self.folder) for it in plugins]:
-            document["plugins"] = files
-        return checked(Job, document, self.where, registry_of(files, self.folder))
-
-
-def read_job(
-    source: Address | Mapping[str, Any], overrides: Sequence[str] = (), store: Address | None = None
-) -> Job:
-    return written_job(source, overrides, store).checked()
-
-
-def written_job(
-    source: Address | Mapping[str, Any], overrides: Sequence[str] = (), store: Address | None = None
-) -> WrittenJob:
-    if isinstance(source, Mapping):
-        document, where, folder = dict(source), "the job", Path()
-    else:
-        folder = Path(source).parent
-        document, where = {"name": Path(source).stem, **read_document(Path(source))}, str(source)
-    for assignment in overrides:
-        document = override(document, assignment)
-    return WrittenJob(document | ({"store": store} if store else {}), where, folder)

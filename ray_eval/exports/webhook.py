@@ -10,7 +10,7 @@ from urllib3.exceptions import MaxRetryError
 
 from ray_eval.core.errors import InfrastructureError, explain, run_of
 from ray_eval.report.summary import move_in_words, summary_for
-from ray_eval.report.tables import first_lines, inert
+from ray_eval.report.tables import first_lines, one_line
 from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import report_address
 
@@ -59,7 +59,7 @@ def send_failure(url: str, name: str, error: BaseException) -> str:
 def _post(url: str, lines: Sequence[str], fields: Mapping[str, Any]) -> str:
     """No error quotes the library or the server, since either may quote the URL."""
     # Escaped like this and with no markup, a name such as <!channel> stays a name.
-    text = "\n".join(html.escape(inert(" ".join(it.split())), quote=False) for it in lines)
+    text = "\n".join(html.escape(one_line(it), quote=False) for it in lines)
     body = {"text": text, "mrkdwn": False, **fields}
     for pause in (*_PAUSES, 0):
         try:

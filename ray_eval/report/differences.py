@@ -9,7 +9,14 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ray_eval.analysis.gating import doubt_of, drop_of
 from ray_eval.core.results import Comparison, Comparisons, Gate
-from ray_eval.report.tables import explained_marks, first_lines, inert, metric_label, print_table
+from ray_eval.report.tables import (
+    explained_marks,
+    first_lines,
+    inert,
+    metric_label,
+    one_line,
+    print_table,
+)
 
 FIGURES = ("base", "candidate", "delta", "p", "adjusted p", "gained", "lost", "detectable", "n")
 
@@ -213,7 +220,7 @@ def _list(lines: Sequence[str], most: int = _LINES_SHOWN) -> str:
 
 
 def _text(text: str) -> str:
-    escaped = _ACTIVE.sub(r"\\\g<0>", inert(" ".join(text.split())))
+    escaped = _ACTIVE.sub(r"\\\g<0>", one_line(text))
     # A backslash does not stop GitHub from notifying @someone, and an empty comment does.
     return _SUMMONS.sub(r"\1<!---->", escaped)
 

@@ -39,8 +39,8 @@ def findings_of(run: ScoredRun, baseline: Address | None = None) -> Findings:
     policy = gate.policy if gate else Policy()
     base, notes = (_named(run, os.fspath(baseline)), []) if baseline else _default(run, gate)
     if base and base.run.uri == run.run.uri:
-        scored = {it.model for it in run.results.results}
-        models = [it for it in run.manifest.models if it in scored & {*run.models, *base.models}]
+        kept = {it.model for it in run.results.results} & {*run.models, *base.models}
+        models = [it for it in run.manifest.models if it in kept]
         run = replace(run, models=models)
         base = base if len(models) > 1 and base.cells else None
     if gate and keeps_gate:
@@ -65,7 +65,7 @@ def _named(run: ScoredRun, name: str) -> ScoredRun:
 
 def _default(run: ScoredRun, gate: Gate | None) -> tuple[ScoredRun | None, list[str]]:
     # By name, since the store may have been moved, and a rescoring has no gate of its own.
-    if gate is None or run.manifest.job.get("gate", {}).get("baseline") in run.manifest.models:
+    if gate is None or run.manifest.gates_against:
         return replace(run, models=[run.manifest.baseline_model]), []
     try:
         return open_finished(gate.rescored_base or gate.base), []

@@ -9,10 +9,10 @@ from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.analysis.setups import is_by_subset
 from ray_eval.core.results import PARTIAL, Result
 from ray_eval.report.summary import Summary, move_in_words
-from ray_eval.report.tables import explained_marks, figure_of, inert, interval_of
+from ray_eval.report.tables import explained_marks, figure_of, inert, interval_of, one_line
 from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import report_address
 
@@ -73,10 +73,7 @@ def screen_of(run: ScoredRun, summary: Summary) -> list[str]:
 def _headlines(run: ScoredRun) -> Iterator[Result]:
     """Give each cell's primary metrics, by subset where its protocol reports those."""
     firsts, results = run.results.headlines, run.results.results
-    by_subset = {name for name, benchmark in BENCHMARKS.items() if benchmark.by_subset}
-    split = {
-        it.cell for it in results if it.subset != "all" and it.cell.benchmark_name in by_subset
-    }
+    split = {it.cell for it in results if it.subset != "all" and is_by_subset(it.cell)}
     for it in results:
         is_first = it.primary or it.metric == firsts[it.cell].metric
         if it.model in run.models and is_first and (it.subset != "all") == (it.cell in split):
@@ -138,7 +135,7 @@ def _grid(rows: Rows, models: Sequence[str], width: int, has_intervals: bool) ->
         interval = f" {interval_of(result)}" * (has_intervals and result.ci_low is not None)
         return figure_of(result, result.value), f"{interval}{count} {signs}".rstrip()
 
-    labels = [[name, *map(_one_line, own)] for name, *own in zip(_LABELS, *rows, strict=True)]
+    labels = [[name, *map(one_line, own)] for name, *own in zip(_LABELS, *rows, strict=True)]
     labels = _narrowed([it for it in labels if any(it[1:])])
     columns = [([name], texts) for name, *texts in labels]
     for model in models:
@@ -166,7 +163,7 @@ def _narrowed(columns: list[list[str]]) -> list[list[str]]:
 
 
 def _folded(name: str, width: int) -> list[str]:
-    return chop_cells(_shortened(_one_line(name), _NAME_WIDTH), width)
+    return chop_cells(_shortened(one_line(name), _NAME_WIDTH), width)
 
 
 def _shortened(text: str, most: int) -> str:
@@ -177,10 +174,6 @@ def _shortened(text: str, most: int) -> str:
     return f"{chop_cells(text, half)[0]}…{chop_cells(text[::-1], half)[0][::-1]}"
 
 
-def _one_line(text: str) -> str:
-    return inert(" ".join(text.split()))
-
-
 def _section(title: str, entries: Sequence[str], most: int, in_all: int = 0) -> list[str]:
     lines: list[str] = []
     for count, entry in enumerate(entries):
@@ -189,12 +182,12 @@ def _section(title: str, entries: Sequence[str], most: int, in_all: int = 0) -> 
             lines.append(f"  and {left:,} more")
             break
         lines += own
-    return ["", _shortened(_one_line(title), COLUMNS), *lines] if lines else []
+    return ["", _shortened(one_line(title), COLUMNS), *lines] if lines else []
 
 
 def _wrapped(text: str, indent: str) -> list[str]:
     width = COLUMNS - len(indent) - 3
-    first, *rest = (it.plain.rstrip() for it in Text(_one_line(text)).wrap(Console(), width))
+    first, *rest = (it.plain.rstrip() for it in Text(one_line(text)).wrap(Console(), width))
     lines = [indent + first, *(f"{indent}  {it}" for it in rest)]
     return lines if len(lines) <= _ENTRY else [*lines[: _ENTRY - 1], f"{lines[_ENTRY - 1]}…"]
 

@@ -10,11 +10,11 @@ from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Literal
 
-from ray_eval.analysis.gating import NOTABLE_SHARE, doubt_of, drop_of, is_too_small
+from ray_eval.analysis.gating import NOTABLE_SHARE, doubt_of, drop_of, is_too_small, without_answer
 from ray_eval.analysis.measuring import drop_in_points
 from ray_eval.analysis.setups import differences, setup_of
 from ray_eval.analysis.trends import Point
-from ray_eval.core.cell import UNANSWERED, CellName, Flag
+from ray_eval.core.cell import CellName, Flag
 from ray_eval.core.errors import DamagedError, first_few
 from ray_eval.core.results import OVERALL, Comparison, Gate, GateVerdict, Result
 from ray_eval.report.differences import flip_commands
@@ -135,7 +135,8 @@ def _partial(summary: Summary, run: ScoredRun) -> Summary:
     headlines = run.results.headlines
     count = f"{sum(headlines[cell].n for cell in run.cells):,}"
     totals = {it.model: it.total for beat in heartbeats.read_all(run.run) for it in beat.models}
-    waiting = [it for it in run.manifest.models if it not in {cell.model for cell in headlines}]
+    scored = {cell.model for cell in headlines}
+    waiting = [it for it in run.manifest.models if it not in scored]
     if totals.keys() >= {*run.models, *waiting}:
         count += f" of {sum(totals[it] for it in (*run.models, *waiting)):,}"
     notes = [f"nothing is scored yet of {first_few(waiting)}"] * bool(waiting)
@@ -283,9 +284,8 @@ def _unanswered(run: ScoredRun) -> list[Remark]:
 
 
 def _troubles(of: Result) -> Iterator[tuple[float, str]]:
-    failed = {status: of.counts[status] for status in UNANSWERED if of.counts.get(status)}
-    how = ", ".join(f"{count:,} {status}" for status, count in failed.items())
-    kinds = [(sum(failed.values()), f"have no answer ({how})")]
+    failed, how = without_answer(of)
+    kinds = [(failed, f"have no answer ({how})")]
     kinds += [(of.flags.get(flag, 0), f"{words} ({flag})") for flag, words in _FLAGS.items()]
     for count, words in kinds:
         if count > NOTABLE_SHARE * of.n:

@@ -11,7 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ray_eval.analysis.derived import GAIN
-from ray_eval.benchmarks import BENCHMARKS, VLUE_COLUMNS
+from ray_eval.analysis.setups import is_by_subset
+from ray_eval.benchmarks import VLUE_COLUMNS
 from ray_eval.core.results import Comparison, Result, Results
 
 
@@ -55,6 +56,10 @@ _VLUE_COLUMNS = [
 def inert(text: str) -> str:
     """Spell out control characters, so that a terminal does not obey them."""
     return _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return inert(" ".join(text.split()))
 
 
 def print_table(rows: Sequence[dict[str, str]], right: Collection[str] = ()) -> None:
@@ -133,10 +138,10 @@ def _pivot(
 
 def _column(result: Result) -> str:
     """Return the result's column, or empty text if the protocol's table has none for it."""
-    benchmark = BENCHMARKS.get(result.cell.benchmark_name)
+    by_subset = is_by_subset(result.cell)
     if result.subset == "all":
-        return "" if benchmark and benchmark.by_subset else result.benchmark
-    return f"{result.benchmark}/{result.subset}" if benchmark and benchmark.by_subset else ""
+        return "" if by_subset else result.benchmark
+    return f"{result.benchmark}/{result.subset}" if by_subset else ""
 
 
 def _entry(result: Result, *, named: bool) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.cell import Cell, CellName, Status
 from ray_eval.core.errors import InfrastructureError, InputError
 from ray_eval.core.generation import Prompt, Reply, with_system

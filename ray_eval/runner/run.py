@@ -14,7 +14,7 @@ from typing import Any
 
 from rich.console import Console
 
-from ray_eval.config.job import written_job
+from ray_eval.config.reading import written_job
 from ray_eval.core.processes import rarely_collected
 from ray_eval.core.progress import ProgressReporter
 from ray_eval.core.results import Results

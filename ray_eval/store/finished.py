@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
@@ -21,7 +21,7 @@ from ray_eval.core.errors import (
     unknown,
 )
 from ray_eval.core.keys import digest
-from ray_eval.core.results import Results
+from ray_eval.core.results import Results, Timings
 from ray_eval.store import Address, Store, checked_store
 from ray_eval.store.run_index import newest_first, with_manifests
 from ray_eval.store.runs import Manifest, Run, check_run_id, is_done, read_manifest, read_results
@@ -125,7 +125,19 @@ class ScoredRun:
     @property
     def is_whole(self) -> bool:
         """Whether it has all of the run's models."""
-        return len(self.models) == len(self.manifest.models)
+        return not self.unpicked
+
+    @cached_property
+    def unpicked(self) -> set[str]:
+        """The run's other models. Neither the judge nor a model of another run is among them."""
+        return self.manifest.models.keys() - set(self.models)
+
+    @property
+    def timings(self) -> tuple[Timings, ...]:
+        return tuple(
+            replace(it, models=tuple(one for one in it.models if one.model not in self.unpicked))
+            for it in self.results.timings
+        )
 
     @cached_property
     def confidential(self) -> set[str]:

@@ -17,7 +17,7 @@ from ray_eval.store.finished import ScoredRun
 from ray_eval.store.runs import Manifest, Run
 from ray_eval.store.samples import best_first, with_columns
 from ray_eval.store.sorting import Positions
-from ray_eval.store.tables import SAMPLES, GoneError, get_table, stacked
+from ray_eval.store.tables import SAMPLES, GoneError, get_table, rows_within, stacked
 
 _CELL = ("model", "benchmark", "method", "context")
 
@@ -41,7 +41,7 @@ class PartialRun(ScoredRun):
         for key, kept in self.rows[cell]:
             start, end = end, end + len(kept)
             if rows is not None:
-                kept = kept[rows[slice(*rows.searchsorted([start, end]))] - start]
+                kept = kept[rows_within(rows, start, end)]
             if len(kept):
                 yield _read(self.run, columns, (key, kept))
 
@@ -51,7 +51,7 @@ def rows_so_far(run: Run, manifest: Manifest) -> dict[CellName, Rows]:
     folders = defaultdict(list)
     for part in run.store.files(run.key("parts")):
         folders[part.key.rpartition("/")[0]].append(part.key)
-    # A rescoring keeps the replies that it has yet to score here.
+    # These hold no scored rows, but a rescoring's replies and a partial report.
     folders.pop(run.key("parts/replies"), None)
     folders.pop(run.key("parts"), None)
     found = {str(cell): (cell, rows) for cell, rows in (_best(run, it) for it in folders.values())}

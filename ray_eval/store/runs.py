@@ -143,10 +143,15 @@ class Manifest:
         return (self.rescored_from or self).started_at
 
     @property
+    def gates_against(self) -> str | None:
+        """The model that its gate names as the baseline. None if that is no model of this run."""
+        named: str | None = self.job.get("gate", {}).get("baseline")
+        return named if named in self.models else None
+
+    @property
     def baseline_model(self) -> str:
         """The model that its gate names as the baseline, or else its first."""
-        named: str = self.job.get("gate", {}).get("baseline", "")
-        return named if named in self.models else next(iter(self.models))
+        return self.gates_against or next(iter(self.models))
 
     def data_of(self, cell: CellName) -> list[DataInfo]:
         """A context may have chosen the split, and then the cell's label does not show it."""

@@ -192,10 +192,15 @@ def get_row_groups(
         end = 0
         for group in range(file.num_row_groups):
             start, end = end, end + file.metadata.row_group(group).num_rows
-            wanted = None if rows is None else rows[slice(*rows.searchsorted([start, end]))] - start
+            wanted = None if rows is None else rows_within(rows, start, end)
             if wanted is None or len(wanted):
                 table = _valid(file.read_row_group(group, columns, use_threads=False))
                 yield table if wanted is None else table.take(wanted)
+
+
+def rows_within(rows: NDArray[np.int64], start: int, end: int) -> NDArray[np.int64]:
+    """Return those of the ascending numbers that lie in a piece, counted from its start."""
+    return rows[slice(*rows.searchsorted([start, end]))] - start
 
 
 def _decoded(

@@ -14,7 +14,7 @@ from perf.stores import guesser, job_of, scripted_run
 from ray_eval import InfrastructureError, InputError
 from ray_eval.analysis.comparing import with_verdicts
 from ray_eval.analysis.measuring import measure
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.config.sections import read_policy
 from ray_eval.core.generation import Reply
 from ray_eval.core.results import Policy

@@ -16,7 +16,7 @@ from ray_eval.benchmarks.gaokao import GAOKAO
 from ray_eval.benchmarks.mgsm import MGSM
 from ray_eval.benchmarks.mmlu_redux import MMLU_REDUX
 from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_ZH
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.sample import unlabelled
 from ray_eval.data.load import load
 from ray_eval.data.options import IRRELEVANT, with_swapped_options

@@ -12,7 +12,7 @@ import yaml
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS, SUITES
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.data.load import load
 from ray_eval.plan.tasks import load_tasks

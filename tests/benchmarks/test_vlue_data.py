@@ -13,7 +13,7 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.data.load import load
 from ray_eval.plan.tasks import load_tasks
 from tests.support import vlue

@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score
 import ray_eval
 from perf.stores import job_of, scripted_run
 from ray_eval import InputError
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.plan.tasks import load_tasks
 from tests.support.jobs import job, stored_json, write_json_lines

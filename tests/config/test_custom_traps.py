@@ -10,7 +10,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from tests.support.jobs import job
 from tests.support.own import definition, golds, graded, prompts, task_of, values
 

@@ -1,7 +1,8 @@
 import pytest
 
 from ray_eval import InputError
-from ray_eval.config.job import Job, read_job
+from ray_eval.config.job import Job
+from ray_eval.config.reading import read_job
 from tests.support.jobs import ROOT
 
 JOB = """\

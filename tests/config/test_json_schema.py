@@ -6,7 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from tests.support.jobs import ROOT, command
 
 SCHEMA = json.loads((ROOT / "jobs/job.schema.json").read_text())

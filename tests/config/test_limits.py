@@ -6,7 +6,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InfrastructureError, InputError
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core import limits
 from ray_eval.core.generation import Message, Sampling
 from ray_eval.engines import start_engine

@@ -11,7 +11,7 @@ import pytest
 import ray_eval
 from ray_eval import InfrastructureError, InputError, Reply, Sampling
 from ray_eval.config import registry
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core import plugins
 from ray_eval.core.keys import scorer_version
 from ray_eval.engines import start_engine

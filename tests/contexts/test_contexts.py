@@ -6,7 +6,7 @@ import pytest
 
 from ray_eval import InputError
 from ray_eval.analysis.derived import highlighting_gains
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.cell import Grade, Status
 from ray_eval.plan.models import Capacity, place_model, resolve_model
 from ray_eval.plan.tasks import load_tasks, plan_model

@@ -6,7 +6,7 @@ import pytest
 
 from ray_eval import InputError
 from ray_eval.benchmarks import BENCHMARKS
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.data.load import load
 from ray_eval.methods.running import first_prompts

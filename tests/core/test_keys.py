@@ -7,7 +7,7 @@ import pytest
 
 from ray_eval import InfrastructureError, InputError
 from ray_eval.benchmarks.gsm8k import DEMO
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Message, Reply, Sampling
 from ray_eval.core.keys import cell_key, digest, generation_key, model_key, request_key
 from ray_eval.core.sample import Problem

@@ -11,7 +11,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from ray_eval import InfrastructureError, InputError
-from ray_eval.config.job import ModelSpec, read_job
+from ray_eval.config.job import ModelSpec
+from ray_eval.config.reading import read_job
 from ray_eval.engines import checkpoints
 from ray_eval.engines.base import EngineConfig
 from ray_eval.engines.inspection import signature_of

@@ -8,7 +8,7 @@ import pytest
 import ray_eval
 from ray_eval import InputError
 from ray_eval.benchmarks.gsm8k import GSM8K
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.sample import Problem, Sample
 from ray_eval.engines.arguments import check_arguments, parallel_size

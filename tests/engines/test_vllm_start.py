@@ -11,7 +11,8 @@ import pytest
 
 from perf.checkpoints import random_checkpoint
 from ray_eval import InfrastructureError
-from ray_eval.config.job import ModelSpec, read_job
+from ray_eval.config.job import ModelSpec
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import SCORE_WHOLE, Message, Sampling
 from ray_eval.engines import start_engine
 from ray_eval.engines.base import answer

@@ -8,7 +8,7 @@ from ray_eval import InputError
 from ray_eval.benchmarks.aqua import AQUA
 from ray_eval.benchmarks.gsm8k import DEMO, GSM8K
 from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_EN
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.contexts.highlight import with_marks
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.core.keys import cell_key

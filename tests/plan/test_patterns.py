@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ray_eval import InputError
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.plan.patterns import expand_patterns
 from tests.support.checkpoint_files import WEIGHTS, write_checkpoint
 from tests.support.jobs import job

@@ -8,7 +8,7 @@ import pytest
 
 import ray_eval
 from ray_eval import InputError
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.engines.simulated import Simulated
 from ray_eval.runner import preflight

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from ray_eval.benchmarks.olympiadbench import OLYMPIADBENCH_EN
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Reply, Sampling
 from ray_eval.methods.running import first_prompts, run_method
 from ray_eval.plan.models import Capacity, place_model, resolve_model

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from ray_eval.benchmarks.gsm8k import GSM8K
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.plan.backlog import subtract_stored
 from ray_eval.plan.models import Capacity, place_model
 from ray_eval.plan.tasks import plan_model

@@ -1,7 +1,7 @@
 """Users' own benchmarks, loaded and graded without a cluster."""
 
 import ray_eval
-from ray_eval.config.job import read_job
+from ray_eval.config.reading import read_job
 from ray_eval.core.generation import Reply
 from ray_eval.methods.running import first_prompts
 from ray_eval.plan.tasks import load_tasks

@@ -116,7 +116,7 @@ def _figures(
         "results": _packed(map(vars, results)),
         "comparisons": _packed(_shown(findings.comparisons, run)),
         "history": _packed(_history(findings.trends.lines, run)),
-        "timings": _timings(run),
+        "timings": [*map(asdict, run.timings[-_ATTEMPTS:])],
         "provenance": provenance_of(run),
         "marks": MARKS,
         "suites": SUITES,
@@ -152,14 +152,6 @@ def _history(lines: Sequence[Trend], run: ScoredRun) -> Iterable[dict[str, Any]]
                 if it is not before
                 else (),
             }
-
-
-def _timings(run: ScoredRun) -> list[dict[str, Any]]:
-    unpicked = run.manifest.models.keys() - set(run.models)
-    return [
-        asdict(replace(it, models=tuple(one for one in it.models if one.model not in unpicked)))
-        for it in run.results.timings[-_ATTEMPTS:]
-    ]
 
 
 def _packed(rows: Iterable[Mapping[str, Any]]) -> list[list[Any]]:

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 from ray_eval.analysis.measuring import Measured
 from ray_eval.analysis.pairing import Pairs, Side, pair_up, side_of
 from ray_eval.analysis.ranking import Standing, neighbour_comparisons
-from ray_eval.analysis.setups import answer_kind, is_weighed
-from ray_eval.benchmarks import BENCHMARKS
+from ray_eval.analysis.setups import answer_kind, is_by_subset, is_weighed
 from ray_eval.core.cell import UNSCORED, CellName
 from ray_eval.core.scorer import Floats
 from ray_eval.report.html.excerpts import Excerpts, Member
@@ -85,7 +84,7 @@ def _member(number: int, side: Side, pairs: Pairs | None) -> Member:
         return Member(number, side, (), {})
     by_metric = [pairs.flips(metric) for metric in pairs.metrics]
     # A sample may move a metric such as F1 one way over all samples, and the other in its subset.
-    if (known := BENCHMARKS.get(side.cell.benchmark_name)) and known.by_subset:
+    if is_by_subset(side.cell):
         subsets = [pairs.within(name) for name in set(pairs.subsets.tolist())]
         by_metric += [dict(ChainMap(*(it.flips(of) for it in subsets))) for of in pairs.metrics]
     flips = {id_: tuple(it.get(id_, "") for it in by_metric) for id_ in set().union(*by_metric)}

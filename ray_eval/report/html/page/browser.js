@@ -62,7 +62,8 @@ function hasWords(sample, beside, words) {
   const { id, texts, outcome } = sample;
   if (!searchables.has(texts)) searchables.set(texts, texts.map(searchable));
   const lowered = searchables.get(texts);
-  const other = sample.outcomes.find(({ cell }) => cell === besideOf(sample, beside));
+  const number = besideOf(sample, beside);
+  const other = sample.outcomes.find(({ cell }) => cell === number);
   const numbers = [outcome, other]
     .filter(Boolean)
     .flatMap((it) => [
